@@ -1,0 +1,3 @@
+//! The `messageroom` command.
+
+fn main() {}
