@@ -1,0 +1,195 @@
+//! Making and reading the `Signature-Input` and `Signature` fields.
+
+use std::{fmt::Write, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use chrono::{DateTime, Utc};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use sfv::{BareItem, Dictionary, InnerList, ListEntry, ListSerializer, Parser};
+
+use super::{
+    Algorithm, PublicKey, Signer, SigningFailed,
+    base::{Component, Start, base},
+};
+use crate::xroad::header::{SIGNATURE, SIGNATURE_INPUT};
+
+/// The `tag` of our signatures, which is also their label.
+pub const TAG: &str = "messageroom";
+
+/// A signature that we made, as the log keeps it.
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub created: i64,
+    pub key_id: Arc<str>,
+    pub algorithm: Algorithm,
+    pub base64: String,
+}
+
+impl Signer {
+    /// Signs the method or status and every header in `headers`, then adds the two signature fields.
+    /// Headers are covered in alphabetical order, so that the signed text can be rebuilt from the log.
+    pub async fn sign_headers(
+        &self,
+        start: Start<'_>,
+        headers: &mut HeaderMap,
+        now: DateTime<Utc>,
+    ) -> Result<Signature, SigningFailed> {
+        let failed = |error: &dyn std::error::Error| SigningFailed::Key(error.to_string());
+        let first = if matches!(start, Start::Answer(_)) { "@status" } else { "@method" };
+        let names = std::iter::once(first).chain(headers.keys().map(HeaderName::as_str));
+        let mut components: Vec<_> = names.map(|name| Component { name, argument: None }).collect();
+        components.sort_unstable_by_key(|component| component.name);
+
+        // Header names, hex and our constants need no escaping as structured-field strings.
+        let mut input = String::with_capacity(640);
+        input.extend([TAG, "="]);
+        for (index, component) in components.iter().enumerate() {
+            input.extend([if index == 0 { "(\"" } else { " \"" }, component.name, "\""]);
+        }
+        let (created, key_id, algorithm) = (now.timestamp(), self.key_id().clone(), self.algorithm());
+        write!(input, ");created={created};keyid=\"{key_id}\";alg=\"{}\";tag=\"{TAG}\"", algorithm.name())
+            .map_err(|error| failed(&error))?;
+
+        let base = base(start, headers, &components, &input[TAG.len() + 1..]).map_err(|error| failed(&error))?;
+        let base64 = STANDARD.encode(self.sign(base, now).await?);
+        for (name, value) in [(SIGNATURE_INPUT, input), (SIGNATURE, format!("{TAG}=:{base64}:"))] {
+            headers.insert(name, HeaderValue::try_from(value).map_err(|error| failed(&error))?);
+        }
+        Ok(Signature { created, key_id, algorithm, base64 })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Invalid {
+    #[error("it has no signature labelled {0:?}")]
+    Unsigned(String),
+    #[error("its signature fields are malformed")]
+    Malformed,
+    #[error("the signed component {0:?} is missing or unreadable")]
+    Missing(String),
+    #[error("its signature does not match")]
+    Mismatch,
+}
+
+/// A signature as it arrived, not yet checked.
+pub struct Received {
+    input: InnerList,
+    bytes: Vec<u8>,
+}
+
+impl Received {
+    pub fn labelled(label: &str, headers: &HeaderMap) -> Result<Self, Invalid> {
+        let member = |name: HeaderName| {
+            let lines: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+            let field: Dictionary = Parser::new(&lines.join(&b',')).parse().map_err(|_| Invalid::Malformed)?;
+            field.get(label).cloned().ok_or_else(|| Invalid::Unsigned(label.to_owned()))
+        };
+        match (member(SIGNATURE_INPUT)?, member(SIGNATURE)?) {
+            (ListEntry::InnerList(input), ListEntry::Item(item)) => {
+                Ok(Self { input, bytes: item.bare_item.as_byte_sequence().ok_or(Invalid::Malformed)?.to_vec() })
+            }
+            _ => Err(Invalid::Malformed),
+        }
+    }
+
+    pub fn text(&self, parameter: &str) -> Option<&str> {
+        self.input.params.get(parameter).and_then(text)
+    }
+
+    pub fn time(&self, parameter: &str) -> Option<i64> {
+        self.input.params.get(parameter)?.as_integer().map(i64::from)
+    }
+
+    pub fn covers(&self, component: &str) -> bool {
+        self.input.items.iter().any(|item| text(&item.bare_item) == Some(component))
+    }
+
+    /// The key decides the algorithm; an `alg` parameter may only agree with it.
+    pub fn verify(&self, start: Start<'_>, headers: &HeaderMap, key: &PublicKey) -> Result<(), Invalid> {
+        let agrees = self.text("alg").is_none_or(|name| Algorithm::named(name) == Some(key.algorithm));
+        let matches = agrees && key.verifies(self.base(start, headers)?.as_bytes(), &self.bytes);
+        if matches { Ok(()) } else { Err(Invalid::Mismatch) }
+    }
+
+    fn base(&self, start: Start<'_>, headers: &HeaderMap) -> Result<String, Invalid> {
+        let mut components = Vec::new();
+        for item in &self.input.items {
+            let name = text(&item.bare_item).ok_or(Invalid::Malformed)?;
+            let component = Component { name, argument: item.params.get("name").and_then(text) };
+            if item.params.len() != usize::from(component.argument.is_some()) || components.contains(&component) {
+                return Err(Invalid::Malformed);
+            }
+            components.push(component);
+        }
+        let mut parameters = ListSerializer::new();
+        parameters.member(&self.input.clone().into());
+        base(start, headers, &components, &parameters.finish().ok_or(Invalid::Malformed)?)
+    }
+}
+
+fn text(item: &BareItem) -> Option<&str> {
+    item.as_string().map(|text| text.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use http::{Method, Uri};
+    use serde_json::Value;
+    use x509_parser::{asn1_rs::FromDer, x509::SubjectPublicKeyInfo};
+
+    use super::*;
+    use crate::{
+        signing::Digest,
+        testing::shared,
+        tls::{Generated, Purpose},
+    };
+
+    /// One signature in 128 has a half that is a byte short, which must be padded.
+    #[tokio::test]
+    async fn every_ecdsa_signature_verifies_and_none_survives_a_change() {
+        let signer = Signer::new(Generated::new(Purpose::Signing, "a", &[], 1).unwrap().identity().unwrap());
+        let key = PublicKey::of(signer.certificate()).unwrap();
+        let uri = Uri::default();
+        let start = Start::Request(&Method::POST, &uri);
+        for number in 0..1000 {
+            let mut headers = HeaderMap::from_iter([(HeaderName::from_static("n"), number.into())]);
+            signer.sign_headers(start, &mut headers, Utc::now()).await.unwrap();
+            let received = Received::labelled(TAG, &headers).unwrap();
+            assert_eq!(received.verify(start, &headers, &key), Ok(()));
+            headers.append("n", number.into());
+            assert_eq!(received.verify(start, &headers, &key), Err(Invalid::Mismatch));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the RFC 9421 test vectors"]
+    fn the_examples_of_rfc_9421_and_9530_hold() {
+        let vectors: Value = serde_json::from_slice(&std::fs::read(shared("vectors/rfc9421.json")).unwrap()).unwrap();
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let cases = vectors["cases"].as_array().unwrap();
+        assert!(cases.len() > 10);
+        for case in cases {
+            let request = &case["request"];
+            let mut headers = HeaderMap::new();
+            for pair in request["headers"].as_array().unwrap() {
+                headers.append(text(&pair[0]).parse::<HeaderName>().unwrap(), text(&pair[1]).parse().unwrap());
+            }
+            headers.insert(SIGNATURE_INPUT, text(&case["signature_input"]).parse().unwrap());
+            headers.insert(SIGNATURE, text(&case["signature"]).parse().unwrap());
+            let (method, uri) = (text(&request["method"]).parse().unwrap(), text(&request["target"]).parse().unwrap());
+            let start = Start::Request(&method, &uri);
+
+            let der = pem::parse(text(&vectors["keys"][text(&case["keyid"])]["public_spki_pem"])).unwrap();
+            let bytes = SubjectPublicKeyInfo::from_der(der.contents()).unwrap().1.subject_public_key.data.to_vec();
+            let key = PublicKey { algorithm: Algorithm::named(&text(&case["alg"])).unwrap(), bytes };
+
+            let received = Received::labelled(&text(&case["label"]), &headers).unwrap();
+            assert_eq!(received.verify(start, &headers, &key).is_ok(), case["valid"], "{}", case["id"]);
+            if case["valid"] == true {
+                assert_eq!(received.base(start, &headers).unwrap(), case["signature_base"], "{}", case["id"]);
+            }
+        }
+        let sample = &vectors["content_digests"][0];
+        assert_eq!(Digest::of(text(&sample["body"]).as_bytes()).to_string(), sample["content_digest"]);
+    }
+}

@@ -1,0 +1,140 @@
+//! An X.509 certificate, and reading one from a file.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use ring::digest::{SHA256, digest};
+use rustls::pki_types::CertificateDer;
+use x509_parser::{
+    oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_SIG_ED25519},
+    public_key::PublicKey,
+    x509::SubjectPublicKeyInfo,
+};
+
+use super::Error;
+
+/// The SHA-256 of a certificate, shown as lower-case hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(der: &[u8]) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(digest(&SHA256, der).as_ref());
+        Self(bytes)
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    P256,
+    P384,
+    Ed25519,
+    Rsa,
+}
+
+impl KeyKind {
+    fn of(key: &SubjectPublicKeyInfo<'_>) -> Option<Self> {
+        let curve = key.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
+        match key.parsed().ok()? {
+            PublicKey::RSA(rsa) if rsa.modulus.len() >= 2048 / 8 => Some(Self::Rsa),
+            PublicKey::EC(_) if curve == Some(OID_EC_P256) => Some(Self::P256),
+            PublicKey::EC(_) if curve == Some(OID_NIST_EC_P384) => Some(Self::P384),
+            _ if key.algorithm.algorithm == OID_SIG_ED25519 => Some(Self::Ed25519),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    der: CertificateDer<'static>,
+    key_kind: Option<KeyKind>,
+    key_info: Vec<u8>,
+    public_key: Vec<u8>,
+    subject: String,
+    issuer: String,
+    not_before: DateTime<Utc>,
+    not_after: DateTime<Utc>,
+}
+
+impl Certificate {
+    /// Parses with x509-parser, because webpki refuses the X.509 v1 certificates that X-Road accepts.
+    pub fn from_der(der: &[u8]) -> Result<Self, Error> {
+        let (rest, parsed) = x509_parser::parse_x509_certificate(der).map_err(|_| Error::NoCertificate)?;
+        let time = |seconds| DateTime::from_timestamp(seconds, 0).ok_or(Error::NoCertificate);
+        Ok(Self {
+            der: der[..der.len() - rest.len()].to_vec().into(),
+            key_kind: KeyKind::of(parsed.public_key()),
+            key_info: parsed.public_key().raw.to_vec(),
+            public_key: parsed.public_key().subject_public_key.data.to_vec(),
+            subject: parsed.subject().to_string(),
+            issuer: parsed.issuer().to_string(),
+            not_before: time(parsed.validity().not_before.timestamp())?,
+            not_after: time(parsed.validity().not_after.timestamp())?,
+        })
+    }
+
+    /// Every certificate in a PEM or DER file: at least one.
+    pub fn all_in(file: &[u8]) -> Result<Vec<Self>, Error> {
+        let blocks = pem::parse_many(file)?;
+        let blocks = blocks.iter().filter(|block| block.tag().ends_with("CERTIFICATE"));
+        let found = blocks.map(|block| Self::from_der(block.contents())).collect::<Result<Vec<_>, _>>()?;
+        if found.is_empty() { Ok(vec![Self::from_der(file)?]) } else { Ok(found) }
+    }
+
+    /// The certificates in a file, less those that only issued another: pinning a chain must not
+    /// let its CA in.
+    pub fn leaves_in(file: &[u8]) -> Result<Vec<Self>, Error> {
+        let all = Self::all_in(file)?;
+        let issued = |ca: &Self| all.iter().any(|other| other.issuer == ca.subject && other.subject != ca.subject);
+        let leaves: Vec<_> = all.iter().filter(|certificate| !issued(certificate)).cloned().collect();
+        leaves.iter().try_for_each(|leaf| leaf.key_kind().map(drop))?;
+        if leaves.is_empty() { Err(Error::NoCertificate) } else { Ok(leaves) }
+    }
+
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.der
+    }
+
+    pub fn pem(&self) -> String {
+        let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        pem::encode_config(&pem::Pem::new("CERTIFICATE", self.der.to_vec()), config)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.der)
+    }
+
+    pub fn key_kind(&self) -> Result<KeyKind, Error> {
+        self.key_kind.ok_or(Error::UnusableKey)
+    }
+
+    /// The whole SubjectPublicKeyInfo.
+    pub fn key_info(&self) -> &[u8] {
+        &self.key_info
+    }
+
+    /// The bare key, as ring takes it.
+    pub fn public_key(&self) -> &[u8] {
+        &self.public_key
+    }
+
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    pub fn not_before(&self) -> DateTime<Utc> {
+        self.not_before
+    }
+
+    pub fn not_after(&self) -> DateTime<Utc> {
+        self.not_after
+    }
+}

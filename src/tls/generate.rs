@@ -1,0 +1,57 @@
+//! Making a key with a self-signed certificate.
+
+use anyhow::Result;
+use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose};
+use rsa::pkcs8::EncodePrivateKey;
+use time::{Duration, OffsetDateTime};
+
+use super::{Certificate, Identity, PrivateKey};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// TLS with an RSA key, the only kind for which a Security Server has cipher suites.
+    GatewayTls,
+    Tls,
+    Signing,
+}
+
+/// A new key, its certificate and a request for a CA to certify it, all as PEM.
+pub struct Generated {
+    pub key: String,
+    pub certificate: String,
+    pub request: String,
+}
+
+impl Generated {
+    /// `hosts` are for clients that check names, such as curl; we and X-Road pin instead.
+    pub fn new(purpose: Purpose, name: &str, hosts: &[String], days: u16) -> Result<Self> {
+        let key = match purpose {
+            // ring signs with RSA keys but cannot make them.
+            Purpose::GatewayTls => {
+                let key = rsa::RsaPrivateKey::new(&mut rsa::rand_core::OsRng, 2048)?;
+                KeyPair::try_from(key.to_pkcs8_der()?.as_bytes())?
+            }
+            Purpose::Tls | Purpose::Signing => KeyPair::generate()?,
+        };
+        let mut parameters = CertificateParams::new(hosts)?;
+        parameters.distinguished_name = DistinguishedName::new();
+        parameters.distinguished_name.push(DnType::CommonName, name);
+        parameters.not_before = OffsetDateTime::now_utc() - Duration::DAY;
+        parameters.not_after = OffsetDateTime::now_utc() + Duration::days(days.into());
+        if purpose == Purpose::Signing {
+            parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::ContentCommitment];
+        } else {
+            parameters.extended_key_usages =
+                vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        }
+        Ok(Self {
+            certificate: parameters.self_signed(&key)?.pem(),
+            request: parameters.serialize_request(&key)?.pem()?,
+            key: key.serialize_pem(),
+        })
+    }
+
+    pub fn identity(&self) -> Result<Identity, super::Error> {
+        Identity::new(Certificate::all_in(self.certificate.as_bytes())?, &PrivateKey::read(self.key.as_bytes(), "")?)
+    }
+}

@@ -1,0 +1,69 @@
+//! Certificates, keys, and mutual TLS that trusts exactly whom it was told to.
+
+mod certificate;
+mod generate;
+mod identity;
+mod subject;
+mod trust;
+mod verifier;
+
+use std::sync::Arc;
+
+pub use certificate::{Certificate, Fingerprint, KeyKind};
+pub use generate::{Generated, Purpose};
+pub use identity::{Identity, PrivateKey};
+use rustls::{
+    ClientConfig, ServerConfig,
+    crypto::{CryptoProvider, ring::kx_group},
+    sign::SingleCertAndKey,
+};
+pub use subject::Subject;
+pub use trust::{Peer, Role, Trust};
+use verifier::Verifier;
+
+/// Why a file does not give a usable certificate or key. Each message ends with the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("its PEM text is damaged ({0}); copy the file again")]
+    Pem(#[from] pem::PemError),
+    #[error("it holds no X.509 certificate; give one as PEM or DER")]
+    NoCertificate,
+    #[error("its key is not of a usable kind; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")]
+    UnusableKey,
+    #[error("it holds no private key; give one as PEM (PKCS#8, PKCS#1 or SEC1) or PKCS#12")]
+    NoKey,
+    #[error("its PEM key is encrypted; decrypt it with `openssl pkey`, or use PKCS#12 with a password file")]
+    EncryptedKey,
+    #[error("it is not PEM, and does not open as PKCS#12 ({0}); check the file and its password")]
+    Pkcs12(String),
+    #[error("the key does not match the certificate; give the key that the certificate was made for")]
+    Mismatch,
+}
+
+pub fn server_config(identity: &Identity, callers: Trust) -> Result<ServerConfig, rustls::Error> {
+    let provider = provider();
+    Ok(ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(Arc::new(Verifier::new(callers, &provider)))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key()))))
+}
+
+pub fn client_config(identity: Option<&Identity>, server: Trust) -> Result<ClientConfig, rustls::Error> {
+    let provider = provider();
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(server, &provider)));
+    Ok(match identity {
+        Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key()))),
+        None => builder.with_no_client_auth(),
+    })
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and neither has a Security Server")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A gateway shakes hands on most calls, and P-384 first would make that five times dearer.
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(provider)
+}

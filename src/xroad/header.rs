@@ -1,0 +1,66 @@
+//! Header names. Ours start with `X-Road-`, because a gateway keeps those in its signed log even
+//! when it logs no bodies.
+
+use http::HeaderName;
+
+macro_rules! names {
+    ($($constant:ident = $name:literal,)*) => {
+        $(pub const $constant: HeaderName = HeaderName::from_static($name);)*
+    };
+}
+
+names! {
+    CLIENT = "x-road-client",
+    ERROR = "x-road-error",
+    ID = "x-road-id",
+    REQUEST_HASH = "x-road-request-hash",
+    REQUEST_ID = "x-road-request-id",
+
+    CONTENT_ENCODING = "x-road-room-content-encoding",
+    CONTENT_TYPE = "x-road-room-content-type",
+    ENTRIES = "x-road-room-entries",
+    EVENT_TYPE = "x-road-room-event-type",
+    KEY = "x-road-room-key",
+    KIND = "x-road-room-kind",
+    MESSAGE_ID = "x-road-room-message-id",
+    NONCE = "x-road-room-nonce",
+    PREVIOUS = "x-road-room-previous",
+    PUBLISHED = "x-road-room-published",
+    PUBLISHER = "x-road-room-publisher",
+    RECIPIENT = "x-road-room-recipient",
+    RUN = "x-road-room-run",
+    SEQUENCE = "x-road-room-sequence",
+
+    CONTENT_DIGEST = "content-digest",
+    IDEMPOTENCY_KEY = "idempotency-key",
+    SIGNATURE = "signature",
+    SIGNATURE_INPUT = "signature-input",
+}
+
+pub const ROOM_PREFIX: &str = "x-road-room-";
+
+/// Whether a publisher's header can reach subscribers unchanged and harmlessly. The others carry
+/// credentials, steer a gateway, or are dropped or respelled by one, which would break the signature.
+pub fn may_forward(name: &HeaderName) -> bool {
+    const PREFIXES: &[&str] = &["x-road-", "content-", "accept", "proxy-", "signature", "x-forwarded-"];
+    const NAMES: &[&str] = &[
+        "authorization",
+        "cache-control",
+        "connection",
+        "cookie",
+        "expect",
+        "forwarded",
+        "host",
+        "keep-alive",
+        "pragma",
+        "server",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+        "user-agent",
+    ];
+    let name = name.as_str();
+    matches!(name, "x-road-userid" | "x-road-issue")
+        || !(NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+}
