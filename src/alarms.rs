@@ -1,0 +1,85 @@
+//! Conditions that need an operator. Each is logged once when it rises and once when it clears.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    model::{Timestamp, printable},
+    xroad::ClientId,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Store,
+    Disk,
+    Gateway,
+    Configuration,
+    /// Deliveries are held after a restore.
+    Restore,
+    /// The signing key for this room.
+    Key(ClientId),
+    Damage(ClientId),
+    /// A room that is no longer configured, but has a backlog.
+    Orphan(ClientId),
+    Certificate(PathBuf),
+    Subscription(Uuid),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Store => f.write_str("store"),
+            Self::Disk => f.write_str("disk"),
+            Self::Gateway => f.write_str("gateway"),
+            Self::Configuration => f.write_str("configuration"),
+            Self::Restore => f.write_str("restore"),
+            Self::Key(room) => write!(f, "key {room}"),
+            Self::Damage(room) => write!(f, "damage {room}"),
+            Self::Orphan(room) => write!(f, "orphan {room}"),
+            Self::Certificate(file) => write!(f, "certificate {}", file.display()),
+            Self::Subscription(id) => write!(f, "subscription {id}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Alarm {
+    pub subject: String,
+    pub message: String,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Default)]
+pub struct Alarms(Arc<Mutex<BTreeMap<Subject, Alarm>>>);
+
+impl Alarms {
+    /// Raising one that stands only updates its message.
+    pub fn raise(&self, subject: Subject, message: impl fmt::Display) {
+        let message = printable(&message.to_string());
+        let mut alarms = self.0.lock();
+        let alarm = alarms.entry(subject).or_insert_with_key(|subject| {
+            tracing::error!("alarm: {subject}: {message}");
+            Alarm { subject: subject.to_string(), message: String::new(), since: Timestamp::now() }
+        });
+        alarm.message = message;
+    }
+
+    pub fn clear(&self, subject: &Subject) {
+        if self.0.lock().remove(subject).is_some() {
+            tracing::info!("cleared: {subject}");
+        }
+    }
+
+    pub fn clear_where(&self, is_over: impl Fn(&Subject) -> bool) {
+        let over: Vec<_> = self.0.lock().keys().filter(|subject| is_over(subject)).cloned().collect();
+        over.iter().for_each(|subject| self.clear(subject));
+    }
+
+    /// The widest in effect first.
+    pub fn list(&self) -> Vec<Alarm> {
+        self.0.lock().values().cloned().collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! Messages as a cursor hands them out, and the JSON form that push and pull share.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Message, MessageId, Place, Run, Sequence, Span, Timestamp, merkle};
+use crate::{signing::Digest, xroad::ClientId};
+
+/// The most that one batch may hold. A first message is taken whatever it weighs.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub messages: usize,
+    pub weight: usize,
+}
+
+impl Limits {
+    /// Well under the 10 MiB that gateways log, and small enough to have many in flight.
+    const WEIGHT: usize = 4 << 20;
+
+    pub fn of(messages: usize) -> Self {
+        Self { messages, weight: Self::WEIGHT }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub message: Arc<Message>,
+    pub previous: Sequence,
+}
+
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub run: Run,
+    pub entries: Vec<Entry>,
+    /// A dead letter sent again, alone in a run of its own. Settling it leaves the position alone.
+    pub is_replay: bool,
+}
+
+impl Batch {
+    pub fn empty(run: Run) -> Self {
+        Self { run, entries: Vec::new(), is_replay: false }
+    }
+
+    /// Where the run stands once this batch is settled.
+    pub fn end(&self) -> Option<Place> {
+        let last = self.entries.last()?.message.sequence;
+        Some(Place { position: last, previous: last })
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        let follows = |a: &Entry, b: &Entry| b.message.sequence == a.message.sequence + 1;
+        let span = |entries: &[Entry]| {
+            let (first, last) = (entries.first()?, entries.last()?);
+            Some(Span { first: first.message.sequence, last: last.message.sequence, previous: Some(first.previous) })
+        };
+        self.entries.chunk_by(follows).filter_map(span).collect()
+    }
+
+    /// The JSON body, and the Merkle root over its entries less their bodies.
+    pub fn encode(&self, room: &ClientId) -> serde_json::Result<(Vec<u8>, Digest)> {
+        let mut json = String::with_capacity(1024 + self.entries.iter().map(|e| e.message.weight()).sum::<usize>());
+        let mut leaves = Vec::with_capacity(self.entries.len());
+        json.push_str(&format!(r#"{{"room":"{room}","run":"{}","messages":["#, self.run));
+        for entry in &self.entries {
+            let head = serde_json::to_string(&Head::of(entry))?;
+            json.push_str(if leaves.is_empty() { r#"{"body":""# } else { r#",{"body":""# });
+            STANDARD.encode_string(&entry.message.body, &mut json);
+            json.extend(["\",", &head[1..]]);
+            leaves.push(merkle::leaf(head.as_bytes()));
+        }
+        json.push_str("]}");
+        Ok((json.into_bytes(), merkle::root(&leaves)))
+    }
+}
+
+/// An entry less its body. With the fields in alphabetical order, its JSON is canonical (RFC 8785).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Head<'a> {
+    pub content_type: Option<Cow<'a, str>>,
+    pub digest: Option<Digest>,
+    pub event_type: Option<Cow<'a, str>>,
+    pub headers: Cow<'a, BTreeMap<String, String>>,
+    pub id: MessageId,
+    pub key: Option<Cow<'a, str>>,
+    pub kind: Kind,
+    pub previous: Sequence,
+    pub published: Timestamp,
+    pub publisher: ClientId,
+    pub sequence: Sequence,
+}
+
+impl<'a> Head<'a> {
+    fn of(Entry { message, previous }: &'a Entry) -> Self {
+        let envelope = &message.envelope;
+        Self {
+            content_type: envelope.content_type.as_deref().map(Cow::from),
+            digest: envelope.digest,
+            event_type: envelope.event_type.as_deref().map(Cow::from),
+            headers: Cow::Borrowed(&envelope.headers),
+            id: message.id,
+            key: envelope.key.as_deref().map(Cow::from),
+            kind: message.kind(),
+            previous: *previous,
+            published: message.published,
+            publisher: envelope.publisher.clone(),
+            sequence: message.sequence,
+        }
+    }
+}
+
+/// The JSON form, as a subscriber reads it.
+#[derive(Deserialize)]
+pub struct Decoded {
+    pub room: ClientId,
+    pub run: Run,
+    pub messages: Vec<DecodedEntry>,
+}
+
+#[derive(Deserialize)]
+pub struct DecodedEntry {
+    pub body: String,
+    #[serde(flatten)]
+    pub head: Head<'static>,
+}
+
+impl Decoded {
+    pub fn root(&self) -> serde_json::Result<Digest> {
+        let leaves = self.messages.iter().map(|entry| Ok(merkle::leaf(&serde_json::to_vec(&entry.head)?)));
+        Ok(merkle::root(&leaves.collect::<serde_json::Result<Vec<_>>>()?))
+    }
+}

@@ -1,0 +1,139 @@
+//! A consumer's progress on a channel.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{ChannelId, MessageId, Options, Sequence, Timestamp};
+use crate::xroad::{ClientId, ServiceId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CursorId(pub i64);
+
+/// A random token for one pass of one cursor over its channel.
+pub type Run = Uuid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Active,
+    /// By its owner.
+    Paused,
+    /// By an answer of 410.
+    Suspended,
+    Pending,
+    Rejected,
+    Revoked,
+}
+
+impl State {
+    /// Whether the owner has been let in, so that messages are due to it.
+    pub fn is_admitted(self) -> bool {
+        matches!(self, Self::Active | Self::Paused | Self::Suspended)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What tells one of an owner's cursors on a channel from another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Target {
+    Service(ServiceId),
+    /// Never holds a `/`, so it cannot be taken for a service.
+    Name(String),
+}
+
+impl Target {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Service(service) => service.as_str(),
+            Self::Name(name) => name,
+        }
+    }
+}
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Everything up to here is settled.
+    pub position: Sequence,
+    /// The last message that was due in this run, or 0.
+    pub previous: Sequence,
+}
+
+/// How recent attempts went. A healthy cursor has the default, and stores nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Dead letters made since the last success.
+    pub refusals: u32,
+    pub trouble: Option<Trouble>,
+    pub last_error: Option<String>,
+}
+
+/// An outage in progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub attempts: u32,
+    pub since: Timestamp,
+    pub at: Timestamp,
+    /// Kept as a length, not as a time to wake, so that a clock set back cannot stretch it.
+    pub wait: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct CursorRow {
+    pub id: CursorId,
+    /// The id that callers see. It is random, so it says nothing of other members' subscriptions.
+    pub public_id: Uuid,
+    pub channel: ChannelId,
+    pub owner: ClientId,
+    pub target: Target,
+    pub options: Options,
+    pub state: State,
+    pub created: Timestamp,
+    pub run: Run,
+    /// Nothing up to here may be read.
+    pub floor: Sequence,
+    pub place: Place,
+    /// The furthest message that a pull has shown in this run.
+    pub served: Sequence,
+    pub health: Health,
+}
+
+impl CursorRow {
+    pub fn start_run(&mut self, position: Sequence) {
+        let position = position.max(self.floor);
+        self.run = Run::new_v4();
+        self.place = Place { position, previous: 0 };
+        self.served = position;
+        self.health = Health::default();
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeadState {
+    Dead,
+    Replaying,
+    /// The bodies are gone, so it cannot be replayed.
+    Expired,
+}
+
+/// Messages that were due but not delivered. Only an expired one covers more than one message.
+#[derive(Clone, Debug, Serialize)]
+pub struct DeadLetter {
+    pub first: Sequence,
+    pub last: Sequence,
+    /// How many messages of the range it stands for.
+    pub count: u64,
+    pub message_id: Option<MessageId>,
+    pub state: DeadState,
+    pub reason: String,
+    pub at: Timestamp,
+}

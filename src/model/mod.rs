@@ -1,0 +1,23 @@
+//! The nouns that every layer shares. Nothing here does I/O.
+
+pub mod batch;
+mod channel;
+mod cursor;
+mod merkle;
+mod message;
+mod options;
+mod page;
+mod record;
+mod refusal;
+mod text;
+mod time;
+
+pub use channel::{Channel, ChannelId, ChannelRules, Grant, GrantSource};
+pub use cursor::{CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
+pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition};
+pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
+pub use page::{Page, PageQuery};
+pub use record::{Actor, Change, Erasable, Event, Outline, Record, Span, Verdict};
+pub use refusal::Refusal;
+pub use text::{excerpt, printable, printable_json, without_bom};
+pub use time::{Interval, Timestamp};

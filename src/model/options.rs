@@ -1,0 +1,84 @@
+//! What a subscriber may choose.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Interval, Sequence, Timestamp};
+
+pub const BATCH_MAX: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Push,
+    Notify,
+    Pull,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub mode: Mode,
+    pub event_types: Filter,
+    /// With a value, deliveries have the batch form, even those of one message.
+    pub batch: Option<u32>,
+    /// Calls a second.
+    pub rate: Option<f64>,
+    pub retry: Retry,
+    pub tombstones: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub first: Option<Interval>,
+    pub max: Option<Interval>,
+    pub give_up_after: Option<Interval>,
+}
+
+/// The event types that are due to a cursor. Empty means every message.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter(pub BTreeSet<String>);
+
+impl Filter {
+    pub fn passes(&self, event_type: Option<&str>) -> bool {
+        self.0.is_empty() || event_type.is_some_and(|event_type| self.0.contains(event_type))
+    }
+}
+
+/// An event type travels in a header, so it is bound by what gateways leave intact.
+pub fn check_event_type(name: &str) -> Result<(), &'static str> {
+    let intact = name.bytes().all(|byte| matches!(byte, b' '..=b'~')) && name.trim() == name;
+    if intact && (1..=255).contains(&name.len()) {
+        Ok(())
+    } else {
+        Err("an event type is 1 to 255 printable ASCII characters, with no space at either end")
+    }
+}
+
+/// The first message of a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub enum StartAt {
+    #[default]
+    Now,
+    Earliest,
+    Sequence(Sequence),
+    Time(Timestamp),
+}
+
+impl TryFrom<serde_json::Value> for StartAt {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        let start = match value.as_str() {
+            Some("now") => Some(Self::Now),
+            Some("earliest") => Some(Self::Earliest),
+            Some(text) => text.parse().ok().map(Self::Time),
+            None => value.as_u64().map(Self::Sequence),
+        };
+        start.ok_or("give \"now\", \"earliest\", a sequence number or an RFC 3339 time")
+    }
+}

@@ -1,0 +1,74 @@
+//! Every reason to turn a caller down. Each message says what to do about it.
+
+use bytesize::ByteSize;
+
+use super::{Sequence, State};
+use crate::xroad::{ClientId, InvalidId, ServiceId};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} is not a valid X-Road id: {1}")]
+    InvalidId(&'static str, InvalidId),
+    #[error("header {0} {1}")]
+    InvalidHeader(String, &'static str),
+    #[error("{0}")]
+    InvalidEvent(String),
+
+    #[error("this TLS certificate is not listed for {0}; claim the id that it is listed under, or have it listed")]
+    NotProven(ClientId),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("{0} is not a service of the caller; name a service of the subsystem in X-Road-Client")]
+    NotOwner(ServiceId),
+    #[error("{0} has no access to this private room; ask the room's operator for it")]
+    NotAdmitted(ClientId),
+
+    #[error("there is nothing at this path; a room describes its services at /r1/{{room}}/room")]
+    NoRoute,
+    #[error("this path takes {0} only")]
+    WrongMethod(&'static str),
+    #[error("{0} is not a room on this server; check the id, which is case-sensitive")]
+    NoRoom(ClientId),
+    #[error("the caller has no such subscription in this room; list its own at room/subscriptions")]
+    NoSubscription,
+    #[error("the caller has no such message in this room; it may have passed the room's retention")]
+    NoMessage,
+    #[error("the subscription has no such dead letter; list them at dead-letters")]
+    NoDeadLetter,
+    #[error("{0} has no such request or approval in this room")]
+    NoRequest(ClientId),
+
+    #[error("this Idempotency-Key was used for a different message; use a new key for each message")]
+    KeyReused,
+    #[error("this subscription exists with other options; change them with PATCH on room/subscriptions/{0}")]
+    OtherOptions(uuid::Uuid),
+    #[error("that run has ended; pull again, and acknowledge with the run of the new answer")]
+    OldRun,
+    #[error("only messages up to {0} have been served in this run; pull the rest before acknowledging them")]
+    NotServed(Sequence),
+    #[error("the subscription is {0}; resume it first")]
+    NotActive(State),
+    #[error("{0}")]
+    Conflict(String),
+
+    #[error("the body is over the limit of {}; send a smaller one", ByteSize(*.0))]
+    TooLarge(u64),
+    #[error("the body did not arrive in time; send it again")]
+    Stalled,
+
+    #[error("a member may hold {0} subscriptions to this room; delete one first")]
+    TooManySubscriptions(u64),
+    #[error("this member has too many calls waiting; let some finish first")]
+    TooManyCalls,
+    #[error("the room has used its quota of {}; try again once older messages have expired", ByteSize(*.0))]
+    OverQuota(u64),
+
+    #[error("the server is short of disk space and stored nothing; try again later")]
+    DiskFull,
+    #[error("deliveries are held after a restore until the operator releases them; try again later")]
+    Held,
+    #[error("{0}; try again later")]
+    Unavailable(&'static str),
+}

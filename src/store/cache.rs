@@ -1,0 +1,51 @@
+//! The newest messages read or written, so that a fan-out reads and checks each body once.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::RwLock;
+
+use crate::model::{ChannelId, Message, Sequence};
+
+/// Room for two messages of the default largest size.
+const WEIGHT_MAX: usize = 20 << 20;
+
+/// The channel's edition is part of the key, so what is cached under one never changes.
+type Key = (ChannelId, u64, Sequence);
+
+#[derive(Default)]
+pub struct Cache(RwLock<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    messages: HashMap<Key, Arc<Message>>,
+    oldest_first: VecDeque<Key>,
+    weight: usize,
+}
+
+impl Cache {
+    pub fn get(&self, channel: ChannelId, edition: u64, sequence: Sequence) -> Option<Arc<Message>> {
+        self.0.read().messages.get(&(channel, edition, sequence)).cloned()
+    }
+
+    pub fn insert(&self, channel: ChannelId, edition: u64, message: Arc<Message>) {
+        let (key, weight) = ((channel, edition, message.sequence), message.weight());
+        let inner = &mut *self.0.write();
+        if inner.messages.insert(key, message).is_none() {
+            inner.oldest_first.push_back(key);
+            inner.weight += weight;
+        }
+        while inner.weight > WEIGHT_MAX
+            && inner.oldest_first.len() > 1
+            && let Some(evicted) = inner.oldest_first.pop_front().and_then(|key| inner.messages.remove(&key))
+        {
+            inner.weight -= evicted.weight();
+        }
+    }
+
+    pub fn clear(&self) {
+        *self.0.write() = Inner::default();
+    }
+}

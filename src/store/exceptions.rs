@@ -1,0 +1,168 @@
+//! The `exceptions` table: the due messages that a cursor has passed without delivering.
+
+use super::{Db, Result, Tx};
+use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence};
+
+/// A cursor's oldest expired dead letters are merged beyond this many, so that the table levels off.
+const EXPIRED_MAX: usize = 100;
+
+impl Db<'_> {
+    /// Those that start in `first..=last`, in order.
+    pub fn dead_letters(
+        &mut self,
+        cursor: &CursorRow,
+        first: Sequence,
+        last: Sequence,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>> {
+        self.all(
+            "SELECT e.first, e.last, e.count, m.id, e.state, e.reason, e.at
+             FROM exceptions e LEFT JOIN messages m ON m.channel = $2 AND m.sequence = e.first
+             WHERE e.cursor = $1 AND e.first BETWEEN $3 AND $4 ORDER BY e.first LIMIT $5",
+            &[&cursor.id, &cursor.channel, &first, &last, &limit],
+            |row| {
+                Ok(DeadLetter {
+                    first: row.take()?,
+                    last: row.take()?,
+                    count: row.take()?,
+                    message_id: row.take()?,
+                    state: row.take()?,
+                    reason: row.take()?,
+                    at: row.take()?,
+                })
+            },
+        )
+    }
+
+    /// Those that could be replayed, in order.
+    pub fn replayable(&mut self, cursor: CursorId, limit: usize) -> Result<Vec<Sequence>> {
+        let sql = "SELECT first FROM exceptions WHERE cursor = $1 AND state = 'dead' ORDER BY first LIMIT $2";
+        self.all(sql, &[&cursor, &limit], |row| row.take())
+    }
+
+    pub fn count_dead_letters(&mut self, cursor: CursorId) -> Result<u64> {
+        Ok(self.value("SELECT COUNT(*) FROM exceptions WHERE cursor = $1", &[&cursor])?.unwrap_or(0))
+    }
+
+    pub fn next_replay(&mut self, cursor: CursorId) -> Result<Option<(Sequence, Run)>> {
+        self.one(
+            "SELECT first, run FROM exceptions WHERE cursor = $1 AND state = 'replaying' ORDER BY first LIMIT 1",
+            &[&cursor],
+            |row| Ok((row.take()?, row.take()?)),
+        )
+    }
+
+    /// The message of a replay that a pull has shown.
+    pub fn served_replay(&mut self, cursor: CursorId, run: Run) -> Result<Option<Sequence>> {
+        self.value(
+            "SELECT first FROM exceptions WHERE cursor = $1 AND state = 'replaying' AND run = $2 AND served = 1",
+            &[&cursor, &run],
+        )
+    }
+
+    /// The cursors with a dead letter whose message is at or before `last` and not yet marked expired.
+    pub fn cursors_with_dead_letters(&mut self, channel: ChannelId, last: Sequence) -> Result<Vec<CursorId>> {
+        self.all(
+            "SELECT id FROM cursors c WHERE channel = $1 AND EXISTS (
+                 SELECT 1 FROM exceptions WHERE cursor = c.id AND state IN ('dead', 'replaying') AND first <= $2)",
+            &[&channel, &last],
+            |row| row.take(),
+        )
+    }
+}
+
+impl Tx<'_> {
+    pub fn add_dead_letter(&mut self, cursor: CursorId, sequence: Sequence, reason: &str) -> Result<()> {
+        self.execute(
+            "INSERT INTO exceptions (cursor, first, last, count, state, reason, at) VALUES ($1, $2, $2, 1, 'dead', $3, $4)
+             ON CONFLICT (cursor, first) DO NOTHING",
+            &[&cursor, &sequence, &reason, &self.now()],
+        )
+        .map(drop)
+    }
+
+    pub fn start_replay(&mut self, cursor: CursorId, sequence: Sequence) -> Result<()> {
+        self.execute(
+            "UPDATE exceptions SET state = 'replaying', run = $3, served = 0
+             WHERE cursor = $1 AND first = $2 AND state <> 'expired'",
+            &[&cursor, &sequence, &Run::new_v4()],
+        )
+        .map(drop)
+    }
+
+    pub(super) fn serve_replay(&mut self, cursor: CursorId, run: Run) -> Result<()> {
+        let sql = "UPDATE exceptions SET served = 1 WHERE cursor = $1 AND state = 'replaying' AND run = $2";
+        self.execute(sql, &[&cursor, &run]).map(drop)
+    }
+
+    /// The replay was delivered or, with a reason, is a dead letter again.
+    pub fn end_replay(&mut self, cursor: CursorId, run: Run, dead: Option<&str>) -> Result<()> {
+        const REPLAY: &str = "WHERE cursor = $1 AND state = 'replaying' AND run = $2";
+        match dead {
+            None => self.execute(&format!("DELETE FROM exceptions {REPLAY}"), &[&cursor, &run]),
+            Some(reason) => self.execute(
+                &format!("UPDATE exceptions SET state = 'dead', run = NULL, reason = $3, at = $4 {REPLAY}"),
+                &[&cursor, &run, &reason, &self.now()],
+            ),
+        }
+        .map(drop)
+    }
+
+    pub fn delete_dead_letters(&mut self, cursor: CursorId, first: Sequence, last: Sequence) -> Result<()> {
+        let sql = "DELETE FROM exceptions WHERE cursor = $1 AND first BETWEEN $2 AND $3";
+        self.execute(sql, &[&cursor, &first, &last]).map(drop)
+    }
+
+    /// Marks the dead letters up to `last` as beyond replay.
+    pub fn expire_dead_letters(&mut self, cursor: CursorId, last: Sequence) -> Result<()> {
+        self.execute(
+            "UPDATE exceptions SET state = 'expired', run = NULL
+             WHERE cursor = $1 AND state IN ('dead', 'replaying') AND first <= $2",
+            &[&cursor, &last],
+        )?;
+        self.merge_expired(cursor)
+    }
+
+    /// One dead letter for `count` messages that were never taken. It extends the one that ends at
+    /// `previous`, so that a long outage leaves one range.
+    pub fn add_expired_range(
+        &mut self,
+        cursor: &CursorRow,
+        first: Sequence,
+        last: Sequence,
+        count: u64,
+        reason: &str,
+    ) -> Result<()> {
+        let extended = self.execute(
+            "UPDATE exceptions SET last = $3, count = count + $4, at = $6
+             WHERE cursor = $1 AND state = 'expired' AND last = $2 AND reason = $5",
+            &[&cursor.id, &cursor.place.previous, &last, &count, &reason, &self.now()],
+        )?;
+        if extended == 0 {
+            self.execute(
+                "INSERT INTO exceptions (cursor, first, last, count, state, reason, at)
+                 VALUES ($1, $2, $3, $4, 'expired', $5, $6) ON CONFLICT (cursor, first) DO NOTHING",
+                &[&cursor.id, &first, &last, &count, &reason, &self.now()],
+            )?;
+        }
+        self.merge_expired(cursor.id)
+    }
+
+    fn merge_expired(&mut self, cursor: CursorId) -> Result<()> {
+        let expired: Vec<(Sequence, Sequence, u64)> = self.all(
+            "SELECT first, last, count FROM exceptions WHERE cursor = $1 AND state = 'expired' ORDER BY first",
+            &[&cursor],
+            |row| Ok((row.take()?, row.take()?, row.take()?)),
+        )?;
+        let oldest = &expired[..expired.len().saturating_sub(EXPIRED_MAX - 1)];
+        let [(first, ..), .., (_, last, _)] = oldest else { return Ok(()) };
+        self.delete_dead_letters(cursor, first + 1, *last)?;
+        let count: u64 = oldest.iter().map(|(.., count)| count).sum();
+        self.execute(
+            "UPDATE exceptions SET last = $3, count = $4, reason = 'older dead letters, merged; the log lists each'
+             WHERE cursor = $1 AND first = $2",
+            &[&cursor, first, last, &count],
+        )
+        .map(drop)
+    }
+}

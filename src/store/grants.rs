@@ -1,0 +1,61 @@
+//! The `grants` table.
+
+use super::{Db, Result, Tx, sql::Row};
+use crate::{
+    model::{Channel, ChannelId, Event, Grant, GrantSource, Record, Sequence},
+    xroad::ClientId,
+};
+
+const SELECT: &str = "SELECT grantee, source, floor, since FROM grants WHERE channel = $1";
+
+fn grant(row: &mut Row<'_>) -> Result<Grant> {
+    Ok(Grant { grantee: row.take()?, source: row.take()?, floor: row.take()?, since: row.take()? })
+}
+
+impl Db<'_> {
+    pub fn grants(&mut self, channel: ChannelId) -> Result<Vec<Grant>> {
+        self.all(&format!("{SELECT} ORDER BY grantee"), &[&channel], grant)
+    }
+
+    /// Those to `client` itself and to its member.
+    pub fn grants_covering(&mut self, channel: ChannelId, client: &ClientId) -> Result<Vec<Grant>> {
+        self.all(&format!("{SELECT} AND grantee IN ($2, $3)"), &[&channel, client, &client.member()], grant)
+    }
+}
+
+impl Tx<'_> {
+    /// Lets `grantee` read what comes after `floor`. One that it already has from `source` stands.
+    pub fn grant(&mut self, channel: &Channel, grantee: &ClientId, source: GrantSource, floor: Sequence) -> Result<()> {
+        let added = self.execute(
+            "INSERT INTO grants (channel, grantee, source, floor, since) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT DO NOTHING",
+            &[&channel.id, grantee, &source, &floor, &self.now()],
+        )?;
+        // The subscription's own record tells of a grant that anyone can have.
+        if added > 0 && source != GrantSource::Public {
+            self.log_grant(channel, grantee, source, Some(floor))?;
+        }
+        Ok(())
+    }
+
+    pub fn lower_floor(&mut self, channel: &Channel, grantee: &ClientId, floor: Sequence) -> Result<()> {
+        let sql = "UPDATE grants SET floor = $3 WHERE channel = $1 AND grantee = $2 AND floor > $3";
+        self.execute(sql, &[&channel.id, grantee, &floor]).map(drop)
+    }
+
+    pub fn end_grant(&mut self, channel: &Channel, grant: &Grant) -> Result<()> {
+        let sql = "DELETE FROM grants WHERE channel = $1 AND grantee = $2 AND source = $3";
+        self.execute(sql, &[&channel.id, &grant.grantee, &grant.source])?;
+        self.log_grant(channel, &grant.grantee, grant.source, None)
+    }
+
+    fn log_grant(
+        &mut self,
+        channel: &Channel,
+        grantee: &ClientId,
+        source: GrantSource,
+        floor: Option<Sequence>,
+    ) -> Result<()> {
+        self.log(&Record::of_channel(channel, Event::Grant { source, floor }).of_client(grantee)).map(drop)
+    }
+}

@@ -1,0 +1,237 @@
+//! Adding, finding and removing messages.
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+
+use super::{Db, Result, Tx, tx::Notice};
+use crate::{
+    model::{
+        Channel, ChannelId, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record, Refusal, Sequence,
+        SourcePosition, Timestamp,
+    },
+    signing::Digest,
+};
+
+/// What filters and retention need to know of a message.
+#[derive(Debug)]
+pub struct Listed {
+    pub sequence: Sequence,
+    pub event_type: Option<String>,
+    pub size: u64,
+    pub is_withdrawn: bool,
+    pub kept_from: Timestamp,
+}
+
+pub(super) fn checksum(sequence: Sequence, id: MessageId, published: Timestamp, envelope: &[u8]) -> Digest {
+    Digest::of_parts(&[&sequence.to_be_bytes(), id.as_bytes(), &published.0.to_be_bytes(), envelope])
+}
+
+impl Db<'_> {
+    /// A message without its body.
+    pub fn message(&mut self, channel: ChannelId, id: MessageId) -> Result<Message> {
+        let found = self.one(
+            "SELECT sequence, published, envelope_json FROM messages WHERE id = $1 AND channel = $2",
+            &[&id, &channel],
+            |row| {
+                let (sequence, published, envelope) = (row.take()?, row.take()?, row.take_json()?);
+                Ok(Message { sequence, id, published, envelope, body: Bytes::new() })
+            },
+        )?;
+        Ok(found.ok_or(Refusal::NoMessage)?)
+    }
+
+    /// The messages after `after`, up to `last`. The caller bounds the range.
+    pub fn list_messages(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
+        self.all(
+            "SELECT sequence, event_type, size, body, kept_from FROM messages
+             WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
+            &[&channel, &after, &last],
+            |row| {
+                Ok(Listed {
+                    sequence: row.take()?,
+                    event_type: row.take()?,
+                    size: row.take()?,
+                    is_withdrawn: row.take::<Option<i64>>()?.is_none(),
+                    kept_from: row.take()?,
+                })
+            },
+        )
+    }
+
+    pub fn published_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<Option<Timestamp>> {
+        self.value("SELECT published FROM messages WHERE channel = $1 AND sequence = $2", &[&channel, &sequence])
+    }
+
+    /// The last message published before `time`. Times rise with sequences, so this needs no index.
+    pub fn last_before(&mut self, channel: &Channel, time: Timestamp) -> Result<Sequence> {
+        let (mut low, mut high) = (channel.tail, channel.head);
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            if self.published_at(channel.id, middle)?.is_some_and(|published| published < time) {
+                low = middle;
+            } else {
+                high = middle - 1;
+            }
+        }
+        Ok(low)
+    }
+}
+
+impl Tx<'_> {
+    /// Stores all of `drafts` and the position of their source, or nothing. `channel` is as this transaction read it.
+    pub fn append(
+        &mut self,
+        mut channel: Channel,
+        drafts: &[Draft],
+        source: Option<&SourcePosition>,
+    ) -> Result<Vec<Receipt>> {
+        let mut receipts = Vec::with_capacity(drafts.len());
+        for draft in drafts {
+            receipts.push(match self.earlier_receipt(channel.id, draft)? {
+                Some(receipt) => receipt,
+                None => self.insert_message(&mut channel, draft)?,
+            });
+        }
+        self.execute(
+            "UPDATE channels SET head = $2, bytes = $3 WHERE id = $1 AND head < $2",
+            &[&channel.id, &channel.head, &channel.bytes],
+        )?;
+        if let Some(SourcePosition { source, position }) = source {
+            self.execute(
+                "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)
+                 ON CONFLICT (channel, source) DO UPDATE SET position = excluded.position",
+                &[&channel.id, source, position],
+            )?;
+        }
+        Ok(receipts)
+    }
+
+    fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
+        let Some(key) = &draft.idempotency_key else { return Ok(None) };
+        let earlier = self.one(
+            "SELECT id, sequence, envelope_json FROM messages
+             WHERE channel = $1 AND publisher = $2 AND idempotency_key = $3",
+            &[&channel, &draft.envelope.publisher, key],
+            |row| Ok((Receipt { id: row.take()?, sequence: row.take()? }, row.take_json::<Envelope>()?)),
+        )?;
+        match earlier {
+            Some((_, first)) if !draft.envelope.repeats(&first) => Err(Refusal::KeyReused.into()),
+            earlier => Ok(earlier.map(|(receipt, _)| receipt)),
+        }
+    }
+
+    fn insert_message(&mut self, channel: &mut Channel, draft: &Draft) -> Result<Receipt> {
+        let Draft { envelope, body, idempotency_key } = draft;
+        channel.bytes += body.len() as u64;
+        if let Some(quota) = channel.rules.quota.filter(|quota| channel.bytes > *quota) {
+            return Err(Refusal::OverQuota(quota).into());
+        }
+        channel.head += 1;
+        let (sequence, id, published) = (channel.head, MessageId::now_v7(), self.now());
+        let kept_from = *self.shared.clock.bounds(Timestamp::now(), Instant::now()).end();
+        let json = serde_json::to_vec(envelope)?;
+        let body_id = self.insert("INSERT INTO bodies (bytes) VALUES ($1) RETURNING id", &[&&body[..]])?;
+        self.execute(
+            "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,
+                                   idempotency_key, envelope_json, checksum)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+            &[
+                &channel.id,
+                &sequence,
+                &id,
+                &body_id,
+                &body.len(),
+                &published,
+                &kept_from,
+                &envelope.publisher,
+                &envelope.event_type,
+                idempotency_key,
+                &json,
+                &checksum(sequence, id, published, &json).as_bytes(),
+            ],
+        )?;
+        let event = Event::Publish { size: body.len(), published, event_type: envelope.event_type.clone() };
+        let record = Record::of_channel(channel, event).of_client(&envelope.publisher).about(sequence, sequence);
+        self.log(&Record { message_id: Some(id), erasable: Some(Erasable::Envelope(envelope.clone())), ..record })?;
+
+        let message = Arc::new(Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() });
+        self.notices.push(Notice::Appended { channel: channel.id, edition: channel.edition, message });
+        Ok(Receipt { id, sequence })
+    }
+
+    /// Turns a message into a tombstone. No attempt that holds its body can be logged after this.
+    pub fn withdraw(&mut self, channel: &Channel, message: &Message) -> Result<()> {
+        let Message { sequence, id, published, .. } = *message;
+        self.remove_bodies(channel.id, sequence, sequence)?;
+        let json = serde_json::to_vec(&message.envelope.clone().emptied())?;
+        self.execute(
+            "UPDATE messages SET body = NULL, size = 0, envelope_json = $2, checksum = $3 WHERE id = $1",
+            &[&id, &json, &checksum(sequence, id, published, &json).as_bytes()],
+        )?;
+        self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
+        self.notices.push(Notice::Withdrawn);
+        self.revise_cursors(channel.id)?;
+        let record = Record::of_channel(channel, Event::Withdraw).of_client(&message.envelope.publisher);
+        self.log(&Record { message_id: Some(id), ..record.about(sequence, sequence) }).map(drop)
+    }
+
+    /// The earliest that it may really be: retention must not act on a clock that has jumped ahead.
+    pub fn surely_now(&self) -> Timestamp {
+        *self.shared.clock.bounds(Timestamp::now(), Instant::now()).start()
+    }
+
+    /// Removes the messages up to `last`.
+    pub fn expire_messages(&mut self, channel: &Channel, last: Sequence) -> Result<()> {
+        self.remove_bodies(channel.id, channel.tail + 1, last)?;
+        self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
+        self.execute("UPDATE channels SET tail = $2 WHERE id = $1", &[&channel.id, &last])?;
+        self.log(&Record::of_channel(channel, Event::Expire).about(channel.tail + 1, last)).map(drop)
+    }
+
+    fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
+        const RANGE: &str = "FROM messages WHERE channel = $1 AND sequence BETWEEN $2 AND $3";
+        self.execute(&format!("DELETE FROM bodies WHERE id IN (SELECT body {RANGE})"), &[&channel, &first, &last])?;
+        let freed =
+            format!("UPDATE channels SET bytes = bytes - (SELECT COALESCE(SUM(size), 0) {RANGE}) WHERE id = $1");
+        self.execute(&freed, &[&channel, &first, &last]).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{model::ChannelRules, store::Store};
+
+    #[tokio::test]
+    async fn drafts_and_their_source_position_commit_together_or_not_at_all() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let append = |bodies: &'static [&'static str], position: &'static str| {
+            store.write(move |tx| {
+                let rules = ChannelRules {
+                    public: true,
+                    requests: false,
+                    history: true,
+                    retention: Duration::MAX,
+                    quota: Some(5),
+                };
+                let room = tx.put_room(&"A/B/C/D".parse().unwrap(), &rules)?;
+                let draft = |body: &&'static str| Draft {
+                    envelope: serde_json::from_str(r#"{"publisher":"A/B/C","headers":{}}"#).unwrap(),
+                    body: Bytes::from(*body),
+                    idempotency_key: None,
+                };
+                let source = SourcePosition { source: "topic".into(), position: position.into() };
+                tx.append(room, &bodies.iter().map(draft).collect::<Vec<_>>(), Some(&source))
+            })
+        };
+        assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].sequence, 2);
+        append(&["c", "over the quota"], "4").await.unwrap_err();
+        let position = store.read(|db| db.value::<String>("SELECT position FROM sources", &[])).await;
+        assert_eq!(position.unwrap().as_deref(), Some("2"));
+        assert_eq!(append(&["d"], "5").await.unwrap()[0].sequence, 3);
+    }
+}

@@ -1,0 +1,67 @@
+//! Bringing a database up to this program's schema.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{files::snapshot, sqlite::Sqlite};
+
+/// A released migration is never edited. The schema's version is the number that have been applied.
+pub const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/0001_core.sql")];
+
+/// "MSGR", in the file's header.
+const APPLICATION_ID: i64 = 0x4d53_4752;
+
+/// Refuses a database that is someone else's, or from a later release.
+pub fn version(database: &Sqlite, migrations: &[&str]) -> Result<usize> {
+    let number = |sql: &str| database.0.query_row(sql, [], |row| row.get::<_, i64>(0));
+    let is_ours = number("PRAGMA application_id")? == APPLICATION_ID;
+    ensure!(is_ours || number("SELECT COUNT(*) FROM sqlite_schema")? == 0, "it is not a messageroom database");
+    let version = usize::try_from(number("PRAGMA user_version")?)?;
+    ensure!(
+        version <= migrations.len(),
+        "it has schema version {version}, and this messageroom knows versions up to {}; \
+         install the later release again, or restore a backup from before it",
+        migrations.len()
+    );
+    Ok(version)
+}
+
+/// Applies what is missing in one transaction, after a snapshot to roll back to.
+pub fn migrate(database: &Sqlite, path: &Path, migrations: &[&str]) -> Result<()> {
+    let (from, to) = (version(database, migrations)?, migrations.len());
+    if from == to {
+        return Ok(());
+    }
+    if from > 0 {
+        let copy = path.with_added_extension(format!("schema-{from}"));
+        snapshot(database, &copy)?.persist(&copy).context("cannot take a snapshot before migrating")?;
+        tracing::info!("migrating the database from schema {from} to {to}; the old one is kept as {}", copy.display());
+    }
+    let steps = migrations[from..].join("\n");
+    database
+        .batch(&format!("BEGIN; {steps} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {to}; COMMIT;"))
+        .with_context(|| format!("cannot migrate from schema {from} to {to}; nothing was changed"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migration_keeps_a_snapshot_and_an_older_program_refuses_the_result() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("messageroom.db");
+        std::fs::write(&path, "").unwrap();
+        let open = |migrations: &[&str]| migrate(&Sqlite::writer(&path).unwrap(), &path, migrations);
+        let with = |next| [MIGRATIONS, &[next]].concat();
+        open(MIGRATIONS).unwrap();
+
+        open(&with("CREATE TABLE later (a); nonsense;")).unwrap_err();
+        open(&with("CREATE TABLE later (a);")).unwrap();
+
+        let snapshot = Sqlite::reader(&path.with_added_extension(format!("schema-{}", MIGRATIONS.len()))).unwrap();
+        assert_eq!(version(&snapshot, MIGRATIONS).unwrap(), MIGRATIONS.len());
+        assert!(open(MIGRATIONS).unwrap_err().to_string().contains("knows versions up to"));
+    }
+}

@@ -1,0 +1,147 @@
+//! The little that an operation needs of a database: `$1` parameters, and four kinds of value.
+
+use serde::{Deserialize, de::IntoDeserializer};
+use uuid::Uuid;
+
+use super::{Error, KeyStatus, Result};
+use crate::{
+    model::{ChannelId, CursorId, DeadState, GrantSource, State, Target, Timestamp},
+    xroad::ClientId,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Null,
+    Integer(i64),
+    Text(&'a str),
+    Blob(&'a [u8]),
+}
+
+pub type Parameters<'a> = &'a [&'a dyn ToValue];
+
+pub trait Sql {
+    /// Returns the number of rows changed.
+    fn execute(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<u64>;
+
+    fn query(
+        &mut self,
+        sql: &str,
+        parameters: Parameters<'_>,
+        each: &mut dyn FnMut(Row<'_>) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// One row, read from left to right.
+pub struct Row<'a>(pub std::slice::Iter<'a, Value<'a>>);
+
+impl<'a> Row<'a> {
+    pub fn take<T: FromValue<'a>>(&mut self) -> Result<T> {
+        let value = self.0.next().copied().and_then(T::from_value);
+        value.ok_or_else(|| Error::Failed(format!("a stored value is not a {}", std::any::type_name::<T>())))
+    }
+
+    pub fn take_json<T: Deserialize<'a>>(&mut self) -> Result<T> {
+        Ok(serde_json::from_slice(self.take()?)?)
+    }
+}
+
+pub trait ToValue {
+    fn to_value(&self) -> Value<'_>;
+}
+
+pub trait FromValue<'a>: Sized {
+    fn from_value(value: Value<'a>) -> Option<Self>;
+}
+
+/// For each type: its kind of value, how it becomes one, and how it comes back.
+macro_rules! values {
+    ($($type:ty: $kind:ident, |$this:ident| $to:expr, |$stored:ident| $from:expr;)*) => {$(
+        impl ToValue for $type {
+            fn to_value(&self) -> Value<'_> {
+                let $this = self;
+                Value::$kind($to)
+            }
+        }
+
+        impl FromValue<'_> for $type {
+            fn from_value(value: Value<'_>) -> Option<Self> {
+                let Value::$kind($stored) = value else { return None };
+                $from
+            }
+        }
+    )*};
+}
+
+values! {
+    i64: Integer, |number| *number, |number| Some(number);
+    u64: Integer, |number| (*number).try_into().unwrap_or(i64::MAX), |number| number.try_into().ok();
+    usize: Integer, |number| (*number).try_into().unwrap_or(i64::MAX), |number| number.try_into().ok();
+    bool: Integer, |flag| (*flag).into(), |number| Some(number != 0);
+    Timestamp: Integer, |time| time.0, |millis| Some(Self(millis));
+    ChannelId: Integer, |id| id.0, |id| Some(Self(id));
+    CursorId: Integer, |id| id.0, |id| Some(Self(id));
+    String: Text, |text| text, |text| Some(text.to_owned());
+    ClientId: Text, |id| id.as_str(), |text| text.parse().ok();
+    Target: Text, |target| target.as_str(), |text| deserialized(text);
+    Vec<u8>: Blob, |bytes| bytes, |bytes| Some(bytes.to_vec());
+    Uuid: Blob, |id| id.as_bytes(), |bytes| Self::from_slice(bytes).ok();
+}
+
+/// Enums are stored as words, which queries also spell out.
+macro_rules! words {
+    ($($type:ty { $($variant:ident = $word:literal),* })*) => {
+        values! {$(
+            $type: Text,
+                |this| match this { $(Self::$variant => $word),* },
+                |word| match word { $($word => Some(Self::$variant),)* _ => None };
+        )*}
+    };
+}
+
+words! {
+    State {
+        Active = "active", Paused = "paused", Suspended = "suspended",
+        Pending = "pending", Rejected = "rejected", Revoked = "revoked"
+    }
+    DeadState { Dead = "dead", Replaying = "replaying", Expired = "expired" }
+    GrantSource { Listed = "listed", Public = "public", Approved = "approved" }
+    KeyStatus { Active = "active", Retired = "retired" }
+}
+
+fn deserialized<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+    T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text)).ok()
+}
+
+impl ToValue for &str {
+    fn to_value(&self) -> Value<'_> {
+        Value::Text(self)
+    }
+}
+
+impl ToValue for &[u8] {
+    fn to_value(&self) -> Value<'_> {
+        Value::Blob(self)
+    }
+}
+
+impl<'a> FromValue<'a> for &'a [u8] {
+    fn from_value(value: Value<'a>) -> Option<Self> {
+        match value {
+            Value::Text(text) => Some(text.as_bytes()),
+            Value::Blob(bytes) => Some(bytes),
+            Value::Null | Value::Integer(_) => None,
+        }
+    }
+}
+
+impl<T: ToValue> ToValue for Option<T> {
+    fn to_value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::Null, T::to_value)
+    }
+}
+
+impl<'a, T: FromValue<'a>> FromValue<'a> for Option<T> {
+    fn from_value(value: Value<'a>) -> Option<Self> {
+        if matches!(value, Value::Null) { Some(None) } else { T::from_value(value).map(Some) }
+    }
+}

@@ -1,0 +1,97 @@
+//! A cursor's step: the outcome of one delivery, the new position and the record of the next, in one write.
+
+use super::{Result, Tx, Version, cursors::health_json};
+use crate::model::{Health, Place, Record, Run, Sequence};
+
+#[derive(Clone, Debug)]
+pub enum Settled {
+    /// Logged even when the step is refused: what was sent was sent.
+    Outcome(Box<Record>),
+    /// With the record, if no outcome explains it.
+    Dead {
+        sequence: Sequence,
+        reason: String,
+        record: Option<Box<Record>>,
+    },
+    /// A replay ended: delivered, or dead again for this reason.
+    Replayed {
+        run: Run,
+        dead: Option<String>,
+    },
+    Health(Health),
+    Suspended,
+}
+
+/// Something signed that is about to leave.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub record: Record,
+    /// For a pull: the run and last sequence that may be acknowledged from now on.
+    pub serves: Option<(Run, Sequence)>,
+}
+
+pub enum Stepped {
+    /// With the number of the attempt's record, if there was one. Only now may it leave.
+    Done { version: Version, attempt: Option<u64> },
+    /// Someone else changed the cursor. The attempt was not logged and must not leave.
+    Outdated,
+}
+
+impl Tx<'_> {
+    pub fn step(
+        &mut self,
+        from: Version,
+        place: Place,
+        settled: &[Settled],
+        attempt: Option<&Attempt>,
+    ) -> Result<Stepped> {
+        for item in settled {
+            if let Settled::Outcome(record) = item {
+                self.log(record)?;
+            }
+        }
+        let mut advance = |revision: Option<u64>| {
+            let changed = self.execute(
+                "UPDATE cursors SET position = $5, previous = $6
+                 WHERE id = $1 AND fence = $2 AND revision = COALESCE($3, revision) AND position = $4",
+                &[&from.cursor, &from.fence, &revision, &from.place.position, &place.position, &place.previous],
+            );
+            changed.map(|rows| rows == 1)
+        };
+        let is_current = advance(Some(from.revision))?;
+        if !is_current && !advance(None)? {
+            return Ok(Stepped::Outdated);
+        }
+        for item in settled {
+            self.settle(from, item)?;
+        }
+        if !is_current {
+            return Ok(Stepped::Outdated);
+        }
+        if let Some((run, last)) = attempt.and_then(|attempt| attempt.serves) {
+            let sql = "UPDATE cursors SET served = $3 WHERE id = $1 AND run = $2 AND served < $3";
+            self.execute(sql, &[&from.cursor, &run, &last])?;
+            self.serve_replay(from.cursor, run)?;
+        }
+        let attempt = attempt.map(|attempt| self.log(&attempt.record)).transpose()?;
+        Ok(Stepped::Done { version: Version { place, ..from }, attempt })
+    }
+
+    fn settle(&mut self, Version { cursor, .. }: Version, item: &Settled) -> Result<()> {
+        match item {
+            Settled::Outcome(_) => {}
+            Settled::Dead { sequence, reason, record } => {
+                self.add_dead_letter(cursor, *sequence, reason)?;
+                record.as_deref().map(|record| self.log(record)).transpose()?;
+            }
+            Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_deref())?,
+            Settled::Health(health) => {
+                self.execute("UPDATE cursors SET health_json = $2 WHERE id = $1", &[&cursor, &health_json(health)?])?;
+            }
+            Settled::Suspended => {
+                self.execute("UPDATE cursors SET state = 'suspended' WHERE id = $1", &[&cursor])?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! One writer thread that commits whatever is waiting in one transaction, and a few readers.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Db, Error, Result, Shared, StateDir, Tx, sqlite::Sqlite, tx::Notice};
+
+const READERS: usize = 3;
+const QUEUE_MAX: usize = 4096;
+const GROUP_MAX: usize = 1024;
+/// A transaction takes no more work once it has run this long, so that no group holds up the next.
+const GROUP_TIME_MAX: Duration = Duration::from_millis(50);
+const STUCK_AFTER: Duration = Duration::from_secs(120);
+
+pub trait WriteJob: Send {
+    /// An error means that the transaction is spoilt, and must go on without this job.
+    fn run(&mut self, tx: &mut Tx<'_>) -> Result<()>;
+    fn finish(self: Box<Self>, committed: Result<()>);
+}
+
+struct Write<T, F> {
+    operation: F,
+    result: Option<Result<T>>,
+    answer: oneshot::Sender<Result<T>>,
+}
+
+impl<T: Send, F: Fn(&mut Tx<'_>) -> Result<T> + Send> WriteJob for Write<T, F> {
+    fn run(&mut self, tx: &mut Tx<'_>) -> Result<()> {
+        let before = tx.writes;
+        self.result = Some(match guarded(|| (self.operation)(tx)) {
+            Ok(value) => Ok(value),
+            // A refusal that wrote nothing leaves nothing to undo.
+            Err(refusal @ Error::Refused(_)) if tx.writes == before => Err(refusal),
+            Err(error) => return Err(error),
+        });
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, committed: Result<()>) {
+        if let Some(result) = committed.err().map(Err).or(self.result) {
+            // The caller may have stopped waiting.
+            self.answer.send(result).ok();
+        }
+    }
+}
+
+pub fn write_job<T, F>(operation: F) -> (Box<dyn WriteJob>, oneshot::Receiver<Result<T>>)
+where
+    T: Send + 'static,
+    F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
+{
+    let (answer, receiver) = oneshot::channel();
+    (Box::new(Write { operation, result: None, answer }), receiver)
+}
+
+pub type ReadJob = Box<dyn FnOnce(&mut Sqlite) + Send>;
+
+pub fn read_job<T, F>(operation: F) -> (ReadJob, oneshot::Receiver<Result<T>>)
+where
+    T: Send + 'static,
+    F: FnOnce(&mut Db<'_>) -> Result<T> + Send + 'static,
+{
+    let (answer, receiver) = oneshot::channel();
+    let job = move |database: &mut Sqlite| {
+        if !answer.is_closed() {
+            let result = database.begin_read().and_then(|()| guarded(|| operation(&mut Db::new(database))));
+            database.roll_back();
+            answer.send(result).ok();
+        }
+    };
+    (Box::new(job), receiver)
+}
+
+/// A bug in one operation must not take the thread, and with it every other, down.
+fn guarded<T>(operation: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(operation)).unwrap_or_else(|_| Err(Error::Failed("an operation panicked".into())))
+}
+
+/// When the transaction in progress began.
+type BusySince = Arc<Mutex<Option<Instant>>>;
+
+/// Fields drop in order: closing the queues ends the threads, and only then is the folder unlocked.
+pub struct Threads {
+    pub writes: mpsc::Sender<Box<dyn WriteJob>>,
+    pub reads: mpsc::Sender<ReadJob>,
+    _running: Joined,
+    busy_since: BusySince,
+    pub state_dir: StateDir,
+}
+
+struct Joined(Vec<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Threads {
+    pub fn start(state_dir: StateDir, shared: &Arc<Shared>) -> anyhow::Result<Self> {
+        let busy_since = BusySince::default();
+        let writer = Writer { database: state_dir.open()?, shared: shared.clone(), busy_since: busy_since.clone() };
+        let (writes, queue) = mpsc::channel(QUEUE_MAX);
+        let mut running = vec![thread::Builder::new().name("store-writer".into()).spawn(|| writer.run(queue))?];
+
+        let (reads, queue) = mpsc::channel::<ReadJob>(QUEUE_MAX);
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..READERS {
+            let (queue, mut database) = (queue.clone(), Sqlite::reader(&state_dir.database())?);
+            let jobs = std::iter::from_fn(move || queue.lock().blocking_recv());
+            let read = move || jobs.for_each(|job| job(&mut database));
+            running.push(thread::Builder::new().name("store-reader".into()).spawn(read)?);
+        }
+        Ok(Self { writes, reads, _running: Joined(running), busy_since, state_dir })
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.writes.is_closed() && self.busy_since.lock().is_none_or(|since| since.elapsed() < STUCK_AFTER)
+    }
+}
+
+struct Writer {
+    database: Sqlite,
+    shared: Arc<Shared>,
+    busy_since: BusySince,
+}
+
+enum Spoilt {
+    /// By the job at this index.
+    Job(usize, Error),
+    Whole(Error),
+}
+
+impl Writer {
+    fn run(mut self, mut queue: mpsc::Receiver<Box<dyn WriteJob>>) {
+        let mut waiting = Vec::new();
+        while !waiting.is_empty() || queue.blocking_recv_many(&mut waiting, GROUP_MAX) > 0 {
+            *self.busy_since.lock() = Some(Instant::now());
+            let result = self.transact(&mut waiting);
+            self.database.roll_back();
+            *self.busy_since.lock() = None;
+            match result {
+                Ok(done) => waiting.drain(..done).for_each(|job| job.finish(Ok(()))),
+                Err(Spoilt::Job(index, error)) => waiting.remove(index).finish(Err(error)),
+                Err(Spoilt::Whole(error)) => {
+                    if matches!(error, Error::Full) {
+                        // Pruning, which frees more, needs some room itself.
+                        self.database.empty_wal();
+                    }
+                    waiting.drain(..).for_each(|job| job.finish(Err(error.clone())));
+                }
+            }
+        }
+        // So that a copy of the one file, taken after a clean stop, is whole.
+        self.database.empty_wal();
+    }
+
+    /// Commits the first of `jobs`, and returns how many.
+    fn transact(&mut self, jobs: &mut [Box<dyn WriteJob>]) -> Result<usize, Spoilt> {
+        self.database.begin_write().map_err(Spoilt::Whole)?;
+        let mut tx = Tx::new(&mut self.database, &self.shared).map_err(Spoilt::Whole)?;
+        let (started, mut done) = (Instant::now(), 0);
+        while let Some(job) = jobs.get_mut(done).filter(|_| done == 0 || started.elapsed() < GROUP_TIME_MAX) {
+            job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
+            done += 1;
+        }
+        let notices = tx.notices;
+        self.database.commit().map_err(Spoilt::Whole)?;
+        notices.into_iter().for_each(|notice| self.announce(notice));
+        Ok(done)
+    }
+
+    fn announce(&self, notice: Notice) {
+        let Shared { cache, signals, .. } = &*self.shared;
+        match notice {
+            Notice::Appended { channel, edition, message } => {
+                let head = message.sequence;
+                cache.insert(channel, edition, message);
+                signals.advance(channel, head);
+            }
+            Notice::Cursor(cursor) => signals.touch(cursor),
+            Notice::Withdrawn => cache.clear(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        model::{Actor, Event, Record, Refusal},
+        store::{Error, Result, Store, Tx},
+    };
+
+    fn log(tx: &mut Tx<'_>) -> Result<u64> {
+        tx.log(&Record::of_server(Event::Release { by: Actor::Operator }))
+    }
+
+    #[tokio::test]
+    async fn a_job_that_fails_or_panics_leaves_no_trace_and_spares_its_group() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let (first, refused, panicked, last) = tokio::join!(
+            store.write(log),
+            store.write(|tx| log(tx).and(Err::<(), _>(Refusal::NoRoute.into()))),
+            store.write(|tx| log(tx).map(|_| panic!("a bug"))),
+            store.write(log),
+        );
+        assert_eq!((first.unwrap(), last.unwrap()), (1, 2));
+        assert!(matches!((refused, panicked), (Err(Error::Refused(_)), Err::<(), _>(Error::Failed(_)))));
+        assert!(store.is_alive());
+    }
+}
