@@ -1,0 +1,116 @@
+//! Taking something signed to a service, directly or through the gateway.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use http::{HeaderValue, Method, header::ACCEPT};
+use parking_lot::Mutex;
+
+use super::{
+    Delivery,
+    budget::{Budget, Slot},
+    outcome::{Blame, Outcome, Report, Way},
+    prepare::Prepared,
+    schedule::Priority,
+};
+use crate::{
+    alarms::{Alarms, Subject},
+    outbound::{Call, Reading},
+    xroad::{ClientId, ServiceId},
+};
+
+/// A direct client is the only member in its budget, and so gets half of these.
+const DIRECT_SLOTS: usize = 256;
+
+/// Somewhere that a driver can send. Holding one is leave to send once.
+pub trait Sink {
+    async fn send(&self, prepared: Prepared) -> Report;
+}
+
+pub struct Courier {
+    gateway: Arc<Budget>,
+    direct: Mutex<HashMap<ClientId, Arc<Budget>>>,
+    /// The room that last met a fault of our gateway, and when.
+    gateway_fault: Mutex<Option<(ClientId, Instant)>>,
+    alarms: Alarms,
+}
+
+impl Courier {
+    pub fn new(alarms: Alarms) -> Self {
+        Self { gateway: Arc::default(), direct: Mutex::default(), gateway_fault: Mutex::default(), alarms }
+    }
+
+    /// Some faults hit one room only, so another room's success clears the alarm only once the first has gone quiet.
+    fn note_gateway(&self, room: &ClientId, report: &Report, quiet: Duration) {
+        let mut fault = self.gateway_fault.lock();
+        if matches!(report.outcome, Outcome::Outage { blame: Blame::Gateway, .. }) {
+            *fault = Some((room.clone(), Instant::now()));
+            let error = report.error.as_deref().unwrap_or_default();
+            self.alarms.raise(Subject::Gateway, format!("{error}; run `messageroom gateway check`"));
+        } else if report.status.is_some() && fault.take_if(|(hit, at)| hit == room || at.elapsed() > quiet).is_some() {
+            self.alarms.clear(&Subject::Gateway);
+        }
+    }
+}
+
+/// A slot to call one service.
+pub struct HttpSink<'a> {
+    delivery: &'a Delivery,
+    room: ClientId,
+    service: ServiceId,
+    owner: ClientId,
+    slot: Slot,
+}
+
+impl Delivery {
+    /// Waits for the owner's turn.
+    pub(super) async fn sink(&self, room: ClientId, service: ServiceId, priority: Priority) -> HttpSink<'_> {
+        let owner = service.owner();
+        let (budget, slots, rate) = {
+            let routes = &self.settings.load().routes;
+            match routes.gateway.as_ref().filter(|_| !routes.direct.contains_key(&owner)) {
+                Some(gateway) => (self.courier.gateway.clone(), gateway.max_in_flight, gateway.max_rate),
+                None => (self.courier.direct.lock().entry(owner.clone()).or_default().clone(), DIRECT_SLOTS, None),
+            }
+        };
+        let slot = budget.acquire(slots, rate, owner.member(), priority).await;
+        HttpSink { delivery: self, room, service, owner, slot }
+    }
+}
+
+impl HttpSink<'_> {
+    pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
+        let settings = self.delivery.settings.load_full();
+        let (endpoint, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
+            (Some(endpoint), _) => (endpoint, Way::Direct),
+            (None, Some(gateway)) => (&gateway.endpoint, Way::Gateway),
+            (None, None) => {
+                let error =
+                    "this server has neither a [gateway] nor a `url` for the subscriber; its operator must add one";
+                return Report::outage(Blame::Subscriber, error);
+            }
+        };
+        let Prepared { mut headers, body } = prepared;
+        // Or a gateway may write its fault in XML.
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        let (path, timeout) = (&format!("/r1/{}", self.service), timeout.min(settings.timeout));
+        let call = Call { method: Method::POST, path, headers, body, timeout, reading: Reading::Excerpt };
+        let Some(result) = self.slot.run(endpoint.call(call)).await else {
+            return Report::outage(Blame::Subscriber, "no prompt answer while other members were waiting");
+        };
+        let report = Report::read(result, way, SystemTime::now());
+        if way == Way::Gateway {
+            self.delivery.courier.note_gateway(&self.room, &report, settings.policy.max_retry * 2);
+        }
+        report
+    }
+}
+
+impl Sink for HttpSink<'_> {
+    async fn send(&self, prepared: Prepared) -> Report {
+        self.send_within(prepared, Duration::MAX).await
+    }
+}

@@ -1,0 +1,67 @@
+//! Moving cursors: push, batches, notices and pull, all on one [`cursor::Cursor`].
+//!
+//! `outcome`, `decide` and `schedule` are plain functions of their arguments. The rest carries them out.
+
+mod budget;
+mod courier;
+mod cursor;
+mod decide;
+mod dispatcher;
+mod driver;
+mod on_demand;
+mod outcome;
+mod prepare;
+mod schedule;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use courier::Courier;
+pub use decide::Policy;
+pub use on_demand::PullRequest;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::{alarms::Alarms, outbound::Routes, signing::Signer, store::Store, xroad::ClientId};
+
+#[derive(Clone)]
+pub struct Settings {
+    /// By the name of the channel that they sign for.
+    pub signers: HashMap<ClientId, Signer>,
+    pub routes: Routes,
+    pub timeout: Duration,
+    pub policy: Policy,
+    /// How long a subscriber's outage lasts before it raises an alarm.
+    pub alarm_after: Duration,
+}
+
+pub struct Delivery {
+    store: Store,
+    alarms: Alarms,
+    settings: ArcSwap<Settings>,
+    reconfigured: Notify,
+    courier: Courier,
+    lanes: on_demand::Lanes,
+    stop: CancellationToken,
+}
+
+impl Delivery {
+    /// After `stop`, no attempt starts and waiting pulls are answered.
+    pub fn new(store: Store, alarms: Alarms, settings: Settings, stop: CancellationToken) -> Arc<Self> {
+        let (courier, settings) = (Courier::new(alarms.clone()), ArcSwap::from_pointee(settings));
+        Arc::new(Self {
+            store,
+            alarms,
+            settings,
+            reconfigured: Notify::new(),
+            courier,
+            lanes: Default::default(),
+            stop,
+        })
+    }
+
+    pub fn configure(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+        self.reconfigured.notify_one();
+    }
+}

@@ -1,0 +1,214 @@
+//! Sharing a fixed number of calls in flight between members. No clock, no I/O.
+//!
+//! Members whose last call was slow share half the slots, so they cannot take them all. That leaves
+//! members that hang for the first time: when those keep a prompt member waiting, their calls
+//! beyond that half are cut short, and retried as slow ones.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+use crate::xroad::ClientId;
+
+/// A call this long marks its member as slow, and a prompt member waits no longer for a stuck slot.
+const PATIENCE: Duration = Duration::from_millis(700);
+/// Once no call at all has ended for [`PATIENCE`], a new one gets only this long to prove itself.
+const STALLED_PATIENCE: Duration = Duration::from_millis(150);
+
+pub type Ticket = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Live,
+    /// The last attempt failed.
+    Retry,
+    Replay,
+}
+
+#[derive(Default)]
+struct Member {
+    /// One queue for each priority.
+    waiting: [VecDeque<(Ticket, Instant)>; 3],
+    in_flight: usize,
+    /// How long its last call took, if that was slow.
+    slow: Option<Duration>,
+}
+
+impl Member {
+    fn first(&self) -> Option<(usize, Instant)> {
+        self.waiting.iter().enumerate().find_map(|(priority, queue)| Some((priority, queue.front()?.1)))
+    }
+}
+
+struct Flight {
+    began: Option<Instant>,
+    is_slow: bool,
+    is_cut: bool,
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    pub slots: usize,
+    members: HashMap<ClientId, Member>,
+    with_waiters: HashSet<ClientId>,
+    flights: BTreeMap<Ticket, Flight>,
+    last_ended: Option<Instant>,
+}
+
+impl Schedule {
+    /// What one member, or all the slow ones together, may hold.
+    fn share(&self) -> usize {
+        self.slots.div_ceil(2)
+    }
+
+    pub fn has_waiters(&self) -> bool {
+        !self.with_waiters.is_empty()
+    }
+
+    pub fn enqueue(&mut self, ticket: Ticket, member: &ClientId, priority: Priority, now: Instant) {
+        self.members.entry(member.clone()).or_default().waiting[priority as usize].push_back((ticket, now));
+        self.with_waiters.insert(member.clone());
+    }
+
+    /// The next ticket that may have a slot.
+    pub fn grant(&mut self, now: Instant) -> Option<Ticket> {
+        if !self.has_waiters() || self.flights.len() >= self.slots {
+            return None;
+        }
+        let (_, id, priority) = self
+            .eligible()
+            .filter(|(_, member)| member.slow.is_none() || self.slow_flights(now).count() < self.share())
+            .filter_map(|(id, member)| {
+                let (priority, since) = member.first()?;
+                // A slow member pays for its last call by waiting that much longer for its turn.
+                Some(((priority, member.in_flight, since + member.slow.unwrap_or_default()), id, priority))
+            })
+            .min()?;
+        let id = id.clone();
+        let member = self.members.get_mut(&id)?;
+        let (ticket, _) = member.waiting[priority].pop_front()?;
+        member.in_flight += 1;
+        if member.first().is_none() {
+            self.with_waiters.remove(&id);
+        }
+        self.flights.insert(ticket, Flight { began: None, is_slow: member.slow.is_some(), is_cut: false });
+        Some(ticket)
+    }
+
+    /// The call leaves now. Time spent signing and logging it is not held against the member.
+    pub fn begin(&mut self, ticket: Ticket, now: Instant) {
+        self.flights.entry(ticket).and_modify(|flight| flight.began = Some(now));
+    }
+
+    /// Gives back a ticket, whether it had a slot or was still waiting.
+    pub fn release(&mut self, ticket: Ticket, id: &ClientId, now: Instant) {
+        let Some(member) = self.members.get_mut(id) else { return };
+        let Some(flight) = self.flights.remove(&ticket) else {
+            member.waiting.iter_mut().for_each(|queue| queue.retain(|(waiting, _)| *waiting != ticket));
+            if member.first().is_none() {
+                self.with_waiters.remove(id);
+            }
+            return;
+        };
+        member.in_flight -= 1;
+        if let Some(took) = flight.began.map(|began| now.saturating_duration_since(began)) {
+            member.slow = (flight.is_cut || took >= PATIENCE).then_some(took);
+            self.last_ended = if flight.is_cut { self.last_ended } else { Some(now) };
+        }
+    }
+
+    /// The calls to cut short now, for the sake of prompt members that have waited too long.
+    pub fn cuts(&mut self, now: Instant) -> Vec<Ticket> {
+        let is_old = |since: Instant, age| now.saturating_duration_since(since) >= age;
+        let is_starved =
+            |member: &Member| member.slow.is_none() && member.first().is_some_and(|(_, at)| is_old(at, PATIENCE));
+        let starved = self.eligible().filter(|(_, member)| member.in_flight == 0 && is_starved(member)).count();
+        let patience = if self.last_ended.is_none_or(|at| is_old(at, PATIENCE)) { STALLED_PATIENCE } else { PATIENCE };
+        let overdue = |flight: &Flight| flight.began.is_some_and(|began| is_old(began, patience));
+
+        let standing = || self.flights.iter().filter(|(_, flight)| !flight.is_cut);
+        let wanted = starved.saturating_sub(self.slots.saturating_sub(standing().count()));
+        let stuck = standing().filter(|(_, flight)| flight.is_slow || overdue(flight)).count();
+        // A call made as a slow one always runs its full time, so every member gets through in the end.
+        let cuttable = standing().rev().filter(|(_, flight)| !flight.is_slow && overdue(flight));
+        let cuts: Vec<_> =
+            cuttable.take(wanted.min(stuck.saturating_sub(self.slots / 2))).map(|(ticket, _)| *ticket).collect();
+        self.flights.iter_mut().for_each(|(ticket, flight)| flight.is_cut |= cuts.contains(ticket));
+        cuts
+    }
+
+    fn eligible(&self) -> impl Iterator<Item = (&ClientId, &Member)> {
+        let members = self.with_waiters.iter().filter_map(|id| self.members.get_key_value(id));
+        members.filter(|(_, member)| member.in_flight < self.share())
+    }
+
+    fn slow_flights(&self, now: Instant) -> impl Iterator<Item = &Flight> {
+        let has_lasted = move |began| now.saturating_duration_since(began) >= PATIENCE;
+        self.flights.values().filter(move |flight| flight.is_slow || flight.began.is_some_and(has_lasted))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICK: Duration = Duration::from_millis(50);
+
+    fn member(number: u64) -> ClientId {
+        format!("DEV/COM/{number}").parse().unwrap()
+    }
+
+    fn start_all(schedule: &mut Schedule, now: Instant) -> Vec<Ticket> {
+        let granted: Vec<_> = std::iter::from_fn(|| schedule.grant(now)).collect();
+        granted.iter().for_each(|ticket| schedule.begin(*ticket, now));
+        granted
+    }
+
+    #[test]
+    fn one_member_takes_half_at_most_and_live_traffic_goes_first() {
+        let (mut schedule, now) = (Schedule { slots: 4, ..Schedule::default() }, Instant::now());
+        (0..10).for_each(|ticket| schedule.enqueue(ticket, &member(1), Priority::Live, now));
+        assert_eq!(start_all(&mut schedule, now), [0, 1]);
+        schedule.enqueue(10, &member(2), Priority::Replay, now);
+        schedule.enqueue(11, &member(3), Priority::Live, now + TICK);
+        assert_eq!(start_all(&mut schedule, now), [11, 10]);
+    }
+
+    #[test]
+    fn forty_members_that_hang_at_once_delay_a_prompt_one_by_about_a_second_and_only_once() {
+        let (mut schedule, start) = (Schedule { slots: 16, ..Schedule::default() }, Instant::now());
+        let queued = |ticket: Ticket| start + Duration::from_micros(ticket);
+        (0..=40).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, queued(ticket)));
+        let mut now = start;
+        while !start_all(&mut schedule, now).contains(&40) {
+            assert!(schedule.flights.len() <= 16 && now - start < Duration::from_millis(1300));
+            now += TICK;
+            for ticket in schedule.cuts(now) {
+                schedule.release(ticket, &member(ticket), now);
+                schedule.enqueue(100 + ticket, &member(ticket), Priority::Retry, now);
+            }
+        }
+        schedule.release(40, &member(40), now + TICK);
+
+        now += Duration::from_secs(5);
+        assert!(start_all(&mut schedule, now).is_empty(), "slow members leave the free slot alone");
+        schedule.enqueue(200, &member(40), Priority::Live, now);
+        assert_eq!(start_all(&mut schedule, now), [200]);
+    }
+
+    #[test]
+    fn a_long_queue_of_ordinary_calls_cuts_none() {
+        let (mut schedule, mut now) = (Schedule { slots: 4, ..Schedule::default() }, Instant::now());
+        (0..100).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, now));
+        while schedule.has_waiters() {
+            let calls = start_all(&mut schedule, now);
+            assert_eq!(calls.len(), 4);
+            for _ in 0..10 {
+                now += TICK;
+                assert!(schedule.cuts(now).is_empty());
+            }
+            calls.into_iter().for_each(|ticket| schedule.release(ticket, &member(ticket), now));
+        }
+    }
+}

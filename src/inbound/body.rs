@@ -1,0 +1,56 @@
+//! Reading what a request carries, within bounds of size and time.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use http::Uri;
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+
+use crate::model::{Refusal, without_bom};
+
+const SILENCE_MAX: Duration = Duration::from_secs(10);
+const TIME_MAX: Duration = Duration::from_secs(120);
+const JSON_BYTES_MAX: u64 = 64 << 10;
+
+/// A declared length over the limit is refused before a byte is read.
+pub async fn read_body(mut body: Body, bytes_max: u64) -> Result<Bytes, Refusal> {
+    let declared = body.size_hint().lower();
+    if declared > bytes_max {
+        return Err(Refusal::TooLarge(bytes_max));
+    }
+    let deadline = Instant::now() + TIME_MAX;
+    let mut bytes = Vec::with_capacity(declared.try_into().unwrap_or(0));
+    while let Some(frame) =
+        timeout_at(deadline.min(Instant::now() + SILENCE_MAX), body.frame()).await.map_err(|_| Refusal::Stalled)?
+    {
+        let frame = frame.map_err(|error| Refusal::Invalid(format!("the body broke off ({error}); send it again")))?;
+        let data = frame.into_data().unwrap_or_default();
+        if (bytes.len() + data.len()) as u64 > bytes_max {
+            return Err(Refusal::TooLarge(bytes_max));
+        }
+        bytes.extend_from_slice(&data);
+    }
+    bytes.shrink_to_fit();
+    Ok(bytes.into())
+}
+
+/// A JSON object, whatever the request's media type says. No body is the empty object.
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
+    let bytes = read_body(body, JSON_BYTES_MAX).await?;
+    let text = without_bom(&bytes);
+    let object = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
+    parse_json(object.map_err(|error| Refusal::Invalid(format!("the body must be a JSON object: {error}")))?)
+}
+
+/// An error names the field.
+pub fn parse_json<T: DeserializeOwned>(object: serde_json::Map<String, serde_json::Value>) -> Result<T, Refusal> {
+    serde_path_to_error::deserialize(object).map_err(|error| Refusal::Invalid(format!("in the body: {error}")))
+}
+
+pub fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
+    use axum::extract::Query;
+    Query::try_from_uri(uri).map(|Query(query)| query).map_err(|error| Refusal::Invalid(error.body_text()))
+}

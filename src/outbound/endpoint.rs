@@ -1,0 +1,137 @@
+//! Bounded calls to one address, over pooled connections. Redirects are never followed.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::Client,
+    rt::{TokioExecutor, TokioTimer},
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Url, connector::Connector};
+use crate::{
+    model::Interval,
+    tls::{self, Identity, Trust},
+};
+
+/// A gateway drops a connection after 30 s of silence; we must not pick one that it is closing.
+const IDLE_MAX: Duration = Duration::from_secs(20);
+const HEAD_BYTES_MAX: usize = 64 << 10;
+const EXCERPT_BYTES: usize = 16 << 10;
+const EXCERPT_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Endpoint {
+    url: Arc<Url>,
+    client: Arc<Client<Connector, Full<Bytes>>>,
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    /// Added to the endpoint's URL.
+    pub path: &'a str,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// For the whole call.
+    pub timeout: Duration,
+    pub reading: Reading,
+}
+
+/// How much of the answer's body is wanted.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    /// Whatever comes promptly. An endless or dribbling body does not spoil the answer.
+    Excerpt,
+    Whole {
+        bytes_max: usize,
+    },
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Answer {
+    pub fn header(&self, name: HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    #[error("the call broke off: {0}")]
+    Broken(String),
+    #[error("no answer within {}", Interval(*.0))]
+    TimedOut(Duration),
+}
+
+impl Endpoint {
+    /// `identity` and `server` matter only if the URL is https.
+    pub fn new(url: Url, identity: Option<&Identity>, server: Trust) -> Result<Self, rustls::Error> {
+        let tls = url.is_tls().then(|| tls::client_config(identity, server)).transpose()?.map(Arc::new);
+        let url = Arc::new(url);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_MAX)
+            .http1_max_buf_size(HEAD_BYTES_MAX)
+            .build(Connector { url: url.clone(), tls });
+        Ok(Self { url, client: Arc::new(client) })
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub async fn call(&self, call: Call<'_>) -> Result<Answer, Unreachable> {
+        let Call { method, path, mut headers, body, timeout, reading } = call;
+        if method == Method::POST {
+            // hyper leaves this out for an empty body, and some servers then answer 411.
+            headers.insert(http::header::CONTENT_LENGTH, body.len().into());
+        }
+        let mut request = Request::new(Full::new(body));
+        *request.uri_mut() = self.url.join(path).map_err(|error| Unreachable::Connect(error.to_string()))?;
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+
+        let (deadline, timed_out) = (Instant::now() + timeout, |_| Unreachable::TimedOut(timeout));
+        let response = timeout_at(deadline, self.client.request(request)).await.map_err(timed_out)?;
+        let (head, body) = response.map_err(unreachable)?.into_parts();
+        let body = match reading {
+            Reading::Excerpt => excerpt(body, deadline.min(Instant::now() + EXCERPT_TIME)).await,
+            Reading::Whole { bytes_max } => {
+                let whole = timeout_at(deadline, Limited::new(body, bytes_max).collect()).await.map_err(timed_out)?;
+                whole.map_err(|error| Unreachable::Broken(root_cause(&*error)))?.to_bytes()
+            }
+        };
+        Ok(Answer { status: head.status, headers: head.headers, body })
+    }
+}
+
+async fn excerpt(mut body: Incoming, deadline: Instant) -> Bytes {
+    let mut kept = Vec::new();
+    while kept.len() < EXCERPT_BYTES
+        && let Ok(Some(Ok(frame))) = timeout_at(deadline, body.frame()).await
+    {
+        kept.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    kept.into()
+}
+
+fn unreachable(error: hyper_util::client::legacy::Error) -> Unreachable {
+    let cause = root_cause(&error);
+    if error.is_connect() { Unreachable::Connect(cause) } else { Unreachable::Broken(cause) }
+}
+
+fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -1,0 +1,86 @@
+//! What a subscriber asks for, checked against the room.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{Room, events::declared_types};
+use crate::model::{BATCH_MAX, Interval, Mode, Options, Refusal, Target, check_event_type};
+
+const EVENT_TYPES_MAX: usize = 64;
+const RATES: std::ops::RangeInclusive<f64> = 0.001..=10_000.0;
+
+/// Options to set. Those left out stay as they are, and `null` restores a default.
+#[derive(Clone, Default)]
+pub struct Changes(Map<String, Value>);
+
+impl Changes {
+    const NAMES: [&str; 6] = ["mode", "event_types", "batch", "rate", "retry", "tombstones"];
+
+    /// Takes the options out of a request's body, and leaves the rest.
+    pub fn take_from(body: &mut Map<String, Value>) -> Self {
+        Self(Self::NAMES.into_iter().filter_map(|name| body.remove_entry(name)).collect())
+    }
+
+    pub(super) fn applied_to(
+        &self,
+        options: &Options,
+        target: &Target,
+        room: &Room,
+        retry_bounds: (Duration, Duration),
+    ) -> Result<Options, Refusal> {
+        let Ok(Value::Object(mut merged)) = serde_json::to_value(options) else { return Ok(options.clone()) };
+        if matches!(target, Target::Name(_)) {
+            merged.insert("mode".into(), "pull".into());
+        }
+        merged.extend(self.0.clone());
+        merged.retain(|_, value| !value.is_null());
+        let new: Options = serde_path_to_error::deserialize(merged)
+            .map_err(|error| Refusal::Invalid(format!("in the body: {error}")))?;
+        check_form(&new, target).map_err(Refusal::Invalid)?;
+        // What the operator has since ruled out must not stand in the way of an unrelated change.
+        if new.event_types != options.event_types {
+            check_filter(&new, room).map_err(Refusal::Invalid)?;
+        }
+        if new.retry != options.retry {
+            check_retry(&new, retry_bounds).map_err(Refusal::Invalid)?;
+        }
+        Ok(new)
+    }
+}
+
+fn check_form(options: &Options, target: &Target) -> Result<(), String> {
+    match (options.mode, target) {
+        (Mode::Pull, Target::Service(_)) => Err("a pull subscription has a `name` in place of `x-road-service`".into()),
+        (Mode::Push | Mode::Notify, Target::Name(_)) => {
+            Err("push and notify need `x-road-service` in place of `name`".into())
+        }
+        _ if options.batch.is_some_and(|size| !(1..=BATCH_MAX).contains(&size)) => {
+            Err(format!("`batch` must be from 1 to {BATCH_MAX}"))
+        }
+        _ if options.rate.is_some_and(|rate| !RATES.contains(&rate)) => {
+            Err(format!("`rate` must be from {} to {} calls a second", RATES.start(), RATES.end()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_filter(options: &Options, room: &Room) -> Result<(), String> {
+    if options.event_types.0.len() > EVENT_TYPES_MAX {
+        return Err(format!("`event_types` may name {EVENT_TYPES_MAX} types at most"));
+    }
+    options.event_types.0.iter().try_for_each(|name| {
+        check_event_type(name).map_err(|rule| format!("in `event_types`: {rule}"))?;
+        let is_known = room.event_types.is_empty() || room.event_types.contains_key(name);
+        is_known
+            .then_some(())
+            .ok_or_else(|| format!("this room has no event type {name:?}; choose from: {}", declared_types(room)))
+    })
+}
+
+fn check_retry(options: &Options, (shortest, longest): (Duration, Duration)) -> Result<(), String> {
+    let (shortest, longest) = (Interval(shortest), Interval(longest));
+    let (first, max) = (options.retry.first.unwrap_or(shortest), options.retry.max.unwrap_or(longest));
+    let is_within = [shortest, first, max, longest].is_sorted();
+    is_within.then_some(()).ok_or_else(|| format!("`retry` must keep to {shortest} <= first <= max <= {longest}"))
+}

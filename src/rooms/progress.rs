@@ -1,0 +1,156 @@
+//! A subscriber moving its own cursor: acknowledging, seeking, skipping, and dealing with dead letters.
+
+use super::{Rooms, Subscription, SubscriptionView, subscriptions::position_before};
+use crate::{
+    model::{
+        Actor, Change, Channel, CursorRow, DeadLetter, DeadState, Event, Page, PageQuery, Place, Record, Refusal, Run,
+        Sequence, StartAt,
+    },
+    store::{Db, Impact, Result, Tx},
+};
+
+const SKIPPED: &str = "skipped by the subscriber";
+const SKIP_SCAN_MAX: u64 = 1000;
+const REPLAYS_PER_CALL_MAX: usize = 1000;
+
+impl Rooms {
+    /// Runs `change` on the caller's subscription, and returns that as it then stands.
+    async fn alter<F>(&self, subscription: Subscription, change: F) -> Result<SubscriptionView>
+    where
+        F: Fn(&mut Tx<'_>, &Channel, &mut CursorRow) -> Result<()> + Send + 'static,
+    {
+        let alter = self.store.write(move |tx| {
+            let (channel, mut cursor) = subscription.find_admitted(tx)?;
+            change(tx, &channel, &mut cursor)?;
+            SubscriptionView::of(tx, &channel, cursor)
+        });
+        alter.await
+    }
+
+    /// Settles everything up to `sequence`. A repeat changes nothing.
+    pub async fn ack(&self, subscription: Subscription, run: Run, sequence: Sequence) -> Result<SubscriptionView> {
+        let ack = self.alter(subscription, move |tx, channel, cursor| {
+            let Place { position, previous } = cursor.place;
+            let first = if run != cursor.run {
+                match tx.served_replay(cursor.id, run)? {
+                    Some(replayed) if replayed == sequence => tx.end_replay(cursor.id, run, None)?,
+                    Some(replayed) => return Err(Refusal::NotServed(replayed).into()),
+                    None => return Err(Refusal::OldRun.into()),
+                }
+                sequence
+            } else if sequence <= position {
+                return Ok(());
+            } else if sequence <= cursor.served {
+                let last_due = due(tx, cursor, sequence)?.last().copied();
+                cursor.place = Place { position: sequence, previous: last_due.unwrap_or(previous) };
+                position + 1
+            } else {
+                return Err(Refusal::NotServed(cursor.served.max(position)).into());
+            };
+            tx.save_cursor(cursor, Impact::Fence)?;
+            tx.log(&Record::of_cursor(channel, cursor, Event::Ack { run }).about(first, sequence)).map(drop)
+        });
+        ack.await
+    }
+
+    /// Starts a new run, no earlier than the subscription may read.
+    pub async fn seek(&self, subscription: Subscription, to: StartAt) -> Result<SubscriptionView> {
+        let seek = self.alter(subscription, move |tx, channel, cursor| {
+            let from = cursor.place.position;
+            cursor.start_run(position_before(tx, channel, to)?);
+            // These are due again in the new run.
+            tx.delete_dead_letters(cursor.id, cursor.place.position + 1, Sequence::MAX)?;
+            tx.save_cursor(cursor, Impact::Fence)?;
+            tx.log(
+                &Record::of_change(channel, cursor, Change::Seek, Actor::Owner).about(from + 1, cursor.place.position),
+            )
+            .map(drop)
+        });
+        seek.await
+    }
+
+    /// Makes a dead letter of the next message that is due. `expected` guards against skipping two by retrying.
+    pub async fn skip(&self, subscription: Subscription, expected: Option<Sequence>) -> Result<SubscriptionView> {
+        let skip = self.alter(subscription, move |tx, channel, cursor| {
+            let sequence = match due(tx, cursor, cursor.place.position + SKIP_SCAN_MAX)?.first() {
+                Some(next) if expected.is_none_or(|expected| expected == *next) => *next,
+                Some(next) => {
+                    return Err(
+                        Refusal::Conflict(format!("the next message is {next}, and only that can be skipped")).into()
+                    );
+                }
+                None => return Err(Refusal::Conflict("no message is waiting, so there is none to skip".into()).into()),
+            };
+            cursor.place = Place { position: sequence, previous: sequence };
+            cursor.health.trouble = None;
+            tx.add_dead_letter(cursor.id, sequence, SKIPPED)?;
+            tx.save_cursor(cursor, Impact::Fence)?;
+            let event = Event::DeadLetter { reason: SKIPPED.into(), count: 1 };
+            tx.log(&Record::of_cursor(channel, cursor, event).about(sequence, sequence)).map(drop)
+        });
+        skip.await
+    }
+
+    pub async fn dead_letters(
+        &self,
+        subscription: Subscription,
+        page: PageQuery<Sequence>,
+    ) -> Result<Page<DeadLetter>> {
+        let (first, limit) = (page.after.unwrap_or(0).saturating_add(1), page.limit()?);
+        let letters = self.store.read(move |db| {
+            let (_, cursor) = subscription.find_admitted(db)?;
+            db.dead_letters(&cursor, first, Sequence::MAX, limit + 1)
+        });
+        Ok(Page::new(letters.await?, limit, |letter| letter.first.to_string()))
+    }
+
+    /// Sends one dead letter again, or with `None` the oldest thousand that can be.
+    pub async fn replay(&self, subscription: Subscription, sequence: Option<Sequence>) -> Result<SubscriptionView> {
+        let replay = self.alter(subscription, move |tx, channel, cursor| {
+            let sequences = match sequence.map(|sequence| dead_letter(tx, cursor, sequence)).transpose()? {
+                None => tx.replayable(cursor.id, REPLAYS_PER_CALL_MAX)?,
+                Some(DeadLetter { state: DeadState::Dead, first, .. }) => vec![first],
+                Some(DeadLetter { state: DeadState::Replaying, .. }) => Vec::new(),
+                Some(DeadLetter { state: DeadState::Expired, .. }) => {
+                    return Err(Refusal::Conflict(
+                        "the message has passed the room's retention; it can only be discarded".into(),
+                    )
+                    .into());
+                }
+            };
+            if sequences.is_empty() {
+                return Ok(());
+            }
+            sequences.iter().try_for_each(|sequence| tx.start_replay(cursor.id, *sequence))?;
+            // Whoever replays has mended something, so refusals are counted afresh.
+            cursor.health.refusals = 0;
+            tx.save_cursor(cursor, Impact::Revision)?;
+            let record = Record::of_change(channel, cursor, Change::Replay, Actor::Owner);
+            tx.log(&sequences.into_iter().fold(record, |record, sequence| record.about(sequence, sequence))).map(drop)
+        });
+        replay.await
+    }
+
+    pub async fn discard(&self, subscription: Subscription, sequence: Sequence) -> Result<SubscriptionView> {
+        let discard = self.alter(subscription, move |tx, channel, cursor| {
+            let DeadLetter { first, last, .. } = dead_letter(tx, cursor, sequence)?;
+            tx.delete_dead_letters(cursor.id, first, first)?;
+            tx.save_cursor(cursor, Impact::Revision)?;
+            tx.log(&Record::of_change(channel, cursor, Change::Discard, Actor::Owner).about(first, last)).map(drop)
+        });
+        discard.await
+    }
+}
+
+/// The messages that pass the cursor's filter, from its position up to `last`.
+fn due(db: &mut Db<'_>, cursor: &CursorRow, last: Sequence) -> Result<Vec<Sequence>> {
+    let messages = db.list_messages(cursor.channel, cursor.place.position, last)?.into_iter();
+    Ok(messages
+        .filter(|message| cursor.options.event_types.passes(message.event_type.as_deref()))
+        .map(|message| message.sequence)
+        .collect())
+}
+
+fn dead_letter(db: &mut Db<'_>, cursor: &CursorRow, first: Sequence) -> Result<DeadLetter> {
+    Ok(db.dead_letters(cursor, first, first, 1)?.pop().ok_or(Refusal::NoDeadLetter)?)
+}

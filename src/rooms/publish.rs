@@ -1,0 +1,55 @@
+//! Putting a message into a room, and taking it back.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use super::{Room, Rooms, events};
+use crate::{
+    model::{Draft, MessageId, Receipt, Refusal},
+    store::{Error, Result},
+    xroad::ClientId,
+};
+
+/// Parsed JSON takes many times the memory of its text.
+static PARSERS: Semaphore = Semaphore::const_new(2);
+
+impl Rooms {
+    /// Returns once the message is synced to disk.
+    pub async fn publish(&self, room: &Arc<Room>, draft: Draft) -> Result<Receipt> {
+        let draft = if events::reads_body(room, &draft.envelope) {
+            let (room, parser) = (room.clone(), PARSERS.acquire().await);
+            let check = tokio::task::spawn_blocking(move || (events::settle_type(&room, draft), drop(parser)).0);
+            check.await.map_err(|_| Refusal::Unavailable("the message could not be checked"))??
+        } else {
+            events::settle_type(room, draft)?
+        };
+        self.check_space(draft.body.len() as u64)?;
+        let (name, drafts) = (room.id.clone(), [draft]);
+        let receipts =
+            self.store.write(move |tx| tx.room(&name).and_then(|room| tx.append(room, &drafts, None))).await?;
+        receipts.first().copied().ok_or_else(|| Error::Failed("an append gave no receipt".into()))
+    }
+
+    /// We share a disk with the gateway, so publishing stops before it is full. Deliveries go on.
+    pub fn check_space(&self, size: u64) -> Result<()> {
+        let free = self.store.state_dir().free_space().map_err(|error| Error::Failed(error.to_string()))?;
+        // A body is written twice: to the WAL, then to the database.
+        let needed = self.settings.load().min_free_space.saturating_add(2 * size);
+        if free > needed { Ok(()) } else { Err(Error::Full) }
+    }
+
+    pub async fn withdraw(&self, room: &Room, caller: &ClientId, id: MessageId) -> Result<()> {
+        let (name, caller) = (room.id.clone(), caller.clone());
+        let withdraw = self.store.write(move |tx| {
+            let channel = tx.room(&name)?;
+            match tx.message(channel.id, id)? {
+                message if message.envelope.publisher == caller && message.is_withdrawn() => Ok(()),
+                message if message.envelope.publisher == caller => tx.withdraw(&channel, &message),
+                _ if caller == name => Err(Refusal::Forbidden("only its publisher can withdraw a message").into()),
+                _ => Err(Refusal::NoMessage.into()),
+            }
+        });
+        withdraw.await
+    }
+}

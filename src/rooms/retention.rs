@@ -1,0 +1,98 @@
+//! Removing messages that have been kept long enough, and telling whoever had not taken them.
+
+use std::time::{Duration, Instant};
+
+use super::Rooms;
+use crate::{
+    model::{Channel, ChannelId, CursorRow, Event, Place, Record, Sequence},
+    store::{Impact, Listed, Result, Tx},
+};
+
+const EXPIRED: &str = "passed the room's retention before it was delivered";
+/// One transaction removes no more than this, so that publishers are not held up.
+const MESSAGES_MAX: u64 = 1000;
+const BYTES_MAX: u64 = 8 << 20;
+
+impl Rooms {
+    pub async fn prune_forever(self) {
+        let mut last = Instant::now();
+        self.prune_or_warn().await;
+        loop {
+            // Looked at afresh each second, since a reload may shorten a retention.
+            let shortest =
+                self.settings().rooms.values().map(|room| room.rules.retention).min().unwrap_or(Duration::MAX);
+            let pause = (shortest / 10).clamp(Duration::from_millis(50), Duration::from_mins(1));
+            tokio::time::sleep(pause.min(Duration::from_secs(1))).await;
+            if last.elapsed() >= pause {
+                last = Instant::now();
+                self.prune_or_warn().await;
+            }
+        }
+    }
+
+    async fn prune_or_warn(&self) {
+        if let Err(error) = self.prune().await {
+            tracing::warn!("cannot remove expired messages: {error}");
+        }
+    }
+
+    /// Goes by the store's channels, so that a room dropped from the configuration empties too.
+    async fn prune(&self) -> Result<()> {
+        let channels = self.store.read(|db| db.channels()).await?;
+        for Channel { id, .. } in channels.into_iter().filter(|channel| channel.head > channel.tail) {
+            while self.store.write(move |tx| prune_some(tx, id)).await? {}
+        }
+        // Free pages are reused, so the file is cut back only when the disk is short.
+        while self.check_space(BYTES_MAX * 4).is_err() && self.store.write(|tx| tx.shrink()).await? {}
+        Ok(())
+    }
+}
+
+/// Returns whether there may be more.
+fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
+    let (channel, now) = (tx.channel(channel)?, tx.surely_now());
+    let mut bytes = 0;
+    let mut expired = tx.list_messages(channel.id, channel.tail, channel.tail + MESSAGES_MAX)?;
+    let kept = expired.iter().position(|message| {
+        let is_full = bytes >= BYTES_MAX;
+        bytes += message.size;
+        is_full || now.since(message.kept_from) < channel.rules.retention
+    });
+    expired.truncate(kept.unwrap_or(usize::MAX));
+    let Some(last) = expired.last().map(|message| message.sequence) else { return Ok(false) };
+
+    for cursor in tx.cursors_with_dead_letters(channel.id, last)? {
+        tx.expire_dead_letters(cursor, last)?;
+        tx.revise_cursor(cursor)?;
+    }
+    for cursor in tx.cursors_before(channel.id, last)? {
+        if cursor.state.is_admitted() {
+            overtake(tx, &channel, cursor, &expired, last)?;
+        }
+    }
+    tx.expire_messages(&channel, last)?;
+    Ok(bytes >= BYTES_MAX || expired.len() as u64 == MESSAGES_MAX)
+}
+
+fn overtake(
+    tx: &mut Tx<'_>,
+    channel: &Channel,
+    mut cursor: CursorRow,
+    expired: &[Listed],
+    last: Sequence,
+) -> Result<()> {
+    let Place { position, previous } = cursor.place;
+    let is_due = |message: &&Listed| {
+        message.sequence > position && cursor.options.event_types.passes(message.event_type.as_deref())
+    };
+    let due = || expired.iter().filter(is_due);
+    let lost: Vec<_> = due().filter(|message| !message.is_withdrawn).map(|message| message.sequence).collect();
+    if let Some((first, last)) = lost.first().zip(lost.last()) {
+        let count = lost.len() as u64;
+        tx.add_expired_range(&cursor, *first, *last, count, EXPIRED)?;
+        let event = Event::DeadLetter { reason: EXPIRED.into(), count };
+        tx.log(&Record::of_cursor(channel, &cursor, event).about(*first, *last))?;
+    }
+    cursor.place = Place { position: last, previous: due().next_back().map_or(previous, |message| message.sequence) };
+    tx.save_cursor(&cursor, Impact::Fence)
+}

@@ -1,0 +1,95 @@
+//! A subscription as its owner sees it.
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::{
+    model::{Channel, CursorRow, Options, Run, Sequence, State, Target, Timestamp},
+    store::{Db, Result},
+    xroad::ClientId,
+};
+
+/// A filter is applied to this many waiting messages; the rest all count as lag.
+const LAG_SCAN_MAX: u64 = 1000;
+
+#[derive(Serialize)]
+pub struct SubscriptionView {
+    id: Uuid,
+    room: ClientId,
+    #[serde(flatten)]
+    target: TargetView,
+    state: State,
+    created: Timestamp,
+    #[serde(flatten)]
+    options: Options,
+    /// Left out for an owner who is not let in: even the room's pace is not its business.
+    #[serde(flatten)]
+    progress: Option<Progress>,
+}
+
+#[derive(Serialize)]
+enum TargetView {
+    #[serde(rename = "x-road-service")]
+    Service(String),
+    #[serde(rename = "name")]
+    Name(String),
+}
+
+#[derive(Serialize)]
+struct Progress {
+    run: Run,
+    position: Sequence,
+    lag: u64,
+    dead_letters: u64,
+    attempts: u32,
+    last_error: Option<String>,
+    next_attempt: Option<Timestamp>,
+}
+
+impl SubscriptionView {
+    pub(super) fn of(db: &mut Db<'_>, channel: &Channel, cursor: CursorRow) -> Result<Self> {
+        let trouble = cursor.health.trouble;
+        let progress = cursor.state.is_admitted().then(|| {
+            Result::<_>::Ok(Progress {
+                run: cursor.run,
+                position: cursor.place.position,
+                lag: lag(db, channel, &cursor)?,
+                dead_letters: db.count_dead_letters(cursor.id)?,
+                attempts: trouble.map_or(0, |trouble| trouble.attempts),
+                last_error: cursor.health.last_error.clone(),
+                next_attempt: trouble
+                    .filter(|_| cursor.state == State::Active)
+                    .map(|trouble| trouble.at.plus(trouble.wait)),
+            })
+        });
+        Ok(Self {
+            id: cursor.public_id,
+            room: channel.name.clone(),
+            target: match cursor.target {
+                Target::Service(service) => TargetView::Service(service.to_string()),
+                Target::Name(name) => TargetView::Name(name),
+            },
+            state: cursor.state,
+            created: cursor.created,
+            options: cursor.options,
+            progress: progress.transpose()?,
+        })
+    }
+
+    pub(super) fn key(&self) -> String {
+        let (TargetView::Service(key) | TargetView::Name(key)) = &self.target;
+        key.clone()
+    }
+}
+
+/// How many messages wait for a cursor.
+pub fn lag(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<u64> {
+    let (position, filter) = (cursor.place.position, &cursor.options.event_types);
+    let behind = channel.head.saturating_sub(position);
+    if behind == 0 || filter.0.is_empty() {
+        return Ok(behind);
+    }
+    let waiting = db.list_messages(channel.id, position, position + LAG_SCAN_MAX)?;
+    Ok(behind
+        .saturating_sub(waiting.iter().filter(|message| !filter.passes(message.event_type.as_deref())).count() as u64))
+}
