@@ -1,3 +1,5 @@
 //! The `messageroom` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    messageroom::run()
+}

@@ -1,0 +1,51 @@
+//! Whether the server should be restarted, and whether it should be sent messages.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    alarms::{Alarms, Subject},
+    rooms::Rooms,
+    store::Store,
+};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Health {
+    pub store: Store,
+    pub rooms: Rooms,
+    pub alarms: Alarms,
+    pub stop: CancellationToken,
+}
+
+impl Health {
+    /// Any other task that dies takes the process with it.
+    pub fn alive(&self) -> Result<(), String> {
+        if self.store.is_alive() { Ok(()) } else { Err("the store's writer is stuck".into()) }
+    }
+
+    /// Whether a publish would succeed. Keeps the two alarms about that up to date.
+    pub async fn ready(&self) -> Result<(), String> {
+        if self.stop.is_cancelled() {
+            return Err("stopping".into());
+        }
+        let disk = self
+            .rooms
+            .check_space(0)
+            .map_err(|_| "publishing is refused: free space is below min-free-space".to_owned());
+        let store = match timeout(PROBE_TIMEOUT, self.store.write(|_| Ok(()))).await {
+            Ok(probe) => probe.map_err(|error| error.to_string()),
+            Err(_) => Err("the database is locked, or too slow".to_owned()),
+        };
+        for (subject, state) in [(Subject::Disk, &disk), (Subject::Store, &store)] {
+            match state {
+                Ok(()) => self.alarms.clear(&subject),
+                Err(reason) => self.alarms.raise(subject, reason),
+            }
+        }
+        disk.and(store)
+    }
+}

@@ -1,0 +1,78 @@
+//! The certificate says who connects; `X-Road-Client` says as whom.
+
+use std::collections::HashMap;
+
+use http::{HeaderMap, HeaderName};
+
+use crate::{
+    model::Refusal,
+    tls::{Peer, Role, Trust},
+    xroad::{ClientId, header},
+};
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub gateway: Trust,
+    pub clients: HashMap<ClientId, Trust>,
+}
+
+impl Settings {
+    /// Everyone who may finish a handshake.
+    pub fn everyone(&self) -> Trust {
+        let mut everyone = self.gateway.clone();
+        self.clients.values().for_each(|client| everyone.add(client));
+        everyone
+    }
+
+    pub(super) fn is_gateway(&self, peer: &Peer) -> bool {
+        self.gateway.accepts(peer, Role::Client)
+    }
+}
+
+/// An identity that the connection's certificate proves. Handlers take no other.
+pub struct Caller {
+    id: ClientId,
+    is_via_gateway: bool,
+}
+
+impl Caller {
+    /// Judged on every request, so that taking a certificate off the list also ends open connections' use.
+    pub fn authenticate(settings: &Settings, peer: &Peer, headers: &HeaderMap) -> Result<Self, Refusal> {
+        let missing = || Refusal::InvalidHeader("X-Road-Client".into(), "is missing; set it to the caller's X-Road id");
+        let claim = single(headers, &header::CLIENT)?.ok_or_else(missing)?;
+        Self::claiming(settings, peer, claim.parse().map_err(|error| Refusal::InvalidId("X-Road-Client", error))?)
+    }
+
+    pub fn claiming(settings: &Settings, peer: &Peer, id: ClientId) -> Result<Self, Refusal> {
+        // X-Road has verified whoever the gateway speaks for.
+        let is_via_gateway = settings.is_gateway(peer);
+        if is_via_gateway || settings.clients.get(&id).is_some_and(|trust| trust.accepts(peer, Role::Client)) {
+            Ok(Self { id, is_via_gateway })
+        } else {
+            Err(Refusal::NotProven(id))
+        }
+    }
+
+    pub fn id(&self) -> &ClientId {
+        &self.id
+    }
+
+    pub fn is_via_gateway(&self) -> bool {
+        self.is_via_gateway
+    }
+}
+
+/// A header that a gateway would pass on intact. A repeated `X-Road-Client` is an attack in
+/// particular: a gateway checks the last, and forwards them all.
+pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Refusal> {
+    let invalid = |why| Refusal::InvalidHeader(name.to_string(), why);
+    let mut values = headers.get_all(name).iter();
+    match (values.next(), values.next()) {
+        (_, Some(_)) => Err(invalid("is repeated; send it once")),
+        (value, None) => value
+            .map(|value| {
+                value.to_str().map_err(|_| invalid("is not ASCII, which Security Servers damage; percent-encode it"))
+            })
+            .transpose(),
+    }
+}

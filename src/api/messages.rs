@@ -1,0 +1,133 @@
+//! Publishing, and what a publisher may ask afterwards.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use axum::{Json, body::HttpBody, extract::Request, response::IntoResponse};
+use http::{
+    HeaderMap, HeaderName, Uri,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Answer, Api, BODY_BYTES_MAX, Caller, caller::single};
+use crate::{
+    inbound::{parse_query, read_body},
+    model::{Draft, Envelope, MessageId, Receipt, Refusal, check_event_type},
+    rooms::Room,
+    signing::Digest,
+    xroad::header,
+};
+
+/// With our own headers, this keeps a delivery under a gateway's 8 KiB.
+const HEADER_BYTES_MAX: usize = 4096;
+/// Servers commonly stop at 100 headers, and we and the gateways add some thirty.
+const HEADERS_MAX: usize = 48;
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
+/// Bodies up to this size never wait for large ones.
+const SMALL_BODY: u64 = 64 << 10;
+const MEMORY_WAIT: Duration = Duration::from_secs(30);
+
+impl Api {
+    pub(super) async fn publish_as_room(&self, caller: &Caller, request: Request) -> Answer {
+        if caller.is_via_gateway() {
+            return Err(Refusal::Forbidden("/publish is closed to the gateway; a guest posts to room/messages").into());
+        }
+        let not_a_room = |_| Refusal::Forbidden("X-Road-Client is not a room on this server; set it to the room's id");
+        self.publish(&self.rooms.room(caller.id()).map_err(not_a_room)?, caller, request).await
+    }
+
+    pub(super) async fn publish_as_guest(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        // Anyone who can call as the room on its gateway is not thereby its publisher.
+        let is_owner = *caller.id() == room.id && !caller.is_via_gateway();
+        if !is_owner && !room.publishers.includes(caller.id()) {
+            return Err(
+                Refusal::Forbidden("the caller is not among this room's publishers; ask the room's operator").into()
+            );
+        }
+        self.publish(room, caller, request).await
+    }
+
+    async fn publish(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        let (head, body) = request.into_parts();
+        let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
+        let declared_digest =
+            single(&head.headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
+
+        let size = body.size_hint().upper().unwrap_or(room.max_message_size);
+        if size > room.max_message_size {
+            return Err(Refusal::TooLarge(room.max_message_size).into());
+        }
+        let permits = if size > SMALL_BODY { size.try_into().unwrap_or(BODY_BYTES_MAX) } else { 0 };
+        let memory = timeout(MEMORY_WAIT, self.body_bytes.acquire_many(permits)).await;
+        let _memory = memory.map_err(|_| Refusal::Unavailable("too many large messages are arriving at once"))?;
+        let body = read_body(body, room.max_message_size).await?;
+
+        let digest = Digest::of(&body);
+        if declared_digest.is_some_and(|declared| declared != digest) {
+            return Err(Refusal::InvalidHeader(
+                "content-digest".into(),
+                "does not match the body; send the message again",
+            )
+            .into());
+        }
+        let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
+        let Receipt { id, sequence } = self.rooms.publish(room, draft).await?;
+        Ok(Json(json!({ "id": id, "room": room.id, "sequence": sequence })).into_response())
+    }
+
+    pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
+        Ok(Json(self.rooms.standing(room, caller.id(), id, parse_query(uri)?).await?).into_response())
+    }
+
+    pub(super) async fn withdraw(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {
+        self.rooms.withdraw(room, caller.id(), id).await?;
+        Ok(Json(json!({ "id": id, "room": room.id, "withdrawn": true })).into_response())
+    }
+}
+
+/// Refuses now, while someone can still act, whatever a gateway would damage or refuse later.
+fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, Refusal> {
+    let text =
+        |name: &HeaderName| Ok::<_, Refusal>(single(sent, name)?.filter(|value| !value.is_empty()).map(str::to_owned));
+    let mut headers = BTreeMap::new();
+    for name in sent.keys() {
+        if name.as_str().starts_with(header::ROOM_PREFIX) && ![header::EVENT_TYPE, header::KEY].contains(name) {
+            return Err(Refusal::InvalidHeader(name.to_string(), "is set by the server; leave it out"));
+        }
+        let is_passed_on = name.as_str().starts_with("ce-")
+            || matches!(name.as_str(), "traceparent" | "tracestate")
+            || room.forward_headers.contains(name);
+        let value = match name {
+            _ if is_passed_on => single(sent, name)?.map(str::to_owned),
+            _ if [header::ID, CONTENT_ENCODING].contains(name) => text(name)?,
+            _ => None,
+        };
+        headers.extend(value.map(|value| (name.to_string(), value)));
+    }
+    let event_type = text(&header::EVENT_TYPE)?.or_else(|| headers.get("ce-type").cloned());
+    event_type.as_deref().map(check_event_type).transpose().map_err(|rule| Refusal::InvalidEvent(rule.into()))?;
+    let (key, content_type) = (text(&header::KEY)?, text(&CONTENT_TYPE)?);
+
+    // A name is sent twice, since the signature lists it; so are the two values that gateways respell.
+    let passed_on: usize = headers.iter().map(|(name, value)| 2 * name.len() + value.len() + 7).sum();
+    let values = [key.as_ref(), content_type.as_ref(), content_type.as_ref(), headers.get(CONTENT_ENCODING.as_str())];
+    if headers.len() > HEADERS_MAX
+        || passed_on + values.into_iter().flatten().map(String::len).sum::<usize>() > HEADER_BYTES_MAX
+    {
+        return Err(Refusal::Invalid(format!(
+            "the headers to pass on are over {HEADER_BYTES_MAX} bytes or {HEADERS_MAX} in number, \
+             which Security Servers would refuse; move data into the body"
+        )));
+    }
+    Ok(Envelope { publisher: caller.id().clone(), event_type, key, content_type, headers, digest: None })
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    match single(headers, &header::IDEMPOTENCY_KEY)? {
+        Some(key) if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) => {
+            Err(Refusal::InvalidHeader("idempotency-key".into(), "must have 1 to 255 characters"))
+        }
+        key => Ok(key.map(str::to_owned)),
+    }
+}

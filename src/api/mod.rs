@@ -1,0 +1,83 @@
+//! The interface for publishers and subscribers: parse, authenticate, call the core, answer.
+
+mod caller;
+mod messages;
+mod room;
+mod route;
+mod subscriptions;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use axum::{
+    Extension, Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+};
+use caller::Caller;
+pub use caller::Settings;
+use route::{Call, Route};
+use tokio::sync::Semaphore;
+
+use crate::{delivery::Delivery, inbound::Problem, rooms::Rooms, tls::Peer, xroad::header};
+
+/// Large bodies being read or stored at once take no more than this.
+pub const BODY_BYTES_MAX: u32 = 64 << 20;
+
+type Answer = Result<Response, Problem>;
+
+pub struct Api {
+    settings: ArcSwap<Settings>,
+    rooms: Rooms,
+    delivery: Arc<Delivery>,
+    body_bytes: Semaphore,
+}
+
+impl Api {
+    pub fn new(settings: Settings, rooms: Rooms, delivery: Arc<Delivery>) -> Arc<Self> {
+        Arc::new(Self {
+            settings: ArcSwap::from_pointee(settings),
+            rooms,
+            delivery,
+            body_bytes: Semaphore::new(BODY_BYTES_MAX as usize),
+        })
+    }
+
+    pub fn configure(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+    }
+
+    /// Routes by hand, since ids must be cut from the raw path before they are decoded.
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new().fallback(handle).with_state(self.clone())
+    }
+
+    async fn answer(&self, peer: &Peer, request: Request) -> Answer {
+        let route = Route::parse(request.method(), request.uri().path())?;
+        let caller = Caller::authenticate(&self.settings.load(), peer, request.headers())?;
+        let Route::Room(room, call) = route else { return self.publish_as_room(&caller, request).await };
+        let room = self.rooms.room(&room)?;
+        match call {
+            Call::Describe => self.describe(&room, &caller, request.uri()),
+            Call::Keys => self.keys(&room, &caller).await,
+            Call::Publish => self.publish_as_guest(&room, &caller, request).await,
+            Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
+            Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,
+            Call::Subscribe(fields) => self.subscribe(&room, &caller, fields, request).await,
+            Call::Unsubscribe => self.unsubscribe(&room, &caller, request).await,
+            Call::List => self.list(&room, &caller, request.uri()).await,
+            Call::Subscription(id, action) => self.act(room, &caller, id, action, request).await,
+        }
+    }
+}
+
+async fn handle(State(api): State<Arc<Api>>, Extension(peer): Extension<Arc<Peer>>, request: Request) -> Response {
+    api.answer(&peer, request).await.unwrap_or_else(|problem| {
+        let mut response = problem.into_response();
+        // Passed on by a gateway, the header would tell the consumer that a Security Server had failed.
+        if api.settings.load().is_gateway(&peer) {
+            response.headers_mut().remove(header::ERROR);
+        }
+        response
+    })
+}

@@ -1,0 +1,138 @@
+//! From a method and a raw path to what is being asked.
+
+use std::str::FromStr;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+use uuid::Uuid;
+
+use crate::{
+    model::{MessageId, Refusal, Sequence},
+    xroad::ClientId,
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Route {
+    Publish,
+    Room(ClientId, Call),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Call {
+    Describe,
+    Keys,
+    Publish,
+    Standing(MessageId),
+    Withdraw(MessageId),
+    Subscribe(UnknownFields),
+    Unsubscribe,
+    List,
+    Subscription(Uuid, Action),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnknownFields {
+    /// As NIIS's prototype did, whose clients must work unchanged.
+    Ignore,
+    Refuse,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    Read,
+    Update,
+    Delete,
+    Pull,
+    Ack,
+    Seek,
+    Skip,
+    Test,
+    DeadLetters,
+    Replay(Option<Sequence>),
+    Discard(Sequence),
+}
+
+impl Route {
+    pub fn parse(method: &Method, path: &str) -> Result<Self, Refusal> {
+        // A gateway checks rights on a normalised copy but forwards the raw path, so nothing may resolve.
+        let raw: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).collect();
+        let decoded: Vec<_> = raw.iter().map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        if decoded.iter().any(|segment| matches!(&**segment, "." | "..") || segment.contains(['/', '\\'])) {
+            return Err(Refusal::Invalid("the path has a dot segment or an encoded slash; remove it".into()));
+        }
+        match decoded.iter().map(|segment| &**segment).collect::<Vec<_>>()[..] {
+            ["publish"] => only(method, "POST", Self::Publish),
+            ["r1", _, _, _, _, ref rest @ ..] => {
+                let room =
+                    raw[1..5].join("/").parse().map_err(|error| Refusal::InvalidId("the room in the path", error))?;
+                Ok(Self::Room(room, Call::parse(method, rest)?))
+            }
+            _ => Err(Refusal::NoRoute),
+        }
+    }
+}
+
+impl Call {
+    fn parse(method: &Method, path: &[&str]) -> Result<Self, Refusal> {
+        match *path {
+            // The prototype took any rest of path.
+            ["subscribe", ..] => only(method, "POST", Self::Subscribe(UnknownFields::Ignore)),
+            ["unsubscribe", ..] => only(method, "POST", Self::Unsubscribe),
+            ["room"] => only(method, "GET", Self::Describe),
+            ["room", "keys"] => only(method, "GET", Self::Keys),
+            ["room", "messages"] => only(method, "POST", Self::Publish),
+            ["room", "messages", id] => match *method {
+                Method::GET => Ok(Self::Standing(named(id, Refusal::NoMessage)?)),
+                Method::DELETE => Ok(Self::Withdraw(named(id, Refusal::NoMessage)?)),
+                _ => Err(Refusal::WrongMethod("GET, DELETE")),
+            },
+            ["room", "subscriptions"] => match *method {
+                Method::GET => Ok(Self::List),
+                Method::POST => Ok(Self::Subscribe(UnknownFields::Refuse)),
+                _ => Err(Refusal::WrongMethod("GET, POST")),
+            },
+            ["room", "subscriptions", id, ref rest @ ..] => {
+                let action = Action::parse(method, rest)?;
+                Ok(Self::Subscription(named(id, Refusal::NoSubscription)?, action))
+            }
+            _ => Err(Refusal::NoRoute),
+        }
+    }
+}
+
+impl Action {
+    fn parse(method: &Method, path: &[&str]) -> Result<Self, Refusal> {
+        match *path {
+            [] => match *method {
+                Method::GET => Ok(Self::Read),
+                Method::PATCH => Ok(Self::Update),
+                Method::DELETE => Ok(Self::Delete),
+                _ => Err(Refusal::WrongMethod("GET, PATCH, DELETE")),
+            },
+            ["messages"] => only(method, "GET", Self::Pull),
+            ["ack"] => only(method, "POST", Self::Ack),
+            ["seek"] => only(method, "POST", Self::Seek),
+            ["skip"] => only(method, "POST", Self::Skip),
+            ["test"] => only(method, "POST", Self::Test),
+            ["dead-letters"] => only(method, "GET", Self::DeadLetters),
+            ["dead-letters", "replay"] => only(method, "POST", Self::Replay(None)),
+            ["dead-letters", first] => {
+                only(method, "DELETE", first).and_then(|first| named(first, Refusal::NoDeadLetter)).map(Self::Discard)
+            }
+            ["dead-letters", first, "replay"] => only(method, "POST", first)
+                .and_then(|first| named(first, Refusal::NoDeadLetter))
+                .map(Some)
+                .map(Self::Replay),
+            _ => Err(Refusal::NoRoute),
+        }
+    }
+}
+
+fn only<T>(method: &Method, allowed: &'static str, route: T) -> Result<T, Refusal> {
+    if method == allowed { Ok(route) } else { Err(Refusal::WrongMethod(allowed)) }
+}
+
+/// Ids are opaque to callers, so one that does not parse simply does not exist.
+fn named<T: FromStr>(segment: &str, missing: Refusal) -> Result<T, Refusal> {
+    segment.parse().map_err(|_| missing)
+}

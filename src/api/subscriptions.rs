@@ -1,0 +1,191 @@
+//! Everything that a subscriber does with its own subscriptions.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use http::{Uri, request::Parts};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::{
+    Answer, Api, Caller,
+    caller::single,
+    route::{Action, UnknownFields},
+};
+use crate::{
+    delivery::PullRequest,
+    inbound::{parse_json, parse_query, read_json},
+    model::{BATCH_MAX, Interval, Refusal, Sequence, StartAt, Target},
+    rooms::{Changes, Room, Subscription},
+    xroad::header,
+};
+
+const PULL_LIMIT_DEFAULT: u32 = 100;
+/// A gateway gives up on a silent provider after 60 s.
+const WAIT_MAX: Duration = Duration::from_secs(50);
+const NONCE_BYTES_MAX: usize = 255;
+
+type Object = Map<String, Value>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Create {
+    from: Option<StartAt>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Update {
+    state: Option<Switch>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Switch {
+    Active,
+    Paused,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Ack {
+    run: String,
+    sequence: Sequence,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Seek {
+    from: StartAt,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Skip {
+    sequence: Option<Sequence>,
+}
+
+#[derive(Deserialize)]
+struct Pull {
+    limit: Option<u32>,
+    wait: Option<String>,
+}
+
+impl Api {
+    pub(super) async fn subscribe(
+        &self,
+        room: &Arc<Room>,
+        caller: &Caller,
+        unknown: UnknownFields,
+        request: Request,
+    ) -> Answer {
+        let mut body: Object = read_json(request.into_body()).await?;
+        let (target, changes) =
+            (take_target(&mut body, unknown)?.ok_or_else(no_target)?, Changes::take_from(&mut body));
+        body.retain(|field, _| field == "from" || unknown == UnknownFields::Refuse);
+        let from = parse_json::<Create>(body)?.from.unwrap_or_default();
+        Ok(Json(self.rooms.subscribe(room, caller.id(), target, from, changes).await?).into_response())
+    }
+
+    pub(super) async fn unsubscribe(&self, room: &Room, caller: &Caller, request: Request) -> Answer {
+        let target =
+            take_target(&mut read_json(request.into_body()).await?, UnknownFields::Ignore)?.ok_or_else(no_target)?;
+        Ok(ended(self.rooms.unsubscribe(room, caller.id(), target).await?))
+    }
+
+    pub(super) async fn list(&self, room: &Room, caller: &Caller, uri: &Uri) -> Answer {
+        Ok(Json(self.rooms.list(room, caller.id(), parse_query(uri)?).await?.named("subscriptions")).into_response())
+    }
+
+    pub(super) async fn act(
+        &self,
+        room: Arc<Room>,
+        caller: &Caller,
+        id: Uuid,
+        action: Action,
+        request: Request,
+    ) -> Answer {
+        let (rooms, (head, body)) = (&self.rooms, request.into_parts());
+        let subscription = Subscription { room, owner: caller.id().clone(), id };
+        // First, so that another's subscription is 404 whatever else is wrong with the request.
+        let cursor = rooms.cursor(subscription.clone()).await?;
+        let view = match action {
+            Action::Read => rooms.view(subscription).await?,
+            Action::Update => {
+                let mut body: Object = read_json(body).await?;
+                let (target, changes) = (take_target(&mut body, UnknownFields::Refuse)?, Changes::take_from(&mut body));
+                let active = parse_json::<Update>(body)?.state.map(|state| state == Switch::Active);
+                rooms.update(subscription, target, active, changes).await?
+            }
+            Action::Ack => {
+                let Ack { run, sequence } = read_json(body).await?;
+                rooms.ack(subscription, run.parse().map_err(|_| Refusal::OldRun)?, sequence).await?
+            }
+            Action::Seek => rooms.seek(subscription, read_json::<Seek>(body).await?.from).await?,
+            Action::Skip => rooms.skip(subscription, read_json::<Skip>(body).await?.sequence).await?,
+            Action::Replay(first) => rooms.replay(subscription, first).await?,
+            Action::Discard(first) => rooms.discard(subscription, first).await?,
+            Action::Delete => return Ok(ended(rooms.delete(subscription).await?)),
+            Action::Test => return Ok(Json(self.delivery.test(cursor).await?).into_response()),
+            Action::Pull => {
+                let request = pull_request(&head, cursor.options.batch)?;
+                return Ok(self.delivery.pull(&cursor, request).await?.into_response());
+            }
+            Action::DeadLetters => {
+                let page = rooms.dead_letters(subscription, parse_query(&head.uri)?).await?;
+                return Ok(Json(page.named("dead_letters")).into_response());
+            }
+        };
+        Ok(Json(view).into_response())
+    }
+}
+
+fn ended(id: Uuid) -> Response {
+    Json(json!({ "id": id, "state": "deleted" })).into_response()
+}
+
+fn no_target() -> Refusal {
+    Refusal::Invalid("the body needs `x-road-service`, or `name` for a pull subscription".into())
+}
+
+fn take_target(body: &mut Object, unknown: UnknownFields) -> Result<Option<Target>, Refusal> {
+    let mut take = |field| body.remove(field).filter(|value| !value.is_null());
+    match (take("x-road-service"), take("name")) {
+        (None, None) => Ok(None),
+        (Some(_), Some(_)) if unknown == UnknownFields::Refuse => {
+            Err(Refusal::Invalid("give `x-road-service` or `name`, not both".into()))
+        }
+        (Some(Value::String(service)), _) => service
+            .parse()
+            .map(Target::Service)
+            .map(Some)
+            .map_err(|error| Refusal::InvalidId("`x-road-service`", error)),
+        (None, Some(Value::String(name))) => Ok(Some(Target::Name(name))),
+        _ => Err(Refusal::Invalid("`x-road-service` and `name` must be strings".into())),
+    }
+}
+
+fn pull_request(head: &Parts, batch: Option<u32>) -> Result<PullRequest, Refusal> {
+    let Pull { limit, wait } = parse_query(&head.uri)?;
+    let limit = limit.or(batch).unwrap_or(PULL_LIMIT_DEFAULT);
+    if !(1..=BATCH_MAX).contains(&limit) {
+        return Err(Refusal::Invalid(format!("`limit` must be from 1 to {BATCH_MAX}")));
+    }
+    let wait = wait.map_or(Some(Duration::ZERO), |wait| match wait.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&wait).ok(),
+    });
+    let wait = wait.filter(|wait| *wait <= WAIT_MAX);
+    let wait =
+        wait.ok_or_else(|| Refusal::Invalid(format!("`wait` must be from 0 to {}, in seconds", Interval(WAIT_MAX))))?;
+    let nonce = single(&head.headers, &header::NONCE)?.map(str::to_owned);
+    if nonce.as_ref().is_some_and(|nonce| nonce.len() > NONCE_BYTES_MAX) {
+        return Err(Refusal::InvalidHeader(header::NONCE.to_string(), "is over 255 characters; send a shorter one"));
+    }
+    Ok(PullRequest { limit: limit as usize, wait, nonce })
+}

@@ -1,0 +1,60 @@
+//! `backup` and `restore`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::{ConfigFile, terminal::say};
+use crate::{
+    config::Locations,
+    rooms::mark_restored,
+    store::{StateDir, files::Reader},
+};
+
+#[derive(Args)]
+#[command(after_long_help = "A backup holds message bodies, unencrypted. It does not hold the configuration, keys, \
+certificates or admin.token.")]
+pub struct Backup {
+    /// The file to make; it must not exist
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+impl Backup {
+    pub fn run(self) -> Result<()> {
+        let database = Reader::open(&Locations::load(&self.config.path)?.state_dir)?;
+        database.back_up(&self.file).with_context(|| format!("cannot back up to {}", self.file.display()))?;
+        say!("Backed up to {}. Keep the configuration and its keys too: they are not in it.", self.file.display())
+    }
+}
+
+#[derive(Args)]
+#[command(after_long_help = "Stop the server first. The database that is replaced is kept beside the new one.")]
+pub struct Restore {
+    /// A file made by `messageroom backup`
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+impl Restore {
+    pub fn run(self) -> Result<()> {
+        let state_dir = StateDir::lock(&Locations::load(&self.config.path)?.state_dir)?;
+        let name = self.file.display().to_string();
+        let kept = state_dir.restore(&self.file, |tx| mark_restored(tx, &name));
+        let kept = kept.with_context(|| format!("cannot restore {name}"))?;
+        say!("Restored {name}.")?;
+        if let Some(kept) = kept {
+            say!(
+                "The database that it replaced is now {}. Its log tells what happened after the backup.",
+                kept.display()
+            )?;
+        }
+        say!(
+            "Deliveries are held, since a backup brings back subscribers who have left or been revoked, and messages that \
+             were withdrawn. Start the server, put those right, then run `messageroom release`."
+        )
+    }
+}

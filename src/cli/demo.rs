@@ -1,0 +1,206 @@
+//! `demo`: the real server and three real subscribers, on loopback, with throwaway keys.
+
+use std::{fs, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use clap::Args;
+use http::{HeaderMap, HeaderValue, Method, header::CONTENT_TYPE};
+use serde_json::{Value, json};
+use tokio::{net::TcpSocket, sync::mpsc, task::JoinHandle, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{dev_certs::write_loopback_pair, terminal::say};
+use crate::{
+    client::{Client, Inbox, Keys, Output, Receiver},
+    config::Config,
+    inbound,
+    model::{excerpt, printable},
+    outbound::Endpoint,
+    server::{self, Server},
+    tls::{self, Identity, Purpose, Trust},
+    verify::{Message, Verifier},
+    xroad::{ClientId, header},
+};
+
+const ROOM: &str = "DEV/GOV/1001/births";
+const SUBSCRIBERS: [(&str, &str); 3] =
+    [("benefits", "DEV/COM/2002"), ("health", "DEV/GOV/3003"), ("tax", "DEV/GOV/4004")];
+const PATIENCE: Duration = Duration::from_secs(30);
+
+type Deliveries = mpsc::Receiver<(&'static str, Message)>;
+
+#[derive(Args)]
+pub struct Demo {
+    /// Exit after the tour, in place of waiting for your own calls
+    #[arg(long)]
+    once: bool,
+}
+
+impl Demo {
+    pub async fn run(self) -> Result<()> {
+        let stopped = server::stop_signal()?;
+        let folder = tempfile::Builder::new().prefix("messageroom-demo-").tempdir()?;
+        let (stage, server) = Stage::set(folder.path()).await?;
+        let mut result = Ok(());
+        let show = async {
+            tokio::select! {
+                ended = stage.show(self.once) => result = ended,
+                () = stopped => {}
+            }
+        };
+        server.run_until(show).await?;
+        result
+    }
+}
+
+struct Subscriber {
+    name: &'static str,
+    id: ClientId,
+    identity: Identity,
+    /// Bound but never listening, to keep the port while the subscriber is down.
+    port: TcpSocket,
+}
+
+struct Stage<'a> {
+    folder: &'a Path,
+    url: String,
+    server: Trust,
+    registry: Identity,
+    subscribers: Vec<Subscriber>,
+}
+
+impl<'a> Stage<'a> {
+    async fn set(folder: &'a Path) -> Result<(Self, Server)> {
+        let pair = |name, purpose| anyhow::Ok(write_loopback_pair(folder, name, purpose)?.identity()?);
+        let (tls, registry) = (pair("tls", Purpose::Tls)?, pair("registry", Purpose::Tls)?);
+        pair("seal", Purpose::Signing)?;
+        let mut clients = format!("[[client]]\nid = \"{ROOM}\"\ncertificates = [\"registry.crt\"]\n");
+        let mut subscribers = Vec::new();
+        for (name, member) in SUBSCRIBERS {
+            let port = TcpSocket::new_v4()?;
+            port.set_reuseaddr(true)?;
+            port.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            let (id, address) = (format!("{member}/{name}"), port.local_addr()?);
+            clients +=
+                &format!("[[client]]\nid = \"{id}\"\ncertificates = [\"{name}.crt\"]\nurl = \"https://{address}\"\n");
+            subscribers.push(Subscriber { name, id: id.parse()?, identity: pair(name, Purpose::Tls)?, port });
+        }
+
+        let file = folder.join("messageroom.toml");
+        let write = |listen: &str, admin: &str| {
+            let text = format!(
+                "listen = \"{listen}\"\nstate-dir = \"state\"\nmin-free-space = \"1MiB\"\n\
+                 [tls]\ncertificate = \"tls.crt\"\nkey = \"tls.key\"\n\
+                 [admin]\nlisten = \"{admin}\"\n\
+                 [delivery]\nfirst-retry = \"200ms\"\n\
+                 [[signer]]\nmember = \"DEV/GOV/1001\"\ncertificate = \"seal.crt\"\nkey = \"seal.key\"\n\
+                 [[room]]\nid = \"{ROOM}\"\naccess = \"public\"\ndescription = \"Births, as they are registered\"\n{clients}"
+            );
+            fs::write(&file, text)
+        };
+        write("127.0.0.1:0", "127.0.0.1:0")?;
+        let server = Server::start(Config::load(&file)?).await?;
+        // With the ports that it got, so that `status` can find it.
+        write(&server.address.to_string(), &server.admin_address.to_string())?;
+        let url = format!("https://{}", server.address);
+        Ok((Self { folder, url, server: Trust::pinning([tls.certificate()]), registry, subscribers }, server))
+    }
+
+    async fn show(&self, once: bool) -> Result<()> {
+        say!("The room {ROOM} is open at {}\n", self.url)?;
+        let (sender, mut deliveries) = mpsc::channel(64);
+        let mut endpoints = Vec::new();
+        for subscriber in &self.subscribers {
+            let (client, service) =
+                (self.client(&subscriber.id, &subscriber.identity)?, format!("{}/inbox", subscriber.id));
+            let keys = Keys::fetched(Verifier::new(ROOM, &service)?, client.clone(), &ROOM.parse()?);
+            let inbox = Inbox::new(Output::Send(subscriber.name, sender.clone()), None)?;
+            let receiver = Receiver::new(ROOM.parse()?, keys, inbox, Some(client.clone()));
+            endpoints.push((self.listen(subscriber, &receiver)?, receiver));
+            client.post::<Value>(&format!("/r1/{ROOM}/subscribe"), &json!({ "x-road-service": service })).await?;
+            say!("{} subscribes with {service}", subscriber.name)?;
+        }
+
+        self.publish("application/json", br#"{"child":"50612250001","born":"2026-12-25"}"#).await?;
+        report(&mut deliveries, 3).await?;
+
+        let (tax, ((stop, task), receiver)) = self.subscribers.last().zip(endpoints.pop()).context("no subscribers")?;
+        stop.cancel();
+        task.await?;
+        say!("\n{} goes down", tax.name)?;
+        self.publish("application/xml", br#"<birth child="60612250002"/>"#).await?;
+        report(&mut deliveries, 2).await?;
+        self.publish("application/octet-stream", &(0..=255).collect::<Vec<u8>>()).await?;
+        report(&mut deliveries, 2).await?;
+
+        say!("\n{} comes back, and catches up in order", tax.name)?;
+        let _back = self.listen(tax, &receiver)?;
+        report(&mut deliveries, 2).await?;
+        if once {
+            return Ok(());
+        }
+        self.invite()?;
+        while let Some(delivery) = deliveries.recv().await {
+            print(&delivery)?;
+        }
+        Ok(())
+    }
+
+    fn client(&self, id: &ClientId, identity: &Identity) -> Result<Client> {
+        Client::xroad(Endpoint::new(self.url.parse()?, Some(identity), self.server.clone())?, id)
+    }
+
+    fn listen(&self, subscriber: &Subscriber, receiver: &Arc<Receiver>) -> Result<(CancellationToken, JoinHandle<()>)> {
+        let tls = Arc::new(ArcSwap::from_pointee(tls::server_config(&subscriber.identity, self.server.clone())?));
+        let (listener, stop) = (inbound::bind(subscriber.port.local_addr()?)?, CancellationToken::new());
+        Ok((stop.clone(), tokio::spawn(receiver.clone().serve(listener, Some(tls), stop))))
+    }
+
+    async fn publish(&self, media_type: &'static str, body: &[u8]) -> Result<()> {
+        let headers = [(CONTENT_TYPE, media_type), (header::EVENT_TYPE, "birth.registered")];
+        let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        self.client(&ROOM.parse()?, &self.registry)?
+            .send(Method::POST, "/publish", headers, body.to_vec().into())
+            .await?;
+        say!("\nThe registry publishes {} bytes of {media_type}", body.len())
+    }
+
+    fn invite(&self) -> Result<()> {
+        let file = |name: &str| quoted(&self.folder.join(name));
+        let curl = |name: &str, id: &str| {
+            let (ca, certificate, key) = (file("tls.crt"), file(&format!("{name}.crt")), file(&format!("{name}.key")));
+            format!("curl -sS --cacert {ca} --cert {certificate} --key {key} -H 'X-Road-Client: {id}'")
+        };
+        let (url, program, config) = (&self.url, quoted(&std::env::current_exe()?), file("messageroom.toml"));
+        say!("\nYour turn. In another terminal, publish:\n")?;
+        say!(
+            "{} -H 'Content-Type: application/json' -d '{{\"hello\":\"X-Road\"}}' {url}/publish",
+            curl("registry", ROOM)
+        )?;
+        say!("\nSee a subscription, the server's status and the log:\n")?;
+        say!("{} {url}/r1/{ROOM}/room/subscriptions", curl("benefits", "DEV/COM/2002/benefits"))?;
+        say!("{program} status --config {config}\n{program} log list --config {config}")?;
+        say!("\nCtrl-C stops the demo and deletes its files.\n")
+    }
+}
+
+/// As one word of a shell command.
+fn quoted(path: &Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+}
+
+async fn report(deliveries: &mut Deliveries, count: usize) -> Result<()> {
+    for _ in 0..count {
+        print(&timeout(PATIENCE, deliveries.recv()).await.ok().flatten().context("a delivery did not arrive")?)?;
+    }
+    Ok(())
+}
+
+fn print((name, message): &(&str, Message)) -> Result<()> {
+    let body = match str::from_utf8(&message.body) {
+        Ok(text) => printable(&excerpt(text.as_bytes(), 60)),
+        Err(_) => format!("{} bytes of binary data", message.body.len()),
+    };
+    say!("  {name:8}  verified #{}  {body}", message.sequence)
+}

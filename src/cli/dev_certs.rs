@@ -1,0 +1,64 @@
+//! `dev-certs`, and writing new keys to files.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::terminal::say;
+use crate::tls::{Generated, Purpose};
+
+const CONFIGURATION: &str = include_str!("../../certs-dev/messageroom.toml");
+const DAYS: u16 = 825;
+
+#[derive(Args)]
+pub struct DevCerts {
+    /// The folder to fill; files that exist are left alone
+    #[arg(long, value_name = "FOLDER", default_value = "certs-dev")]
+    dir: PathBuf,
+}
+
+impl DevCerts {
+    pub fn run(self) -> Result<()> {
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {}", self.dir.display()))?;
+        for (name, purpose) in [
+            ("tls", Purpose::GatewayTls),
+            ("seal", Purpose::Signing),
+            ("registry", Purpose::Tls),
+            ("benefits", Purpose::Tls),
+        ] {
+            let key = self.dir.join(format!("{name}.key"));
+            let exists = key.exists() || key.with_extension("crt").exists();
+            if !exists {
+                write_loopback_pair(&self.dir, name, purpose)?;
+            }
+            say!("{} {} and {name}.crt", if exists { "Kept" } else { "Made" }, key.display())?;
+        }
+        let configuration = self.dir.join("messageroom.toml");
+        if !configuration.exists() {
+            write_new(&configuration, CONFIGURATION, 0o644)?;
+        }
+        say!("Now run: messageroom serve --config {}", configuration.display())
+    }
+}
+
+/// Writes `name.key` and `name.crt`, for use on this machine alone.
+pub fn write_loopback_pair(folder: &Path, name: &str, purpose: Purpose) -> Result<Generated> {
+    let hosts = if purpose == Purpose::Signing { Vec::new() } else { vec!["localhost".into(), "127.0.0.1".into()] };
+    let pair = Generated::new(purpose, &format!("messageroom development: {name}"), &hosts, DAYS)?;
+    write_new(&folder.join(format!("{name}.key")), &pair.key, 0o600)?;
+    write_new(&folder.join(format!("{name}.crt")), &pair.certificate, 0o644)?;
+    Ok(pair)
+}
+
+/// Never overwrites, and has its mode before it has its content.
+pub fn write_new(path: &Path, content: &str, mode: u32) -> Result<()> {
+    let file = File::options().write(true).create_new(true).mode(mode).open(path);
+    let written = file.and_then(|mut file| file.write_all(content.as_bytes()).and_then(|()| file.sync_all()));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}

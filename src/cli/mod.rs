@@ -1,0 +1,153 @@
+//! The command line.
+
+mod backup;
+mod connection;
+mod demo;
+mod dev_certs;
+mod log;
+mod member;
+mod operator;
+mod receive;
+mod terminal;
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use terminal::say;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+use crate::{config::Config, model::printable, server};
+
+/// As a shell reports a program that SIGPIPE ended.
+const BROKEN_PIPE: u8 = 141;
+
+/// Durable, signed publish/subscribe for X-Road
+#[derive(Parser)]
+#[command(name = "messageroom", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a room at work, with no set-up
+    Demo(demo::Demo),
+    /// Report every fault in a configuration
+    Check(ConfigFile),
+    /// Run the server
+    ///
+    /// SIGHUP reloads the configuration. SIGTERM finishes what is in flight, for ten seconds at most.
+    Serve(ConfigFile),
+    /// Show a running server's rooms, backlogs and alarms
+    Status(operator::Status),
+    /// Decide who is let into a private room that takes requests
+    #[command(subcommand)]
+    Requests(operator::Requests),
+    /// Read the message log
+    #[command(subcommand)]
+    Log(log::Log),
+    /// Copy the database to a file, even while the server runs
+    Backup(backup::Backup),
+    /// Replace the database with a backup, and hold deliveries
+    Restore(backup::Restore),
+    /// Let deliveries go on after a restore
+    Release(ConfigFile),
+    /// Publish a file or standard input to a room
+    Publish(member::Publish),
+    /// Subscribe to a room
+    Subscribe(member::Subscribe),
+    /// End a subscription
+    Unsubscribe(member::Unsubscribe),
+    /// Fetch, verify, print and acknowledge a subscription's messages
+    Pull(receive::Pull),
+    /// Be a subscriber's endpoint: verify deliveries, then print or forward them
+    Receive(receive::Receive),
+    /// Make the keys for the development configuration
+    DevCerts(dev_certs::DevCerts),
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The configuration file
+    #[arg(
+        long = "config",
+        value_name = "FILE",
+        env = "MESSAGEROOM_CONFIG",
+        default_value = "/etc/messageroom/messageroom.toml"
+    )]
+    path: PathBuf,
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Demo(demo) => demo.run().await,
+            Self::Check(file) => check(&file),
+            Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
+            Self::Status(status) => status.run().await,
+            Self::Requests(requests) => requests.run().await,
+            Self::Log(log) => log.run(),
+            Self::Backup(backup) => backup.run(),
+            Self::Restore(restore) => restore.run(),
+            Self::Release(file) => operator::release(&file).await,
+            Self::Publish(publish) => publish.run().await,
+            Self::Subscribe(subscribe) => subscribe.run().await,
+            Self::Unsubscribe(unsubscribe) => unsubscribe.run().await,
+            Self::Pull(pull) => pull.run().await,
+            Self::Receive(receive) => receive.run().await,
+            Self::DevCerts(dev_certs) => dev_certs.run(),
+        }
+    }
+}
+
+/// Runs the `messageroom` command with this process's arguments.
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    let tracing = start_tracing(if matches!(command, Command::Demo(_)) { "error" } else { "info" });
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        runtime.shutdown_timeout(Duration::from_secs(5));
+        result
+    });
+    drop(tracing);
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            BROKEN_PIPE.into()
+        }
+        Err(error) => {
+            format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", printable(line)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Lines go through a bounded queue, so that a stalled reader of standard error stalls nothing else.
+fn start_tracing(level: &str) -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    let format = tracing_subscriber::fmt().with_target(false).with_ansi(io::stderr().is_terminal());
+    format.with_env_filter(filter).with_writer(writer).init();
+    guard
+}
+
+fn check(file: &ConfigFile) -> Result<()> {
+    let config = Config::load(&file.path)?;
+    config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    say!(
+        "{} is valid: {} room(s), {} client(s)",
+        file.path.display(),
+        config.rooms.rooms.len(),
+        config.api.clients.len()
+    )
+}

@@ -1,0 +1,174 @@
+//! `receive` and `pull`.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use clap::Args;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::connection::{Connection, Credentials, pins, read};
+use crate::{
+    client::{Client, Inbox, Keys, Output, Puller, Receiver},
+    inbound,
+    model::Interval,
+    outbound::{Endpoint, Url},
+    server, tls,
+    verify::Verifier,
+    xroad::{ClientId, ServiceId},
+};
+
+const FOLLOW_WAIT: Duration = Duration::from_secs(45);
+
+/// What to trust, and what to do with a message.
+#[derive(Args)]
+struct Handling {
+    /// The room
+    #[arg(long, value_name = "ID", value_parser = ClientId::from_typed)]
+    room: ClientId,
+    /// Trust only this signing certificate, not the keys that the room lists; may be repeated
+    #[arg(long, value_name = "FILE")]
+    signer_certificate: Vec<PathBuf>,
+    /// Refuse a signature whose time is further than this from ours
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    max_age: Interval,
+    /// POST each message here in place of printing it, and acknowledge only after a 2xx
+    #[arg(long, value_name = "URL")]
+    forward_to: Option<Url>,
+    /// The TLS certificate of an https --forward-to, which is pinned; may be repeated
+    #[arg(long, value_name = "FILE", requires = "forward_to")]
+    forward_certificate: Vec<PathBuf>,
+    /// Remember here what has been taken, to drop duplicates across restarts
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+}
+
+impl Handling {
+    fn keys(&self, recipient: &str, client: Option<&Client>) -> Result<Keys> {
+        let mut verifier = Verifier::new(self.room.as_str(), recipient)?;
+        verifier.set_max_age(self.max_age.0);
+        if self.signer_certificate.is_empty() {
+            let client =
+                client.context("no key to verify with; add --url to fetch the room's, or --signer-certificate")?;
+            return Ok(Keys::fetched(verifier, client.clone(), &self.room));
+        }
+        self.signer_certificate.iter().try_for_each(|file| read(file, |file| verifier.trust_certificates(file)))?;
+        Ok(Keys::fixed(verifier))
+    }
+
+    fn inbox(&self) -> Result<Inbox> {
+        let forward = |url: &Url| {
+            let server = url.is_tls().then(|| pins(&self.forward_certificate, "--forward-certificate")).transpose()?;
+            anyhow::Ok(Output::Forward(Endpoint::new(url.clone(), None, server.unwrap_or_default())?))
+        };
+        Inbox::new(self.forward_to.as_ref().map_or(Ok(Output::Print), forward)?, self.state.as_deref())
+    }
+}
+
+#[derive(Args)]
+#[command(
+    after_long_help = "With --tls-key it listens with mutual TLS, for --server-certificate alone; without, in plain HTTP.
+
+Example:
+  messageroom receive --listen 127.0.0.1:8750 --room DEV/GOV/1001/births \\
+    --service DEV/COM/2002/benefits/inbox --url http://127.0.0.1:8080 \\
+    --forward-to http://127.0.0.1:3000/births --state received.json"
+)]
+pub struct Receive {
+    /// Where to listen
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8750")]
+    listen: SocketAddr,
+    /// The subscribed service's whole id; a delivery for any other is refused
+    #[arg(long, value_name = "ID", value_parser = ServiceId::from_typed)]
+    service: ServiceId,
+    #[command(flatten)]
+    handling: Handling,
+    /// Your Security Server, or the messageroom server: to fetch keys, and to pull after a notice
+    #[arg(long, env = "MESSAGEROOM_URL", help_heading = "Connection")]
+    url: Option<Url>,
+    #[command(flatten)]
+    tls: Credentials,
+}
+
+impl Receive {
+    pub async fn run(self) -> Result<()> {
+        let client = self.url.map(|url| self.tls.client(url, &self.service.owner())).transpose()?;
+        let keys = self.handling.keys(self.service.as_str(), client.as_ref())?;
+        let listen =
+            |identity| anyhow::Ok(Arc::new(ArcSwap::from_pointee(tls::server_config(&identity, self.tls.server()?)?)));
+        let tls = self.tls.identity()?.map(listen).transpose()?;
+        let receiver = Receiver::new(self.handling.room.clone(), keys, self.handling.inbox()?, client);
+
+        let (stopped, stop, listener) = (server::stop_signal()?, CancellationToken::new(), inbound::bind(self.listen)?);
+        tracing::info!("listening on {}", listener.local_addr()?);
+        tokio::join!(receiver.serve(listener, tls, stop.clone()), async {
+            stopped.await;
+            stop.cancel();
+        });
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_long_help = "It pulls until nothing is waiting, and prints one line of JSON for each message.
+
+Example:
+  messageroom pull --room DEV/GOV/1001/births --name nightly \\
+    --url http://127.0.0.1:8080 --client DEV/COM/2002/benefits")]
+pub struct Pull {
+    /// The subscription's name
+    #[arg(long, required_unless_present = "subscription", conflicts_with = "subscription")]
+    name: Option<String>,
+    /// The subscription's id
+    #[arg(long, value_name = "ID")]
+    subscription: Option<Uuid>,
+    /// How many messages to fetch in one call
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: u32,
+    /// How long to wait for a first message, up to 50s
+    #[arg(long, value_name = "TIME", conflicts_with = "follow")]
+    wait: Option<Interval>,
+    /// Keep waiting for more
+    #[arg(long)]
+    follow: bool,
+    /// Show one batch, and leave it waiting
+    #[arg(long, conflicts_with_all = ["follow", "state", "forward_to"])]
+    no_ack: bool,
+    #[command(flatten)]
+    handling: Handling,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Pull {
+    pub async fn run(self) -> Result<()> {
+        let (client, inbox) = (self.connection.open()?, self.handling.inbox()?);
+        let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
+        let puller = Puller::new(&client, &keys, &self.handling.room, self.find(&client).await?);
+        let mut wait = self.wait.map(|wait| wait.0);
+        loop {
+            let messages = puller
+                .pull(self.limit, if self.follow { FOLLOW_WAIT } else { wait.take().unwrap_or_default() })
+                .await?;
+            inbox.accept(&messages).await?;
+            match messages.last() {
+                Some(last) if !self.no_ack => puller.ack(last).await?,
+                None if self.follow => {}
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    async fn find(&self, client: &Client) -> Result<Uuid> {
+        let Some(name) = &self.name else { return self.subscription.context("give --name or --subscription") };
+        let own = client.list(&format!("/r1/{}/room/subscriptions?", self.handling.room), "subscriptions").await?;
+        let id = own
+            .iter()
+            .find(|subscription| subscription["name"] == *name)
+            .and_then(|found| found["id"].as_str()?.parse().ok());
+        id.with_context(|| {
+            format!("there is no subscription named {name:?}; make it with `messageroom subscribe --name`")
+        })
+    }
+}

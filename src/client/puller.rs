@@ -1,0 +1,81 @@
+//! A subscriber's calls to a room: for its keys, and for its messages.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{HeaderMap, Method, Response};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use uuid::Uuid;
+
+use super::Client;
+use crate::{
+    verify::{self, Message, Verifier},
+    xroad::{ClientId, header},
+};
+
+/// A retired key is trusted no longer than this, if the room can be reached.
+const KEYS_FRESH: Duration = Duration::from_mins(5);
+/// So that deliveries with made-up key ids cannot make us flood the room.
+const REFETCH_GAP: Duration = Duration::from_secs(1);
+
+/// A verifier whose keys are either fixed, or kept up to date from the room.
+pub struct Keys {
+    source: Option<(Client, String)>,
+    /// With when the keys were last asked for.
+    verifier: Mutex<(Verifier, Option<Instant>)>,
+}
+
+impl Keys {
+    pub fn fixed(verifier: Verifier) -> Self {
+        Self { source: None, verifier: Mutex::new((verifier, None)) }
+    }
+
+    pub fn fetched(verifier: Verifier, client: Client, room: &ClientId) -> Self {
+        Self { source: Some((client, format!("/r1/{room}/room/keys"))), ..Self::fixed(verifier) }
+    }
+
+    pub async fn verify<T>(&self, check: impl Fn(&Verifier) -> Result<T, verify::Error>) -> Result<T, verify::Error> {
+        let (verifier, asked) = &mut *self.verifier.lock().await;
+        let result = check(verifier);
+        let age = if matches!(result, Err(verify::Error::UnknownKey(_))) { REFETCH_GAP } else { KEYS_FRESH };
+        let Some((client, path)) = self.source.as_ref().filter(|_| asked.is_none_or(|at| at.elapsed() >= age)) else {
+            return result;
+        };
+        let list = client.send(Method::GET, path, HeaderMap::new(), Bytes::new()).await;
+        *asked = Some(Instant::now());
+        if let Err(error) = list.and_then(|list| Ok(verifier.trust_key_list(&list.body)?)) {
+            tracing::warn!("cannot fetch the room's keys: {}", crate::model::printable(&format!("{error:#}")));
+        }
+        check(verifier)
+    }
+}
+
+pub struct Puller<'a> {
+    client: &'a Client,
+    keys: &'a Keys,
+    path: String,
+}
+
+impl<'a> Puller<'a> {
+    pub fn new(client: &'a Client, keys: &'a Keys, room: &ClientId, subscription: Uuid) -> Self {
+        Self { client, keys, path: format!("/r1/{room}/room/subscriptions/{subscription}") }
+    }
+
+    pub async fn pull(&self, limit: u32, wait: Duration) -> Result<Vec<Message>> {
+        let nonce = Uuid::new_v4().to_string();
+        let path = format!("{}/messages?limit={limit}&wait={}", self.path, wait.as_secs_f64());
+        let headers = HeaderMap::from_iter([(header::NONCE, nonce.as_str().try_into()?)]);
+        let answer = self.client.send(Method::GET, &path, headers, Bytes::new()).await?;
+        let mut response = Response::new(answer.body);
+        (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
+        let verified = self.keys.verify(|verifier| verifier.verify_pull(&response, &nonce, SystemTime::now())).await;
+        verified.context("the answer was refused")
+    }
+
+    pub async fn ack(&self, last: &Message) -> Result<()> {
+        let body = json!({ "run": last.run, "sequence": last.sequence });
+        self.client.post::<Value>(&format!("{}/ack", self.path), &body).await.map(drop)
+    }
+}

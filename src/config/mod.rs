@@ -1,0 +1,200 @@
+//! Reading the configuration file into each module's own settings.
+
+mod credentials;
+mod peers;
+mod reader;
+mod rooms;
+mod setting;
+mod watched;
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+pub use credentials::first_line;
+pub use reader::Finding;
+use reader::{Notes, Reader, Section};
+pub use watched::Watched;
+
+use crate::{
+    api,
+    delivery::{self, Policy},
+    model::Interval,
+    outbound::Routes,
+    tls::{self, Identity, KeyKind},
+};
+
+const FILE_BYTES_MAX: u64 = 16 << 20;
+const MIN_FREE_SPACE_DEFAULT: ByteSize = ByteSize::mib(512);
+
+#[derive(Clone)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut text = String::new();
+        let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text));
+        let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(size as u64 <= FILE_BYTES_MAX, "{} is over 16 MiB; is it the right file?", path.display());
+        Ok(Self { path: path.to_owned(), text })
+    }
+
+    /// Runs `read` on the top table, and fails with every fault that it noted.
+    fn interpret<T>(&self, read: impl FnOnce(Section<'_>) -> Option<T>) -> Result<(T, Notes), Faults> {
+        let reader = Reader::new(self);
+        let value = reader.parse().and_then(|table| read(reader.root(&table)));
+        let mut notes = reader.notes.take();
+        notes.faults.sort();
+        notes.warnings.sort();
+        match value {
+            Some(value) if notes.faults.is_empty() => Ok((value, notes)),
+            _ => Err(Faults(notes.faults)),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Faults(Vec<Finding>);
+
+impl fmt::Display for Faults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the configuration has {} fault(s):", self.0.len())?;
+        self.0.iter().try_for_each(|fault| write!(f, "\n{fault}"))
+    }
+}
+
+/// Where the server is. These cannot change while it runs.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Locations {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub state_dir: PathBuf,
+}
+
+impl Locations {
+    /// Reads no more than these, so that the log stays readable when, say, a certificate has expired.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let read = |root: Section<'_>| Some((Self::read(&root), root.skip_rest()).0);
+        Ok(Source::read(path)?.interpret(read)?.0)
+    }
+
+    fn read(root: &Section<'_>) -> Self {
+        let admin = root.section("admin").and_then(|admin| {
+            let address: SocketAddr = admin.optional("listen")?;
+            let is_local = address.ip().is_loopback().then_some(address);
+            admin.check(
+                "listen",
+                is_local.ok_or("the admin listener has no TLS; use a loopback address, like 127.0.0.1:8741"),
+            )
+        });
+        Self {
+            listen: root.optional("listen").unwrap_or((Ipv4Addr::UNSPECIFIED, 8740).into()),
+            admin: admin.unwrap_or((Ipv4Addr::LOCALHOST, 8741).into()),
+            state_dir: root
+                .optional::<PathBuf>("state-dir")
+                .map_or("/var/lib/messageroom".into(), |path| root.resolve(&path)),
+        }
+    }
+}
+
+pub struct Config {
+    pub source: Source,
+    pub locations: Locations,
+    pub identity: Identity,
+    pub tls: Arc<rustls::ServerConfig>,
+    pub api: api::Settings,
+    pub rooms: crate::rooms::Settings,
+    pub delivery: delivery::Settings,
+    pub warnings: Vec<Finding>,
+    pub watched: Watched,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        Ok(Self::from_source(Source::read(path)?)?)
+    }
+
+    pub fn from_source(source: Source) -> Result<Self, Faults> {
+        let (config, Notes { warnings, watched, .. }) = source.interpret(|root| Self::read(&root, &source))?;
+        Ok(Self { warnings, watched, ..config })
+    }
+
+    /// Reads on past faults, to find them all.
+    fn read(root: &Section<'_>, source: &Source) -> Option<Self> {
+        let locations = Locations::read(root);
+        if locations.listen == locations.admin && locations.listen.port() != 0 {
+            root.fault("listen", "is also the admin listener's address; change one of the two");
+        }
+        let identity = tls_identity(root);
+        let (api, routes) = peers::read(root, identity.as_ref());
+        let signers = rooms::signers(root);
+        let rooms = rooms::rooms(root, &signers, &api);
+
+        let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
+        delivery.signers =
+            rooms.keys().filter_map(|room| Some((room.clone(), signers.get(&room.member())?.clone()?))).collect();
+        let rooms = crate::rooms::Settings {
+            rooms,
+            certificates: signers
+                .into_iter()
+                .filter_map(|(member, signer)| Some((member, signer?.certificate().clone())))
+                .collect(),
+            min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
+            retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),
+        };
+        let identity = identity?;
+        let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
+        let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
+        Some(Self { source, locations, identity, tls, api, rooms, delivery, warnings, watched })
+    }
+}
+
+fn tls_identity(root: &Section<'_>) -> Option<Identity> {
+    if !root.has("tls") {
+        root.fault("tls", "is missing; add [tls] with this server's `certificate` and `key`");
+    }
+    let section = root.section("tls")?;
+    let identity = section.identity()?;
+    if root.has("gateway") && identity.key_kind() != KeyKind::Rsa {
+        section.fault(
+            "key",
+            "is not RSA, and a Security Server has cipher suites for RSA only; use an RSA key and certificate",
+        );
+    }
+    Some(identity)
+}
+
+fn delivery_settings(section: Option<&Section<'_>>, routes: Routes) -> delivery::Settings {
+    let allowed = || Interval(Duration::from_millis(1))..=Interval(Duration::from_hours(24));
+    let duration = |key| section?.within(key, allowed()).map(|Interval(duration)| duration);
+    let (first, max) = (duration("first-retry"), duration("max-retry"));
+    if let Some((section, (first, max))) = section.zip(first.zip(max))
+        && first > max
+    {
+        section.fault("first-retry", "is longer than max-retry; shorten it");
+    }
+    let first_retry = first.unwrap_or(Duration::from_secs(1).min(max.unwrap_or(Duration::MAX)));
+    delivery::Settings {
+        signers: Default::default(),
+        routes,
+        // Above the 30 s to connect and the 60 s of silence that gateways allow by default.
+        timeout: duration("timeout").unwrap_or(Duration::from_secs(100)),
+        policy: Policy {
+            first_retry,
+            max_retry: max.unwrap_or(Duration::from_mins(5).max(first_retry)),
+            give_up_after: section.and_then(|section| section.optional("give-up-after")).map(|Interval(after)| after),
+        },
+        alarm_after: duration("alarm-after").unwrap_or(Duration::from_mins(5)),
+    }
+}

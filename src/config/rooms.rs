@@ -1,0 +1,143 @@
+//! `[[signer]]` and `[[room]]`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use http::HeaderName;
+
+use super::reader::Section;
+use crate::{
+    api,
+    model::{ChannelRules, Interval, check_event_type},
+    rooms::{EventType, Room, Roster, Schema},
+    signing::Signer,
+    xroad::{ClientId, header},
+};
+
+const RETENTION_DEFAULT: Duration = Duration::from_hours(30 * 24);
+/// In base64 this still fits the 10 MiB that gateways log.
+const MESSAGE_SIZE_DEFAULT: ByteSize = ByteSize::mib(7);
+const SUBSCRIPTIONS_DEFAULT: u64 = 256;
+
+/// By member. `None` where the key is faulty, which has been reported.
+pub type Signers = HashMap<ClientId, Option<Signer>>;
+
+pub fn signers(root: &Section<'_>) -> Signers {
+    let mut signers = Signers::new();
+    for section in root.sections("signer") {
+        let signer = section.identity().map(Signer::new);
+        let Some(id) = section.required::<ClientId>("member", "give the member whose key this is") else { continue };
+        if id.is_subsystem() {
+            section.fault("member", format!("a key belongs to a member, not a subsystem; write \"{}\"", id.member()));
+        }
+        if signers.insert(id.member(), signer).is_some() {
+            section.fault("member", format!("{id} has two signers; keep one"));
+        }
+    }
+    signers
+}
+
+pub fn rooms(root: &Section<'_>, signers: &Signers, callers: &api::Settings) -> BTreeMap<ClientId, Arc<Room>> {
+    let mut rooms = BTreeMap::new();
+    for section in root.sections("room") {
+        let Some(room) = room(&section) else { continue };
+        let (id, member) = (room.id.clone(), room.id.member());
+        if !id.is_subsystem() {
+            section.fault("id", "a room is a subsystem; write INSTANCE/CLASS/CODE/SUBSYSTEM");
+        }
+        if !signers.contains_key(&member) {
+            section.fault("id", format!("room {id} has no signer; add a [[signer]] with member = \"{member}\""));
+        }
+        if !callers.clients.contains_key(&id) && room.publishers.0.is_empty() {
+            section.warn("id", format!("nobody can publish to {id}; add a [[client]] with this id, or `publishers`"));
+        }
+        if rooms.insert(id.clone(), Arc::new(room)).is_some() {
+            section.fault("id", format!("room {id} is listed twice; keep one"));
+        }
+    }
+    rooms
+}
+
+fn room(section: &Section<'_>) -> Option<Room> {
+    let roster = |key| Roster(section.optional::<Vec<ClientId>>(key).unwrap_or_default().into_iter().collect());
+    let rules = ChannelRules {
+        public: is_public(section),
+        requests: section.optional("requests").unwrap_or(false),
+        history: section.optional("history").unwrap_or(false),
+        retention: section.optional("retention").map_or(RETENTION_DEFAULT, |Interval(retention)| retention),
+        quota: section.optional("quota").map(|ByteSize(quota)| quota),
+    };
+    let subscribers = roster("subscribers");
+    if rules.public && (rules.requests || !subscribers.0.is_empty()) {
+        section.warn(
+            "access",
+            "the room is public, so `subscribers` and `requests` keep nobody out; set it to \"private\"",
+        );
+    }
+    let size = section.within("max-message-size", ByteSize(1)..=ByteSize(api::BODY_BYTES_MAX.into()));
+    if size > Some(MESSAGE_SIZE_DEFAULT) {
+        section.warn("max-message-size", "over 7MiB, a message in a batch may be more than Security Servers accept");
+    }
+    let forward_headers: Vec<HeaderName> = section.optional("forward-headers").unwrap_or_default();
+    for name in forward_headers.iter().filter(|name| !header::may_forward(name)) {
+        section.fault(
+            "forward-headers",
+            format!("{name} carries credentials, or Security Servers act on it or alter it; remove it"),
+        );
+    }
+    Some(Room {
+        description: section.optional("description").unwrap_or_default(),
+        publishers: roster("publishers"),
+        federated_instances: section.optional("federated-instances").unwrap_or_default(),
+        event_types: event_types(section),
+        max_message_size: size.unwrap_or(MESSAGE_SIZE_DEFAULT).0,
+        max_subscriptions: section.within("max-subscriptions", 1..=100_000).unwrap_or(SUBSCRIPTIONS_DEFAULT),
+        rules,
+        subscribers,
+        forward_headers,
+        id: section.required("id", "give the room's subsystem, like \"DEV/GOV/1001/births\"")?,
+    })
+}
+
+fn is_public(section: &Section<'_>) -> bool {
+    const REMEDY: &str = "set it to \"public\" (any X-Road member may subscribe) or \"private\"";
+    match section.required::<String>("access", REMEDY).as_deref() {
+        Some("public") => return true,
+        Some("private") | None => {}
+        Some(other) => section.fault("access", format!("{other:?} is not valid; {REMEDY}")),
+    }
+    false
+}
+
+/// A list of names, or of tables that have a `name`.
+fn event_types(room: &Section<'_>) -> BTreeMap<String, EventType> {
+    const KEY: &str = "event-types";
+    let mut types = BTreeMap::new();
+    let mut add = |section: &Section<'_>, key, name: String, kind| {
+        section.check(key, check_event_type(&name));
+        if types.insert(name.clone(), kind).is_some() {
+            section.fault(key, format!("{name:?} is declared twice; keep one"));
+        }
+    };
+    if room.value(KEY).is_some_and(|value| value.is_str() || value.get(0).is_some_and(|first| first.get_ref().is_str()))
+    {
+        room.optional::<Vec<String>>(KEY)
+            .into_iter()
+            .flatten()
+            .for_each(|name| add(room, KEY, name, EventType::default()));
+        return types;
+    }
+    for section in room.sections(KEY) {
+        let schema = section.optional::<PathBuf>("schema").and_then(|path| section.file("schema", &path, Schema::read));
+        let description = section.optional("description").unwrap_or_default();
+        if let Some(name) = section.required("name", "name the event type") {
+            add(&section, "name", name, EventType { description, schema });
+        }
+    }
+    types
+}

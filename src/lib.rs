@@ -1,0 +1,40 @@
+//! Durable, signed publish/subscribe for X-Road.
+//!
+//! This is the `messageroom` program. As a library it offers only its entry point, [`run`], and
+//! [`verify`], with which a subscriber written in Rust checks what a room sends it.
+
+// The layers, from the top down. `tests/it/layers.rs` holds imports to this order.
+
+// Start-up: load, wire, reload.
+mod cli;
+mod config;
+mod server;
+
+// The edges: parse, authenticate, call the core, answer.
+mod admin;
+mod api;
+mod client;
+
+// The core.
+mod delivery;
+mod rooms;
+pub mod verify;
+
+// I/O: all SQL and all HTTP.
+mod alarms;
+mod inbound;
+mod outbound;
+mod store;
+
+// The shared nouns.
+mod model;
+
+// Protocols.
+mod signing;
+mod tls;
+mod xroad;
+
+#[cfg(test)]
+mod testing;
+
+pub use cli::run;

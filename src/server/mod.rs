@@ -1,0 +1,141 @@
+//! Wiring the parts together, running them, and stopping them.
+
+mod reload;
+mod systemd;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use arc_swap::ArcSwap;
+use reload::Reloader;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    admin::{Admin, Health, Token},
+    alarms::{Alarms, Subject},
+    api::Api,
+    config::Config,
+    delivery::Delivery,
+    inbound,
+    rooms::Rooms,
+    store::Store,
+};
+
+/// How long a stop waits for what is in flight. An attempt cut off then is made again after the start.
+const GRACE: Duration = Duration::from_secs(10);
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn serve(config: Config) -> Result<()> {
+    let stopped = stop_signal()?;
+    let server = Server::start(config).await?;
+    tracing::info!("listening on {}, and for the operator on {}", server.address, server.admin_address);
+    systemd::ready();
+    server.run_until(stopped).await
+}
+
+/// Listens from the call on, not only from the first poll.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+impl Server {
+    pub async fn start(config: Config) -> Result<Self> {
+        let hangup: Signal = signal(SignalKind::hangup())?;
+        raise_file_limit();
+        let store = Store::open(&config.locations.state_dir)?;
+        let token = Token::read_or_create(store.state_dir().path())?;
+        let (listener, admin_listener) =
+            (inbound::bind(config.locations.listen)?, inbound::bind(config.locations.admin)?);
+        let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+
+        let (alarms, stop, rooms) = (Alarms::default(), CancellationToken::new(), Rooms::new(store.clone()));
+        let delivery = Delivery::new(store.clone(), alarms.clone(), config.delivery.clone(), stop.clone());
+        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone());
+        let tls = Arc::new(ArcSwap::new(config.tls.clone()));
+        let reloader = Reloader {
+            rooms: rooms.clone(),
+            delivery: delivery.clone(),
+            api: api.clone(),
+            tls: tls.clone(),
+            alarms: alarms.clone(),
+        };
+        reloader.apply(&config, false).await.context("cannot apply the configuration")?;
+        if rooms.is_held().await? {
+            alarms.raise(
+                Subject::Restore,
+                "deliveries are held after a restore; review access, then run `messageroom release`",
+            );
+        }
+
+        let health = Health { store, rooms: rooms.clone(), alarms: alarms.clone(), stop: stop.clone() };
+        let admin = Admin { token, rooms: rooms.clone(), alarms, health: health.clone() };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
+        tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
+        tasks.spawn(delivery.run());
+        tasks.spawn(until(stop.clone(), rooms.prune_forever()));
+        tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));
+        tasks.spawn(until(stop.clone(), systemd::feed_watchdog(health.clone())));
+        tasks.spawn(until(stop.clone(), keep_probing(health)));
+        Ok(Self { address, admin_address, tasks, stop })
+    }
+
+    /// A part that ends by itself stops the whole, so that nothing looks alive while it does no work.
+    pub async fn run_until(mut self, stopped: impl Future<Output = ()>) -> Result<()> {
+        let failure = tokio::select! {
+            () = stopped => None,
+            ended = self.tasks.join_next() => ended,
+        };
+        systemd::stopping();
+        self.stop.cancel();
+        if timeout(GRACE, async { while self.tasks.join_next().await.is_some() {} }).await.is_err() {
+            tracing::warn!("stopping with calls in flight; deliveries among them are made again after the start");
+            self.tasks.shutdown().await;
+        }
+        if let Some(ended) = failure {
+            bail!("a part of the server ended unexpectedly: {ended:?}");
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+async fn until(stop: CancellationToken, work: impl Future<Output = ()>) {
+    stop.run_until_cancelled(work).await;
+}
+
+/// Raises and clears the disk and store alarms, even if nobody asks `/readyz`.
+async fn keep_probing(health: Health) {
+    loop {
+        health.ready().await.ok();
+        sleep(PROBE_EVERY).await;
+    }
+}
+
+/// The usual soft limit of 1024 is below our own limit on connections.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,109 @@
+//! Applying a configuration: at the start, on SIGHUP, and when a certificate or key file changes.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use chrono::Utc;
+use tokio::{signal::unix::Signal, task::spawn_blocking, time::sleep};
+
+use crate::{
+    alarms::{Alarms, Subject},
+    api::Api,
+    config::{Config, Source},
+    delivery::Delivery,
+    inbound::Tls,
+    model::Event,
+    rooms::Rooms,
+    signing::Digest,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Time for the other file of a pair to be written.
+const SETTLE: Duration = Duration::from_millis(200);
+
+pub struct Reloader {
+    pub rooms: Rooms,
+    pub delivery: Arc<Delivery>,
+    pub api: Arc<Api>,
+    pub tls: Tls,
+    pub alarms: Alarms,
+}
+
+impl Reloader {
+    /// Only the first step can fail, and then nothing has changed. It also comes first because it
+    /// revokes, and lists a new signing key before that is used.
+    pub async fn apply(&self, config: &Config, reload: bool) -> Result<()> {
+        let configuration = Digest::of(config.source.text.as_bytes());
+        let event = Event::Configure { reload, version: env!("CARGO_PKG_VERSION"), configuration };
+        let orphans = self.rooms.configure(config.rooms.clone(), event).await?;
+        self.delivery.configure(config.delivery.clone());
+        self.api.configure(config.api.clone());
+        self.tls.store(config.tls.clone());
+
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.alarms.clear_where(|subject| matches!(subject, Subject::Orphan(room) if !orphans.contains(room)));
+        for room in orphans {
+            self.alarms.raise(
+                Subject::Orphan(room),
+                "this room has a backlog but is not configured; put it back to deliver that",
+            );
+        }
+        self.mind_expiries(config);
+        Ok(())
+    }
+
+    pub async fn follow(self, mut running: Config, mut hangup: Signal) {
+        // A refused edit stays refused until the next SIGHUP, whatever happens to certificates.
+        let mut is_edit_refused = false;
+        loop {
+            let is_asked = tokio::select! {
+                _ = hangup.recv() => true,
+                () = sleep(LOOK_EVERY) => false,
+            };
+            self.mind_expiries(&running);
+            if !is_asked {
+                if !running.watched.have_changed() {
+                    continue;
+                }
+                sleep(SETTLE).await;
+                running.watched.have_changed();
+            }
+            let result = self.reload(&running, is_asked).await;
+            is_edit_refused = if is_asked { result.is_err() } else { is_edit_refused };
+            match result {
+                Ok(config) => {
+                    running = config;
+                    self.alarms.clear_where(|subject| *subject == Subject::Configuration && !is_edit_refused);
+                    tracing::info!("reloaded the configuration");
+                }
+                Err(error) => {
+                    let reason = format!("{error:#}").replace('\n', " ");
+                    tracing::warn!("not reloaded: {reason}");
+                    self.alarms
+                        .raise(Subject::Configuration, format!("the old configuration is still running: {reason}"));
+                }
+            }
+        }
+    }
+
+    /// A changed certificate is loaded under the running text: the file may be half edited.
+    async fn reload(&self, running: &Config, read_text: bool) -> Result<Config> {
+        let source = running.source.clone();
+        let load =
+            move || anyhow::Ok(Config::from_source(if read_text { Source::read(&source.path)? } else { source })?);
+        let config = spawn_blocking(load).await??;
+        ensure!(
+            config.locations == running.locations,
+            "`listen`, `admin.listen` and `state-dir` change only with a restart"
+        );
+        self.apply(&config, true).await?;
+        Ok(config)
+    }
+
+    fn mind_expiries(&self, config: &Config) {
+        let expiring = config.watched.expiring(Utc::now());
+        self.alarms
+            .clear_where(|subject| matches!(subject, Subject::Certificate(file) if !expiring.contains_key(file)));
+        expiring.into_iter().for_each(|(file, warning)| self.alarms.raise(Subject::Certificate(file), warning));
+    }
+}
