@@ -1,0 +1,29 @@
+//! The harness. It knows the product only as a binary, so benchmarks can include it by path.
+
+// Each crate that includes the harness uses a different part of it.
+#![allow(dead_code, unused_imports)]
+
+pub mod capture;
+pub mod gateway;
+pub mod http;
+pub mod listener;
+pub mod loopback;
+pub mod member;
+pub mod pki;
+pub mod server;
+pub mod subscriber;
+pub mod tls;
+pub mod wait;
+pub mod wire;
+pub mod world;
+
+pub use self::gateway::{Fault, Gateway, Service, Spelling};
+pub use self::http::{Answer, Client, Request};
+pub use self::loopback::Loopback;
+pub use self::member::Member;
+pub use self::pki::{Identity, Kind};
+pub use self::server::{Server, Signal};
+pub use self::subscriber::{Received, Reply, Subscriber};
+pub use self::tls::Pins;
+pub use self::wait::{DEADLINE, eventually, within};
+pub use self::world::{ROOM, World};
