@@ -102,7 +102,10 @@ async fn receive(State(receiver): State<Arc<Receiver>>, request: Request) -> Res
         Delivery::Notice { subscription } => match subscription.parse().ok().filter(|_| receiver.client.is_some()) {
             Some(subscription) => drop(receiver.noticed.send_replace(subscription)),
             None => {
-                return Err(failure(StatusCode::NOT_IMPLEMENTED, &"to pull after a notice, start `receive` with --url"));
+                return Err(failure(
+                    StatusCode::NOT_IMPLEMENTED,
+                    &"to pull after a notice, start `receive` with --url",
+                ));
             }
         },
         Delivery::Test => tracing::info!("verified a test delivery"),

@@ -97,16 +97,8 @@ impl Stage {
                 // The real cookie jar still held what an earlier case had put there.
                 recorded.headers.remove("cookie");
                 let got = &self.provider.wait_for(before + 1).await[before];
-                assert_eq!(
-                    (&*got.method, &*got.path),
-                    (recorded.method(), recorded.path()),
-                    "{name}"
-                );
-                assert_eq!(
-                    self.comparable(&got.headers),
-                    self.comparable(&recorded.headers),
-                    "{name}"
-                );
+                assert_eq!((&*got.method, &*got.path), (recorded.method(), recorded.path()), "{name}");
+                assert_eq!(self.comparable(&got.headers), self.comparable(&recorded.headers), "{name}");
                 assert_eq!(got.body, recorded.body, "{name}");
                 for id in ["x-road-id", "x-road-request-id"] {
                     let last = got.headers.get_all(id).iter().next_back();

@@ -231,8 +231,7 @@ impl Request {
 
     /// For a caller that looks at the connection first. The overall timeout does not apply.
     pub async fn send_on(&self, mut connection: Connection) -> io::Result<Answer> {
-        let (answer, reusable) =
-            connection.exchange(&self.to_bytes(), self.silence_max, self.answer_size_max).await?;
+        let (answer, reusable) = connection.exchange(&self.to_bytes(), self.silence_max, self.answer_size_max).await?;
         if reusable {
             self.client.idle.lock().push((Instant::now(), connection));
         }
@@ -249,14 +248,12 @@ impl Request {
         if self.chunked {
             bytes.extend(b"Transfer-Encoding: chunked\r\n\r\n");
             for chunk in body.chunks(CHUNK_SIZE) {
-                bytes
-                    .extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+                bytes.extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
             }
             bytes.extend(b"0\r\n\r\n");
             return bytes;
         }
-        let stated =
-            self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-length"));
+        let stated = self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-length"));
         if !stated && (self.body.is_some() || self.method == "POST") {
             bytes.extend(format!("Content-Length: {}\r\n", body.len()).as_bytes());
         }

@@ -138,8 +138,7 @@ impl Server {
 
     /// The records that `log list --json {filter}` prints.
     pub async fn log(&self, filter: &[&str]) -> Vec<Value> {
-        let output =
-            self.run(&[&["log", "list", "--json"], filter].concat()).await.expect_success();
+        let output = self.run(&[&["log", "list", "--json"], filter].concat()).await.expect_success();
         output.stdout.lines().map(|line| wire::json(line.as_bytes())).collect()
     }
 
@@ -183,8 +182,7 @@ impl Output {
         let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command.stdout(files[0].reopen().unwrap()).stderr(files[1].reopen().unwrap());
         let status = Process::spawn(command).wait().await;
-        let [stdout, stderr] =
-            files.map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned());
+        let [stdout, stderr] = files.map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned());
         Self { status, stdout, stderr }
     }
 

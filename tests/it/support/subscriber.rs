@@ -64,9 +64,8 @@ impl Subscriber {
             gauge: Arc::default(),
         });
         let shared = state.clone();
-        let listener = Listener::start(loopback, tls, move |request, peer| {
-            Box::pin(shared.clone().handle(request, peer))
-        });
+        let listener =
+            Listener::start(loopback, tls, move |request, peer| Box::pin(shared.clone().handle(request, peer)));
         Self { listener: Arc::new(listener), state, identity }
     }
 
@@ -152,12 +151,7 @@ impl Subscriber {
         self.wait("a condition", DEADLINE, |arrivals| holds(&arrivals.recorded)).await
     }
 
-    async fn wait(
-        &self,
-        what: &str,
-        limit: Duration,
-        holds: impl FnMut(&Arrivals) -> bool,
-    ) -> Vec<Received> {
+    async fn wait(&self, what: &str, limit: Duration, holds: impl FnMut(&Arrivals) -> bool) -> Vec<Received> {
         let mut arrivals = self.state.arrivals.subscribe();
         if let Ok(arrivals) = tokio::time::timeout(limit, arrivals.wait_for(holds)).await {
             return arrivals.unwrap().recorded.clone();
@@ -169,11 +163,7 @@ impl Subscriber {
 }
 
 impl State {
-    async fn handle(
-        self: Arc<Self>,
-        request: http::Request<Incoming>,
-        peer: Peer,
-    ) -> io::Result<Response> {
+    async fn handle(self: Arc<Self>, request: http::Request<Incoming>, peer: Peer) -> io::Result<Response> {
         if !self.trusted.allow(peer.as_ref()) {
             return Err(io::Error::other("the certificate is no longer trusted"));
         }

@@ -9,8 +9,7 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
 };
 
 use super::pki::Identity;
@@ -57,9 +56,7 @@ pub fn client_config(own: Option<&Identity>, pins: &Pins, profile: Profile) -> A
         .dangerous()
         .with_custom_certificate_verifier(verifier);
     Arc::new(match own {
-        Some(own) => {
-            builder.with_client_auth_cert(vec![own.certificate.clone()], own.key()).unwrap()
-        }
+        Some(own) => builder.with_client_auth_cert(vec![own.certificate.clone()], own.key()).unwrap(),
         None => builder.with_no_client_auth(),
     })
 }
@@ -118,8 +115,7 @@ impl Verifier {
 
     fn tls12(&self, text: &[u8], peer: &[u8], signed: &DigitallySignedStruct) -> Verdict {
         let key = public_key(peer)?;
-        let key = webpki::RawPublicKeyEntity::try_from(&key)
-            .map_err(|_| CertificateError::BadEncoding)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
         // In TLS 1.2 an ECDSA scheme does not fix the curve, so it maps to several algorithms.
         let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         schemes
@@ -137,8 +133,7 @@ impl Verifier {
 
 /// Read with x509-parser, because webpki refuses X.509 v1.
 fn public_key(certificate: &[u8]) -> Result<SubjectPublicKeyInfoDer<'_>, Error> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
-        .map_err(|_| CertificateError::BadEncoding)?;
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
     Ok(parsed.tbs_certificate.subject_pki.raw.into())
 }
 

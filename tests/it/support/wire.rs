@@ -31,11 +31,7 @@ pub async fn read_head(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<He
 }
 
 /// Reads the body that follows `head`. One over `limit` fails with `FileTooLarge`.
-pub async fn read_body(
-    input: &mut (impl AsyncBufRead + Unpin),
-    head: &Head,
-    limit: u64,
-) -> io::Result<Bytes> {
+pub async fn read_body(input: &mut (impl AsyncBufRead + Unpin), head: &Head, limit: u64) -> io::Result<Bytes> {
     let mut body = Vec::new();
     if matches!(head.status(), Some(101 | 204 | 304)) {
         return Ok(Bytes::new());
@@ -98,12 +94,7 @@ async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u8
     Ok(line)
 }
 
-async fn append(
-    input: &mut (impl AsyncBufRead + Unpin),
-    body: &mut Vec<u8>,
-    size: u64,
-    limit: u64,
-) -> io::Result<()> {
+async fn append(input: &mut (impl AsyncBufRead + Unpin), body: &mut Vec<u8>, size: u64, limit: u64) -> io::Result<()> {
     if size > limit - body.len() as u64 {
         return Err(ErrorKind::FileTooLarge.into());
     }

@@ -60,8 +60,7 @@ impl Fault {
             None => {
                 // By hand, to keep X-Road's order of fields.
                 let message = json!(self.message);
-                let body =
-                    format!(r#"{{"type":"{code}","message":{message},"detail":"{detail}"}}"#);
+                let body = format!(r#"{{"type":"{code}","message":{message},"detail":"{detail}"}}"#);
                 ("application/json", body)
             }
         };
@@ -71,8 +70,7 @@ impl Fault {
 
     /// A SOAP fault, whose status is 200.
     pub(super) fn soap(&self, own: Spelling) -> Response {
-        let (code, message, detail) =
-            (own.spell(&self.code), escape(&self.message), Uuid::new_v4());
+        let (code, message, detail) = (own.spell(&self.code), escape(&self.message), Uuid::new_v4());
         let body = format!(
             "{XML_DECLARATION}?>\
              <SOAP-ENV:Envelope xmlns:SOAP-ENV=\"http://schemas.xmlsoap.org/soap/envelope/\">\

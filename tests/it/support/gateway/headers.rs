@@ -28,14 +28,8 @@ const DROPPED: [&str; 15] = [
 ];
 
 /// Jetty looks these up without regard to case, and passes on its own spelling.
-const KNOWN_MEDIA_TYPES: [&str; 6] = [
-    "application/json",
-    "application/x-www-form-urlencoded",
-    "text/html",
-    "text/json",
-    "text/plain",
-    "text/xml",
-];
+const KNOWN_MEDIA_TYPES: [&str; 6] =
+    ["application/json", "application/x-www-form-urlencoded", "text/html", "text/json", "text/plain", "text/xml"];
 const KNOWN_CHARSETS: [&str; 5] =
     ["", ";charset=UTF-8", "; charset=UTF-8", ";charset=ISO-8859-1", "; charset=ISO-8859-1"];
 const KNOWN_VALUES: [(&str, &str); 7] = [
@@ -87,8 +81,7 @@ pub fn towards_consumer(call: &Call, sent: &HeaderMap, answered: &HeaderMap) -> 
 
 /// The size of a head that starts with `line`.
 pub fn head_size(line: &str, headers: &HeaderMap) -> usize {
-    let fields =
-        headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
     line.len() + fields.sum::<usize>() + "\r\n\r\n".len()
 }
 

@@ -53,8 +53,7 @@ impl fmt::Display for Id {
 
 /// Whether `text` has only sound escapes, what a path segment may hold, and the bytes in `also`.
 pub fn is_well_formed(text: &str, also: &[u8]) -> bool {
-    let starts_with_hex =
-        |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let starts_with_hex = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     text.bytes().all(|byte| is_plain(byte) || byte == b'%' || also.contains(&byte))
         && text.split('%').skip(1).all(starts_with_hex)
 }

@@ -12,8 +12,7 @@ use super::Settings;
 use super::fault::{escape, finish};
 use super::ids::Id;
 
-const JSON_FIELDS: [&str; 5] =
-    ["xroad_instance", "member_class", "member_code", "subsystem_code", "service_code"];
+const JSON_FIELDS: [&str; 5] = ["xroad_instance", "member_class", "member_code", "subsystem_code", "service_code"];
 const XML_FIELDS: [&str; 4] = ["xRoadInstance", "memberClass", "memberCode", "subsystemCode"];
 
 /// The instance that the gateway itself belongs to.
@@ -75,8 +74,7 @@ fn client_json(id: &Id) -> Value {
 }
 
 fn client_xml(id: &Id) -> String {
-    let element =
-        |(field, part): (&&str, &String)| format!("<id:{field}>{}</id:{field}>", escape(part));
+    let element = |(field, part): (&&str, &String)| format!("<id:{field}>{}</id:{field}>", escape(part));
     let parts: String = XML_FIELDS.iter().zip(&id.0).map(element).collect();
     let (kind, name) = (id.object_type(), escape(&name(id)));
     format!("<member><id id:objectType=\"{kind}\">{parts}</id><name>{name}</name></member>")

@@ -128,9 +128,8 @@ impl Gateway {
             gauge: Arc::default(),
         });
         let shared = state.clone();
-        let listener = Listener::start(loopback, tls, move |request, peer| {
-            Box::pin(relay::handle(shared.clone(), request, peer))
-        });
+        let listener =
+            Listener::start(loopback, tls, move |request, peer| Box::pin(relay::handle(shared.clone(), request, peer)));
         Self { listener: Arc::new(listener), state }
     }
 

@@ -22,11 +22,7 @@ const BODY_MAX: usize = 10 * 1024 * 1024;
 const TOO_LARGE: &str = "Message size exceeds maximum loggable size";
 const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];
 
-pub async fn handle(
-    state: Arc<State>,
-    request: http::Request<Incoming>,
-    peer: Peer,
-) -> io::Result<Response> {
+pub async fn handle(state: Arc<State>, request: http::Request<Incoming>, peer: Peer) -> io::Result<Response> {
     let _under_way = state.gauge.enter();
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
@@ -159,10 +155,7 @@ fn find_service(state: &State, client: &Id, id: &Id) -> Result<(Service, Client)
         return Err(Fault::server_proxy("UnknownService", &format!("Unknown service: {name}")));
     };
     if !service.allows(client) {
-        return Err(Fault::server_proxy(
-            "AccessDenied",
-            &format!("Request is not allowed: {name}"),
-        ));
+        return Err(Fault::server_proxy("AccessDenied", &format!("Request is not allowed: {name}")));
     }
     if let Some(notice) = &service.disabled {
         let message = format!("Service {name} is disabled: {notice}");
@@ -215,9 +208,7 @@ async fn ask_provider(
             Fault::server_proxy("NetworkError", &message)
         }
         ErrorKind::TimedOut => Fault::server_proxy("IOError", "Read timed out"),
-        ErrorKind::UnexpectedEof => {
-            Fault::server_proxy("IOError", "The target server failed to respond")
-        }
+        ErrorKind::UnexpectedEof => Fault::server_proxy("IOError", "The target server failed to respond"),
         ErrorKind::FileTooLarge => Fault::server_proxy("LoggingFailed", TOO_LARGE),
         _ => Fault::server_proxy("IOError", &error.to_string()),
     };
