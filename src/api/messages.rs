@@ -38,9 +38,7 @@ impl Api {
     }
 
     pub(super) async fn publish_as_guest(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
-        // Anyone who can call as the room on its gateway is not thereby its publisher.
-        let is_owner = *caller.id() == room.id && !caller.is_via_gateway();
-        if !is_owner && !room.publishers.includes(caller.id()) {
+        if !may_publish(room, caller) {
             return Err(
                 Refusal::Forbidden("the caller is not among this room's publishers; ask the room's operator").into()
             );
@@ -81,9 +79,17 @@ impl Api {
     }
 
     pub(super) async fn withdraw(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {
+        if *caller.id() == room.id && !may_publish(room, caller) {
+            return Err(Refusal::NoMessage.into());
+        }
         self.rooms.withdraw(room, caller.id(), id).await?;
         Ok(Json(json!({ "id": id, "room": room.id, "withdrawn": true })).into_response())
     }
+}
+
+/// Whoever can call as the room on its gateway is not thereby its publisher.
+fn may_publish(room: &Room, caller: &Caller) -> bool {
+    (*caller.id() == room.id && !caller.is_via_gateway()) || room.publishers.includes(caller.id())
 }
 
 /// Refuses now, while someone can still act, whatever a gateway would damage or refuse later.

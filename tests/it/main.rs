@@ -2,5 +2,25 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
+mod batches;
+mod callers;
 mod captures;
+mod commands;
+mod config;
+mod durability;
+mod events;
+mod fairness;
+mod guests;
+mod layers;
+mod log;
+mod operator;
+mod publish;
+mod pull;
+mod push;
+mod reload;
+mod replay;
+mod retention;
+mod subscribe;
 mod support;
+mod verified;

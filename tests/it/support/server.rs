@@ -178,12 +178,7 @@ pub struct Output {
 impl Output {
     /// Runs a command without blocking the runtime, whose stand-ins it may be calling.
     pub async fn of(command: &mut Command) -> Self {
-        // Files, because a pipe that nobody reads would fill up.
-        let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdout(files[0].reopen().unwrap()).stderr(files[1].reopen().unwrap());
-        let status = Process::spawn(command).wait().await;
-        let [stdout, stderr] = files.map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned());
-        Self { status, stdout, stderr }
+        Background::spawn(command).wait().await
     }
 
     #[track_caller]
@@ -198,6 +193,44 @@ impl Output {
         let as_expected = !self.status.success() && self.stderr.contains(text);
         assert!(as_expected, "expected a failure that says {text:?}: {self:#?}");
         self
+    }
+}
+
+/// A command that runs on beside the test, and is killed when dropped.
+pub struct Background {
+    process: Process,
+    files: [NamedTempFile; 2],
+}
+
+impl Background {
+    pub fn spawn(command: &mut Command) -> Self {
+        // Files, because a pipe that nobody reads would fill up.
+        let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdout(files[0].reopen().unwrap()).stderr(files[1].reopen().unwrap());
+        Self { process: Process::spawn(command), files }
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.files[0]).unwrap()).into_owned()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.files[1]).unwrap()).into_owned()
+    }
+
+    /// Waits until it has printed `text` on either stream.
+    pub async fn wait_for(&self, text: &str) {
+        eventually(&format!("it prints {text:?}"), async || (self.stdout() + &self.stderr()).contains(text)).await;
+    }
+
+    pub async fn wait(mut self) -> Output {
+        Output { status: self.process.wait().await, stdout: self.stdout(), stderr: self.stderr() }
+    }
+
+    /// SIGTERM, then its end.
+    pub async fn stop(self) -> Output {
+        send(self.process.0.id(), Signal::TERM).unwrap();
+        self.wait().await
     }
 }
 

@@ -1,0 +1,83 @@
+//! The least that any signed fan-out must do: sign each copy and POST it. Nothing is stored or logged.
+
+use std::sync::Arc;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use ring::{digest, rand::SystemRandom, signature};
+use tokio::task::JoinSet;
+
+use crate::{
+    BODY,
+    support::{Client, Identity, OWNER, Pins, ROOM, Subscriber, World},
+};
+
+/// One connection for each subscriber, with one call at a time on each, as ordered delivery has.
+pub async fn sign_and_post(world: &World, sink: &Subscriber, sinks: &Identity, subscribers: usize, messages: usize) {
+    let (seal, random) = (world.signer(OWNER), SystemRandom::new());
+    let key = signature::EcdsaKeyPair::from_pkcs8(
+        &signature::ECDSA_P256_SHA256_FIXED_SIGNING,
+        seal.key().secret_der(),
+        &random,
+    );
+    let (key, key_id) = (Arc::new(key.unwrap()), seal.fingerprint());
+    let client = Client::mutual(sink.address(), &world.tls, &Pins::of(&[sinks]));
+    let digest = format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &BODY)));
+    let id = uuid::Uuid::new_v4().to_string();
+
+    let mut loops = JoinSet::new();
+    for subscriber in 0..subscribers {
+        let stream = TokioIo::new(client.tls_stream().await.unwrap());
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        let (key, random, key_id, digest, id) =
+            (key.clone(), random.clone(), key_id.clone(), digest.clone(), id.clone());
+        let service = format!("DEV/COM/{subscriber}/sink/inbox");
+        loops.spawn(async move {
+            for sequence in (1..=messages).map(|sequence| sequence.to_string()) {
+                // The same headers as a delivery, so that the sink has the same work.
+                let signed = [
+                    ("content-digest", &*digest),
+                    ("x-road-client", ROOM),
+                    ("x-road-id", &id),
+                    ("x-road-room-content-type", "text/plain"),
+                    ("x-road-room-kind", "message"),
+                    ("x-road-room-message-id", &id),
+                    ("x-road-room-previous", &sequence),
+                    ("x-road-room-published", "2030-01-01T00:00:00.000Z"),
+                    ("x-road-room-publisher", ROOM),
+                    ("x-road-room-recipient", &service),
+                    ("x-road-room-run", &id),
+                    ("x-road-room-sequence", &sequence),
+                ];
+                let mut request = hyper::Request::post(format!("/r1/{service}"));
+                let (mut base, mut input) = (String::from("\"@method\": POST\n"), String::from("(\"@method\""));
+                for (name, value) in signed {
+                    request = request.header(name, value);
+                    base.extend(["\"", name, "\": ", value, "\n"]);
+                    input.extend([" \"", name, "\""]);
+                }
+                input.extend([
+                    ");created=1893456000;keyid=\"",
+                    &key_id,
+                    "\";alg=\"ecdsa-p256-sha256\";tag=\"messageroom\"",
+                ]);
+                base.extend(["\"@signature-params\": ", &input]);
+                let signature = STANDARD.encode(key.sign(&random, base.as_bytes()).unwrap());
+                let request = request
+                    .header("host", "sink")
+                    .header("content-type", "text/plain")
+                    .header("signature-input", format!("messageroom={input}"))
+                    .header("signature", format!("messageroom=:{signature}:"));
+                sender.ready().await.unwrap();
+                let answer =
+                    sender.send_request(request.body(Full::new(Bytes::from_static(&BODY))).unwrap()).await.unwrap();
+                assert!(answer.status().is_success());
+                answer.collect().await.unwrap();
+            }
+        });
+    }
+    loops.join_all().await;
+}

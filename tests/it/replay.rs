@@ -1,0 +1,139 @@
+//! Starting points, seeking, skipping, dead letters and test deliveries.
+
+use std::time::{Duration, SystemTime};
+
+use messageroom::verify::Delivery;
+use serde_json::{Value, json};
+
+use crate::{support::*, verified};
+
+#[tokio::test]
+async fn a_run_starts_from_now_the_earliest_a_sequence_or_a_time() {
+    let (world, member) = World::via_gateway(|world| world.set_room(ROOM, "history", true)).await;
+    world.publish_numbers(1..=2).await;
+    let time = chrono::Utc::now() + Duration::from_millis(2);
+    eventually("the time has passed", async || chrono::Utc::now() > time).await;
+    world.publish_numbers(3..=4).await;
+    let in_tallinn = time.with_timezone(&chrono::FixedOffset::east_opt(7200).unwrap()).to_rfc3339();
+    let seeker = member.open(json!({ "name": "seeker" })).await;
+    for (number, (from, expected)) in [
+        (json!("now"), vec![]),
+        (json!("earliest"), vec![1, 2, 3, 4]),
+        (json!(4), vec![4]),
+        (json!(5), vec![]),
+        (json!(in_tallinn), vec![3, 4]),
+        (json!("2001-01-01T00:00:00Z"), vec![1, 2, 3, 4]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let fresh = member.open(json!({ "name": number.to_string(), "from": from })).await;
+        seeker.post("/seek", json!({ "from": from })).await.expect(200);
+        assert_eq!(
+            [entries(&fresh.pull().await), entries(&seeker.pull().await)],
+            [expected.clone(), expected],
+            "{from}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_seek_wins_over_the_delivery_in_flight() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    let mut is_first = true;
+    member.inbox.answer_with(move |delivery| {
+        let is_slow = delivery.sequence() == 2 && std::mem::take(&mut is_first);
+        Reply::ok().after(Duration::from_millis(if is_slow { 500 } else { 0 }))
+    });
+    let subscription = member.open(json!({})).await;
+    world.publish_numbers(1..=2).await;
+    member.inbox.wait_for(2).await;
+    let run = subscription.post("/seek", json!({ "from": 1 })).await.expect(200).json()["run"].clone();
+    let again = &member.inbox.wait_for(4).await[2..];
+    assert_eq!((sequences(again), again[0].previous()), (vec![1, 2], 0));
+    assert!(again.iter().all(|delivery| delivery.run() == run) && member.inbox.received()[0].run() != run);
+}
+
+#[tokio::test]
+async fn pausing_during_a_delivery_repeats_nothing() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    member.inbox.answer(Reply::ok().after(Duration::from_millis(300)));
+    let subscription = member.open(json!({})).await;
+    world.publish("1").await;
+    member.inbox.wait_for(1).await;
+    subscription.patch(json!({ "state": "paused" })).await.expect(200);
+    world.publish("2").await;
+    assert_eq!((&subscription.until("position", 1).await["lag"], member.inbox.count()), (&json!(1), 1));
+    subscription.patch(json!({ "state": "active" })).await.expect(200);
+    assert_eq!(sequences(&member.inbox.wait_for(2).await), [1, 2]);
+}
+
+#[tokio::test]
+async fn a_stuck_message_is_skipped_then_replayed_in_a_run_of_its_own_or_discarded() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    member.inbox.answer_with(|delivery| Reply::status([500, 422, 422, 200][delivery.sequence() as usize - 1]));
+    let subscription = member.open(json!({})).await;
+    let receipts = world.publish_numbers(1..=4).await;
+    subscription.until_failed(1).await;
+    subscription.post("/skip", json!({ "sequence": 2 })).await.expect(409);
+    subscription.post("/skip", json!({ "sequence": 1 })).await.expect(200);
+    let run = subscription.until("lag", 0).await["run"].clone();
+    assert_eq!(column(&subscription.dead_letters().await, "message_id"), column(&receipts[..3], "id"));
+    let page = subscription.get("/dead-letters?limit=1&after=1").await;
+    assert_eq!((&page["dead_letters"][0]["first"], &page["next"]), (&json!(2), &json!("2")));
+
+    let tries = member.inbox.count();
+    subscription.post("/dead-letters/2/replay", json!({})).await.expect(200);
+    member.inbox.wait_for(tries + 1).await;
+    eventually("it is dead again", async || subscription.dead_letters().await[1]["state"] == "dead").await;
+    subscription.call("DELETE", "/dead-letters/2").send().await.expect(200);
+    subscription.call("DELETE", "/dead-letters/2").send().await.expect_error(404, "Client.UnknownDeadLetter");
+
+    member.inbox.answer(Reply::ok());
+    subscription.post("/dead-letters/replay", json!({})).await.expect(200);
+    assert_eq!(subscription.until("dead_letters", 0).await["run"], run);
+    let replays = &member.inbox.accepted()[1..];
+    assert_eq!((sequences(replays), replays[1].previous()), (vec![1, 3], 0));
+    assert!(replays[0].run() != replays[1].run() && replays.iter().all(|replay| replay.run() != run));
+    let changes: Vec<Value> =
+        world.server.log(&[]).await.into_iter().filter(|record| record["kind"] == "subscription").collect();
+    assert_eq!(column(&changes, "change"), json!(["subscribe", "replay", "discard", "replay"]));
+}
+
+#[tokio::test]
+async fn a_puller_is_served_its_replay_after_live_messages_and_acknowledges_it() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n" })).await;
+    world.publish_numbers(1..=2).await;
+    subscription.post("/skip", json!({})).await.expect(200);
+    subscription.post("/dead-letters/1/replay", json!({})).await.expect(200);
+    for expected in [2, 1] {
+        let batch = subscription.pull().await;
+        assert_eq!(entries(&batch), [expected]);
+        assert_eq!(subscription.ack(&batch).await["dead_letters"], expected - 1);
+    }
+    assert!(entries(&subscription.pull().await).is_empty());
+}
+
+#[tokio::test]
+async fn a_test_delivery_returns_the_gateways_real_answer() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    let subscription = member.open(json!({})).await;
+    let service = world.gateway().service(&member.service);
+    world.gateway().set_service(&member.service, service.clone().only_for(&[TAX]));
+    let denied = subscription.post("/test", json!({})).await.expect(200).json();
+    assert_eq!((&denied["delivered"], text(&denied["fault"])), (&json!(false), "server.serverproxy.access_denied"));
+    assert!(text(&denied["remedy"]).contains("a right to the service"));
+
+    world.gateway().set_service(&member.service, service);
+    assert_eq!(subscription.post("/test", json!({})).await.json()["delivered"], true);
+    let request = verified::request(&member.inbox.received()[0]);
+    assert!(matches!(
+        verified::verifier(&world, &member.service).verify(&request, SystemTime::now()),
+        Ok(Delivery::Test)
+    ));
+    assert_eq!(
+        column(&world.server.log(&["--client", BENEFITS]).await[1..], "result"),
+        json!([null, "failed", null, "delivered"])
+    );
+}
