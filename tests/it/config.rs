@@ -145,7 +145,8 @@ async fn curl_connects_with_an_x509_v1_certificate_in_both_tls_versions() {
     let mut world = World::new();
     let made = shell(
         &world,
-        "openssl req -newkey rsa:2048 -nodes -keyout v1.key -subj /CN=v1 | openssl x509 -req -key v1.key -days 99 -out v1.crt
+        "openssl req -newkey rsa:2048 -nodes -keyout v1.key -subj /CN=v1 -out v1.csr
+         openssl x509 -req -in v1.csr -key v1.key -days 99 -out v1.crt
          openssl x509 -in v1.crt -text",
     );
     assert!(made.await.stdout.contains("Version: 1"));

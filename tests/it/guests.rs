@@ -88,7 +88,8 @@ async fn withdrawing_removes_the_body_stops_what_is_unsent_and_leaves_a_tombston
         guest.call("DELETE", &message).send().await.expect(200);
     }
     assert_eq!(publish(&guest, "a mistake").await, message, "a late repeat does not bring it back");
-    [&plain, &asking].map(|member| member.inbox.answer(Reply::ok()));
+    plain.inbox.answer(Reply::ok());
+    asking.inbox.answer(Reply::ok());
 
     let got = plain.inbox.wait_for_accepted(2).await;
     assert_eq!((sequences(&got), got[1].previous()), (vec![1, 3], 2));
