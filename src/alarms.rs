@@ -17,6 +17,8 @@ pub enum Subject {
     Disk,
     Gateway,
     Configuration,
+    /// The nodes of a cluster disagree.
+    Cluster,
     /// Deliveries are held after a restore.
     Restore,
     /// The signing key for this room.
@@ -35,6 +37,7 @@ impl fmt::Display for Subject {
             Self::Disk => f.write_str("disk"),
             Self::Gateway => f.write_str("gateway"),
             Self::Configuration => f.write_str("configuration"),
+            Self::Cluster => f.write_str("cluster"),
             Self::Restore => f.write_str("restore"),
             Self::Key(room) => write!(f, "key {room}"),
             Self::Damage(room) => write!(f, "damage {room}"),

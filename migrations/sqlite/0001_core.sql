@@ -71,6 +71,7 @@ CREATE TABLE cursors (
     previous     INTEGER NOT NULL,
     served       INTEGER NOT NULL,
     health_json  TEXT,
+    node         INTEGER,                    -- in a cluster, the node that pushes to it
     fence        INTEGER NOT NULL DEFAULT 0, -- rises when a delivery under way must not move the cursor
     revision     INTEGER NOT NULL DEFAULT 0, -- rises when it may, but the next must be prepared afresh
     UNIQUE (channel, member, owner, target)
@@ -101,10 +102,14 @@ CREATE TABLE keys (
     PRIMARY KEY (member, key_id)
 ) STRICT;
 
--- Each node writes its own numbered stream of records. A restore starts a new one.
+-- Each node writes its own numbered stream of records. A restore starts a new one, and so does each
+-- start in a cluster.
 CREATE TABLE nodes (
-    id      INTEGER PRIMARY KEY,
-    started INTEGER NOT NULL
+    id          INTEGER PRIMARY KEY,
+    started     INTEGER NOT NULL,
+    alive_until INTEGER NOT NULL DEFAULT 0, -- its lease on its cursors
+    is_leaving  INTEGER NOT NULL DEFAULT 0,
+    offer_json  TEXT
 ) STRICT;
 
 -- `bytes` is the record; the columns before it only help to find it.
@@ -121,8 +126,7 @@ CREATE TABLE records (
     PRIMARY KEY (node, n)
 ) STRICT;
 
+CREATE INDEX records_by_time ON records (at, node, n);
 CREATE INDEX records_of_publishes ON records (published) WHERE published IS NOT NULL;
 CREATE INDEX records_of_one ON records (channel, last) WHERE first = last;
 CREATE INDEX records_of_many ON records (channel, last, first) WHERE first < last;
-
-INSERT INTO nodes (id, started) VALUES (1, unixepoch() * 1000);

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     alarms::{Alarms, Subject},
     rooms::Rooms,
-    store::Store,
+    store::{Scope, Store},
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,7 +27,7 @@ impl Health {
         if self.store.is_alive() { Ok(()) } else { Err("the store's writer is stuck".into()) }
     }
 
-    /// Whether a publish would succeed. Keeps the two alarms about that up to date.
+    /// Whether a publish would succeed. Keeps the alarms about the store up to date.
     pub async fn ready(&self) -> Result<(), String> {
         if self.stop.is_cancelled() {
             return Err("stopping".into());
@@ -36,10 +36,19 @@ impl Health {
             .rooms
             .check_space(0)
             .map_err(|_| "publishing is refused: free space is below min-free-space".to_owned());
-        let store = match timeout(PROBE_TIMEOUT, self.store.write(|_| Ok(()))).await {
+        let store = match timeout(PROBE_TIMEOUT, self.store.write_within(Scope::Own, |tx| tx.is_held())).await {
             Ok(probe) => probe.map_err(|error| error.to_string()),
             Err(_) => Err("the database is locked, or too slow".to_owned()),
         };
+        match store {
+            Ok(true) => self.alarms.raise(
+                Subject::Restore,
+                "deliveries are held after a restore; review access, then run `messageroom release`",
+            ),
+            Ok(false) => self.alarms.clear(&Subject::Restore),
+            Err(_) => {}
+        }
+        let store = store.map(drop);
         for (subject, state) in [(Subject::Disk, &disk), (Subject::Store, &store)] {
             match state {
                 Ok(()) => self.alarms.clear(&subject),

@@ -23,7 +23,7 @@ use crate::{
     alarms::{Alarm, Alarms, Subject},
     inbound::{Problem, parse_query, read_json},
     model::Refusal,
-    rooms::{Decision, Room, RoomStatus, Rooms},
+    rooms::{Decision, NodeStatus, Room, RoomStatus, Rooms},
     xroad::ClientId,
 };
 
@@ -38,6 +38,9 @@ pub struct Admin {
 pub struct Status {
     pub version: String,
     pub rooms: Vec<RoomStatus>,
+    /// Empty unless the database is shared.
+    pub nodes: Vec<NodeStatus>,
+    /// This node's.
     pub alarms: Vec<Alarm>,
 }
 
@@ -98,7 +101,12 @@ async fn status(admin: Shared) -> Result<Json<Status>, Problem> {
         room.requests &= is_configured;
         is_configured || room.backlog > 0
     });
-    Ok(Json(Status { version: env!("CARGO_PKG_VERSION").into(), rooms, alarms: admin.alarms.list() }))
+    Ok(Json(Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        rooms,
+        nodes: admin.rooms.nodes().await?,
+        alarms: admin.alarms.list(),
+    }))
 }
 
 async fn release(admin: Shared) -> Result<Json<Value>, Problem> {

@@ -6,11 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{ConfigFile, terminal::say};
-use crate::{
-    config::Locations,
-    rooms::mark_restored,
-    store::{StateDir, files::Reader},
-};
+use crate::{config::Locations, rooms::mark_restored, store::offline};
 
 #[derive(Args)]
 #[command(after_long_help = "A backup holds message bodies, unencrypted. It does not hold the configuration, keys, \
@@ -24,14 +20,17 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        let database = Reader::open(&Locations::load(&self.config.path)?.state_dir)?;
-        database.back_up(&self.file).with_context(|| format!("cannot back up to {}", self.file.display()))?;
+        let location = Locations::load(&self.config.path)?.store;
+        offline::back_up(&location, &self.file)
+            .with_context(|| format!("cannot back up to {}", self.file.display()))?;
         say!("Backed up to {}. Keep the configuration and its keys too: they are not in it.", self.file.display())
     }
 }
 
 #[derive(Args)]
-#[command(after_long_help = "Stop the server first. The database that is replaced is kept beside the new one.")]
+#[command(
+    after_long_help = "Stop the server first, and in a cluster every node. The database that is replaced is kept in the state folder."
+)]
 pub struct Restore {
     /// A file made by `messageroom backup`
     file: PathBuf,
@@ -41,9 +40,8 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self) -> Result<()> {
-        let state_dir = StateDir::lock(&Locations::load(&self.config.path)?.state_dir)?;
-        let name = self.file.display().to_string();
-        let kept = state_dir.restore(&self.file, |tx| mark_restored(tx, &name));
+        let (location, name) = (Locations::load(&self.config.path)?.store, self.file.display());
+        let kept = offline::restore(&location, &self.file, mark_restored);
         let kept = kept.with_context(|| format!("cannot restore {name}"))?;
         say!("Restored {name}.")?;
         if let Some(kept) = kept {

@@ -10,7 +10,7 @@ use clap::Args;
 
 use crate::{
     client::Client,
-    config::first_line,
+    model::first_line,
     outbound::{Endpoint, Url},
     tls::{Certificate, Identity, PrivateKey, Trust},
     xroad::ClientId,

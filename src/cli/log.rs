@@ -13,7 +13,7 @@ use super::ConfigFile;
 use crate::{
     config::Locations,
     model::{Interval, MessageId, Outline, Timestamp, printable, printable_json},
-    store::{LogFilter, StoredRecord, files::Reader},
+    store::{LogFilter, LogKey, StoredRecord, offline::Reader},
     xroad::ClientId,
 };
 
@@ -69,7 +69,7 @@ impl List {
     fn run(self) -> Result<()> {
         let mut database = match &self.database {
             Some(file) => Reader::open_file(file)?,
-            None => Reader::open(&Locations::load(&self.config.path)?.state_dir)?,
+            None => Reader::open(&Locations::load(&self.config.path)?.store)?,
         };
         let mut filter = LogFilter { since: self.since, until: self.until, ..LogFilter::default() };
         filter.channel = self.room.as_ref().map(|room| database.read(|db| Ok(db.room(room)?.id))).transpose()?;
@@ -84,13 +84,13 @@ impl List {
         }
 
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut next = Some((0, 0));
+        let mut next = Some(LogKey::START);
         // A page is read whole before it is printed, so a reader that stalls holds no snapshot open.
         while let Some(after) = next {
             let records;
             (records, next) = database.read(|db| db.search_log(filter, after))?;
             for record in records {
-                let (node, n) = record.key;
+                let (node, n) = (record.key.node.0, record.key.n);
                 let line =
                     self.line(&record, &filter).with_context(|| format!("record {n} of node {node} is damaged"))?;
                 line.map(|line| writeln!(out, "{line}")).transpose()?;

@@ -6,6 +6,7 @@ mod demo;
 mod dev_certs;
 mod log;
 mod member;
+mod migrate;
 mod operator;
 mod receive;
 mod terminal;
@@ -20,6 +21,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use terminal::say;
+use tokio::task::block_in_place;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
@@ -60,6 +62,8 @@ enum Command {
     Restore(backup::Restore),
     /// Let deliveries go on after a restore
     Release(ConfigFile),
+    /// Move a SQLite installation to PostgreSQL
+    Migrate(migrate::Migrate),
     /// Publish a file or standard input to a room
     Publish(member::Publish),
     /// Subscribe to a room
@@ -94,10 +98,11 @@ impl Command {
             Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
             Self::Status(status) => status.run().await,
             Self::Requests(requests) => requests.run().await,
-            Self::Log(log) => log.run(),
-            Self::Backup(backup) => backup.run(),
-            Self::Restore(restore) => restore.run(),
+            Self::Log(log) => block_in_place(|| log.run()),
+            Self::Backup(backup) => block_in_place(|| backup.run()),
+            Self::Restore(restore) => block_in_place(|| restore.run()),
             Self::Release(file) => operator::release(&file).await,
+            Self::Migrate(migrate) => block_in_place(|| migrate.run()),
             Self::Publish(publish) => publish.run().await,
             Self::Subscribe(subscribe) => subscribe.run().await,
             Self::Unsubscribe(unsubscribe) => unsubscribe.run().await,

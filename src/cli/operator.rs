@@ -21,9 +21,9 @@ use crate::{
 };
 
 fn connect(file: &ConfigFile) -> Result<Client> {
-    let Locations { admin, state_dir, .. } = Locations::load(&file.path)?;
+    let Locations { admin, store, .. } = Locations::load(&file.path)?;
     let token =
-        Token::read(&state_dir).context("run this as root or the service's user, while the server is running")?;
+        Token::read(&store.state_dir).context("run this as root or the service's user, while the server is running")?;
     let endpoint = Endpoint::new(format!("http://{admin}").parse()?, None, Default::default())?;
     Ok(Client::new(endpoint, AUTHORIZATION, format!("Bearer {token}").try_into()?))
 }
@@ -44,10 +44,17 @@ impl Status {
         if self.json {
             return say!("{}", printable_json(&status));
         }
-        let admin::Status { rooms, alarms, .. } = serde_json::from_value(status)?;
+        let admin::Status { rooms, nodes, alarms, .. } = serde_json::from_value(status)?;
         let heading =
             ["ROOM", "ACCESS", "PUBLISHED", "STORED", "SUBSCRIPTIONS", "BACKLOG", "WAITING SINCE", "DEAD LETTERS"];
         table(heading, rooms.iter().map(row))?;
+        if !nodes.is_empty() {
+            say!("")?;
+            table(
+                ["NODE", "STARTED", "PUSHES TO"],
+                nodes.iter().map(|node| [node.name.clone(), node.started.to_string(), node.subscriptions.to_string()]),
+            )?;
+        }
         say!("\n{}", if alarms.is_empty() { "No alarms." } else { "Alarms:" })?;
         alarms.iter().try_for_each(|alarm| {
             say!("  {}", printable(&format!("{}  {}: {}", alarm.since, alarm.subject, alarm.message)))

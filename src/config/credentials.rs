@@ -9,7 +9,7 @@ use chrono::Utc;
 
 use super::{reader::Section, watched::expiry_warning};
 use crate::{
-    model::without_bom,
+    model::first_line,
     tls::{Certificate, Identity, PrivateKey, Subject, Trust},
 };
 
@@ -107,9 +107,4 @@ impl Section<'_> {
             self.warn("key", format!("{}: everyone may read it; run `chmod o-r` on it", path.display()));
         }
     }
-}
-
-/// The secret in a file that holds one.
-pub fn first_line(file: &[u8]) -> Result<String, std::str::Utf8Error> {
-    Ok(str::from_utf8(without_bom(file))?.lines().next().unwrap_or_default().to_owned())
 }

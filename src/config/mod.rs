@@ -1,6 +1,7 @@
 //! Reading the configuration file into each module's own settings.
 
 mod credentials;
+mod database;
 mod peers;
 mod reader;
 mod rooms;
@@ -19,7 +20,6 @@ use std::{
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-pub use credentials::first_line;
 pub use reader::Finding;
 use reader::{Notes, Reader, Section};
 pub use watched::Watched;
@@ -29,6 +29,7 @@ use crate::{
     delivery::{self, Policy},
     model::Interval,
     outbound::Routes,
+    store,
     tls::{self, Identity, KeyKind},
 };
 
@@ -79,7 +80,7 @@ impl fmt::Display for Faults {
 pub struct Locations {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
-    pub state_dir: PathBuf,
+    pub store: store::Location,
 }
 
 impl Locations {
@@ -101,9 +102,12 @@ impl Locations {
         Self {
             listen: root.optional("listen").unwrap_or((Ipv4Addr::UNSPECIFIED, 8740).into()),
             admin: admin.unwrap_or((Ipv4Addr::LOCALHOST, 8741).into()),
-            state_dir: root
-                .optional::<PathBuf>("state-dir")
-                .map_or("/var/lib/messageroom".into(), |path| root.resolve(&path)),
+            store: store::Location {
+                state_dir: root
+                    .optional::<PathBuf>("state-dir")
+                    .map_or("/var/lib/messageroom".into(), |path| root.resolve(&path)),
+                postgres: database::read(root),
+            },
         }
     }
 }
@@ -150,6 +154,7 @@ impl Config {
                 .into_iter()
                 .filter_map(|(member, signer)| Some((member, signer?.certificate().clone())))
                 .collect(),
+            node_name: format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), locations.listen),
             min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
             retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),
         };

@@ -8,10 +8,10 @@ use super::Delivery;
 use crate::{
     alarms::Subject,
     model::{
-        Channel, CursorId, CursorRow, Event, Health, Place, Record, Sequence,
+        Channel, CursorId, CursorRow, Event, Health, NodeId, Place, Record, Sequence,
         batch::{Batch, Entry, Limits},
     },
-    store::{Attempt, Feed, Found, Loaded, Result, Settled, Stepped, Version, Wanted},
+    store::{Attempt, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
 };
 
 const DAMAGED: &str = "the stored message is damaged, and was not sent";
@@ -21,6 +21,7 @@ pub struct Cursor<'a> {
     pub channel: Channel,
     /// Runs ahead of the store by what is `unwritten`.
     pub row: CursorRow,
+    pub holder: Option<NodeId>,
     version: Version,
     written: Place,
     unwritten: Vec<Settled>,
@@ -36,7 +37,7 @@ impl<'a> Cursor<'a> {
     pub async fn open(delivery: &'a Delivery, id: CursorId) -> Result<Option<Self>> {
         let signals = delivery.store.signals();
         let change = signals.next_change(id);
-        let Some(Loaded { cursor, channel, version, has_replays }) =
+        let Some(Loaded { cursor, channel, version, has_replays, holder }) =
             delivery.store.read(move |db| db.load_cursor(id)).await?
         else {
             signals.forget(id);
@@ -51,6 +52,7 @@ impl<'a> Cursor<'a> {
             written,
             unwritten: Vec::new(),
             has_replays,
+            holder,
             head,
             change,
         }))
@@ -200,7 +202,8 @@ impl<'a> Cursor<'a> {
     async fn write(&mut self, attempt: Option<Attempt>) -> Result<Result<Option<u64>, Outdated>> {
         let (from, to, settled) = (self.version, self.row.place, Arc::new(std::mem::take(&mut self.unwritten)));
         let shared = settled.clone();
-        let stepped = self.delivery.store.write(move |tx| tx.step(from, to, &shared, attempt.as_ref())).await;
+        let stepped =
+            self.delivery.store.write_within(Scope::Own, move |tx| tx.step(from, to, &shared, attempt.as_ref())).await;
         let stepped = stepped.inspect_err(|_| self.unwritten = settled.to_vec())?;
         self.written = to;
         let Stepped::Done { version, attempt } = stepped else { return Ok(Err(Outdated)) };

@@ -64,6 +64,10 @@ impl<F: Fn(CursorId) -> T, T: Future<Output = ()> + Send + 'static> Supervisor<F
 impl Delivery {
     /// Delivers until the server stops, then until the attempts under way are settled.
     pub async fn run(self: Arc<Self>) {
+        self.with_lease(self.dispatch()).await;
+    }
+
+    async fn dispatch(self: &Arc<Self>) {
         let mut drivers = Supervisor::new(|cursor| {
             let delivery = self.clone();
             async move { Driver::drive(&delivery, cursor).await }
@@ -80,6 +84,7 @@ impl Delivery {
                 Some(()) = drivers.reap() => {}
             }
         }
+        self.store.signals().nodes.notify_one();
         while drivers.tasks.join_next().await.is_some() {}
     }
 

@@ -10,6 +10,7 @@ use super::{
     courier::Sink,
     cursor::{Cursor, Outdated},
     decide::{Next, Progress, decide},
+    leases::Shift,
     outcome::{Blame, Outcome, Report},
     prepare::{Parcel, outcome_record},
     schedule::Priority,
@@ -53,6 +54,7 @@ impl From<store::Error> for Halt {
 /// What outlives a reopening of the cursor. All of it may be lost in a restart.
 pub struct Driver<'a> {
     delivery: &'a Delivery,
+    shift: Shift<'a>,
     /// For the subscription's `rate`.
     next_call: Instant,
     /// For back-off.
@@ -65,11 +67,19 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    /// Ends when the cursor is gone, is not one to push to, or the server stops.
+    /// Ends when the cursor is gone, is not one for this node to push to, or the server stops.
     pub async fn drive(delivery: &'a Delivery, id: CursorId) {
         let now = Instant::now();
-        let mut driver = Self { delivery, next_call: now, next_retry: now, narrowed: None, noticed: None, alarm: None };
-        while !delivery.stop.is_cancelled() {
+        let mut driver = Self {
+            delivery,
+            shift: delivery.begin_shift(id),
+            next_call: now,
+            next_retry: now,
+            narrowed: None,
+            noticed: None,
+            alarm: None,
+        };
+        while !driver.shift.stop.is_cancelled() {
             match Cursor::open(delivery, id).await {
                 Ok(Some(cursor)) if let Some(service) = driver.service_of(&cursor) => {
                     driver.follow(cursor, &service).await
@@ -81,14 +91,18 @@ impl<'a> Driver<'a> {
         driver.clear_alarm();
     }
 
-    fn service_of(&self, Cursor { row, channel, .. }: &Cursor<'_>) -> Option<ServiceId> {
-        let is_configured = self.delivery.settings.load().signers.contains_key(&channel.name);
-        match &row.target {
-            Target::Service(service) if row.state == State::Active && !channel.held && is_configured => {
-                Some(service.clone())
-            }
-            _ => None,
+    fn service_of(&self, Cursor { row, channel, holder, .. }: &Cursor<'_>) -> Option<ServiceId> {
+        let (store, Target::Service(service)) = (&self.delivery.store, &row.target) else { return None };
+        if row.state != State::Active
+            || channel.held
+            || !self.delivery.settings.load().signers.contains_key(&channel.name)
+        {
+            return None;
         }
+        if store.is_shared() && holder.is_none() {
+            store.signals().nodes.notify_one();
+        }
+        (!store.is_shared() || *holder == Some(store.node())).then(|| service.clone())
     }
 
     /// Ends when the cursor must be opened again.
@@ -100,7 +114,7 @@ impl<'a> Driver<'a> {
         loop {
             match self.turn(&mut cursor, service).await {
                 Ok(()) => {}
-                Err(Halt::Store(error)) if !self.delivery.stop.is_cancelled() => self.wait_for_store(&error).await,
+                Err(Halt::Store(error)) if !self.shift.stop.is_cancelled() => self.wait_for_store(&error).await,
                 Err(Halt::Store(_) | Halt::Outdated | Halt::Stopping) => return,
             }
         }
@@ -112,7 +126,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn turn(&mut self, cursor: &mut Cursor<'_>, service: &ServiceId) -> Result<(), Halt> {
-        if self.delivery.stop.is_cancelled() {
+        if self.shift.stop.is_cancelled() {
             cursor.flush().await??;
             return Err(Halt::Stopping);
         }
@@ -153,7 +167,7 @@ impl<'a> Driver<'a> {
         tokio::select! {
             ready = event => Ok(ready),
             () = cursor.change() => Err(Halt::Outdated),
-            () = self.delivery.stop.cancelled() => Err(Halt::Stopping),
+            () = self.shift.stop.cancelled() => Err(Halt::Stopping),
         }
     }
 

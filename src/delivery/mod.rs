@@ -8,6 +8,7 @@ mod cursor;
 mod decide;
 mod dispatcher;
 mod driver;
+mod leases;
 mod on_demand;
 mod outcome;
 mod prepare;
@@ -42,6 +43,7 @@ pub struct Delivery {
     reconfigured: Notify,
     courier: Courier,
     lanes: on_demand::Lanes,
+    running: leases::Running,
     stop: CancellationToken,
 }
 
@@ -56,6 +58,7 @@ impl Delivery {
             reconfigured: Notify::new(),
             courier,
             lanes: Default::default(),
+            running: Default::default(),
             stop,
         })
     }

@@ -22,7 +22,7 @@ use crate::{
         CursorRow, Mode, Refusal, State, Target, Verdict,
         batch::{Batch, Limits},
     },
-    store::{Attempt, Result},
+    store::{Attempt, Result, Scope},
     xroad::{ClientId, Fault},
 };
 
@@ -172,14 +172,14 @@ impl Delivery {
         let sink = self.sink(channel.name.clone(), service.clone(), Priority::Retry);
         let sink = timeout(TURN_WAIT, sink).await.map_err(|_| BUSY)?;
         let (prepared, record) = self.prepare(&channel, &row, Parcel::Test).await.map_err(|_| UNSIGNED)?;
-        let attempt = self.store.write(move |tx| tx.log(&record)).await?;
+        let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         let report = sink.send_within(prepared, TEST_TIMEOUT).await;
         drop(sink);
 
         let delivered = report.outcome == Outcome::Delivered;
         let verdict = if delivered { Verdict::Delivered } else { Verdict::Failed };
         let record = outcome_record(&channel, &row, None, attempt, verdict, &report);
-        self.store.write(move |tx| tx.log(&record)).await?;
+        self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         Ok(TestResult {
             delivered,
             status: report.status,

@@ -17,7 +17,7 @@ pub use cursor::{CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run,
 pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition};
 pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
 pub use page::{Page, PageQuery};
-pub use record::{Actor, Change, Erasable, Event, Outline, Record, Span, Verdict};
+pub use record::{Actor, Change, Erasable, Event, NodeId, Outline, Record, Span, Verdict};
 pub use refusal::Refusal;
-pub use text::{excerpt, printable, printable_json, without_bom};
+pub use text::{excerpt, first_line, printable, printable_json, without_bom};
 pub use time::{Interval, Timestamp};

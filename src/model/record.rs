@@ -13,6 +13,10 @@ use crate::{signing::Digest, xroad::ClientId};
 
 const VERSION: u8 = 1;
 
+/// A writer of records, and so also their stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeId(pub i64);
+
 /// Consecutive messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
@@ -112,7 +116,7 @@ pub enum Event {
     },
     Restore {
         backup: String,
-        previous_node: i64,
+        previous_node: Option<NodeId>,
     },
     Release {
         by: Actor,
@@ -212,7 +216,7 @@ impl Record {
     }
 
     /// The immutable bytes, and the erasable part that they bind by its salted hash.
-    pub fn encode(&self, node: i64, n: u64, at: Timestamp) -> serde_json::Result<(Vec<u8>, Option<Vec<u8>>)> {
+    pub fn encode(&self, node: NodeId, n: u64, at: Timestamp) -> serde_json::Result<(Vec<u8>, Option<Vec<u8>>)> {
         #[derive(Serialize)]
         struct Salted<'a> {
             salt: Uuid,
@@ -222,7 +226,7 @@ impl Record {
         #[derive(Serialize)]
         struct Stored<'a> {
             v: u8,
-            node: i64,
+            node: NodeId,
             n: u64,
             at: Timestamp,
             #[serde(flatten)]

@@ -35,6 +35,11 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 
+/// The secret in a file that holds one.
+pub fn first_line(file: &[u8]) -> Result<String, std::str::Utf8Error> {
+    Ok(str::from_utf8(without_bom(file))?.lines().next().unwrap_or_default().to_owned())
+}
+
 /// The start of `bytes`, as text.
 pub fn excerpt(bytes: &[u8], bytes_max: usize) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(bytes_max)]).into_owned()

@@ -33,7 +33,7 @@ impl Rooms {
     /// Applies a configuration in one transaction with its record. Whoever it no longer lets in is
     /// revoked before this returns. It may not drop a running room that has a backlog; the result is
     /// the rooms with one that were gone already.
-    pub async fn configure(&self, settings: Settings, event: Event) -> Result<Vec<ClientId>> {
+    pub async fn configure(&self, settings: Settings, event: Event, with_rules: bool) -> Result<Vec<ClientId>> {
         let settings = Arc::new(settings);
         let (old, new) = (self.settings(), settings.clone());
         let apply = self.store.write(move |tx| {
@@ -51,8 +51,12 @@ impl Rooms {
                 .into());
             }
             tx.log(&Record::of_server(event.clone()))?;
-            new.certificates.iter().try_for_each(|(member, certificate)| tx.activate_key(member, certificate))?;
-            new.rooms.values().try_for_each(|room| apply_room(tx, room))?;
+            new.certificates.iter().try_for_each(|(member, certificate)| tx.add_key(member, certificate))?;
+            tx.set_offer(&new.offer()?)?;
+            tx.settle_keys()?;
+            if with_rules {
+                new.rooms.values().try_for_each(|room| apply_room(tx, room))?;
+            }
             Ok(orphans)
         });
         let orphans = apply.await?;

@@ -21,7 +21,7 @@ pub use access::Decision;
 use arc_swap::ArcSwap;
 pub use changes::Changes;
 pub use events::{EventType, Schema};
-pub use overview::RoomStatus;
+pub use overview::{NodeStatus, RoomStatus};
 pub use restore::mark_restored;
 pub use room::{Room, Roster};
 pub use subscriptions::Subscription;
@@ -29,7 +29,8 @@ pub use view::SubscriptionView;
 
 use crate::{
     model::Refusal,
-    store::{Key, Result, Store},
+    signing::Digest,
+    store::{Key, Offer, Result, Store},
     tls::Certificate,
     xroad::ClientId,
 };
@@ -43,8 +44,24 @@ pub struct Settings {
     /// Each member's signing certificate.
     pub certificates: BTreeMap<ClientId, Certificate>,
     pub min_free_space: u64,
+    pub node_name: String,
     /// The shortest and the longest back-off that a subscriber may choose.
     pub retry_bounds: (Duration, Duration),
+}
+
+impl Settings {
+    fn offer(&self) -> Result<Offer> {
+        let access: Vec<_> =
+            self.rooms.values().map(|room| (&room.id, &room.rules, &room.subscribers.0, &room.publishers.0)).collect();
+        let key =
+            |(member, certificate): (&ClientId, &Certificate)| (member.clone(), certificate.fingerprint().to_string());
+        Ok(Offer {
+            name: self.node_name.clone(),
+            channels: self.rooms.keys().cloned().collect(),
+            keys: self.certificates.iter().map(key).collect(),
+            access: Digest::of(&serde_json::to_vec(&access)?),
+        })
+    }
 }
 
 #[derive(Clone)]

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rooms, view::lag};
 use crate::{
-    model::{Channel, Sequence, State, Timestamp},
-    store::{Db, Result},
+    model::{Channel, NodeId, Sequence, State, Timestamp},
+    store::{Db, Node, Result, Scope},
     xroad::ClientId,
 };
 
@@ -31,7 +31,29 @@ pub struct RoomStatus {
     pub dead_letters: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub name: String,
+    pub started: Timestamp,
+    /// How many it pushes to.
+    pub subscriptions: usize,
+}
+
 impl Rooms {
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        if !self.store.is_shared() {
+            return Ok(Vec::new());
+        }
+        let (me, now) = (self.store.node(), self.store.write_within(Scope::Own, |tx| Ok(tx.now())).await?);
+        let (nodes, holdings) = self.store.read(move |db| Ok((db.live_nodes(me, now)?, db.holdings()?))).await?;
+        let status = |Node { id, started, offer, .. }| {
+            let subscriptions = holdings.iter().filter(|holding| holding.holder == Some(id)).count();
+            NodeStatus { id, name: offer.name, started, subscriptions }
+        };
+        Ok(nodes.into_iter().map(status).collect())
+    }
+
     /// Every room in the store, whether or not it is still configured.
     pub async fn overview(&self) -> Result<Vec<RoomStatus>> {
         self.store.read(|db| db.channels()?.iter().map(|channel| status(db, channel)).collect()).await

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use super::{Room, Rooms, events};
 use crate::{
     model::{Draft, MessageId, Receipt, Refusal},
-    store::{Error, Result},
+    store::{Error, Result, Scope},
     xroad::ClientId,
 };
 
@@ -26,8 +26,10 @@ impl Rooms {
         };
         self.check_space(draft.body.len() as u64)?;
         let (name, drafts) = (room.id.clone(), [draft]);
-        let receipts =
-            self.store.write(move |tx| tx.room(&name).and_then(|room| tx.append(room, &drafts, None))).await?;
+        let receipts = self
+            .store
+            .write_within(Scope::Append, move |tx| tx.room(&name).and_then(|room| tx.append(room, &drafts, None)))
+            .await?;
         receipts.first().copied().ok_or_else(|| Error::Failed("an append gave no receipt".into()))
     }
 

@@ -10,7 +10,8 @@ use crate::{
 /// subscribers that were revoked and bodies that were withdrawn. Sequences after the backup's last
 /// will be given out again, so every cursor starts a new run, or subscribers would drop those as duplicates.
 pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
-    let previous_node = tx.start_stream()?;
+    let previous_node = tx.last_stream()?;
+    tx.start_stream()?;
     tx.log(&Record::of_server(Event::Restore { backup: backup.to_owned(), previous_node }))?;
     for channel in tx.channels()? {
         tx.set_held(channel.id, true)?;
@@ -24,10 +25,6 @@ pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
 }
 
 impl Rooms {
-    pub async fn is_held(&self) -> Result<bool> {
-        Ok(self.store.read(|db| db.channels()).await?.iter().any(|channel| channel.held))
-    }
-
     /// Returns how many rooms were held.
     pub async fn release(&self) -> Result<usize> {
         let release = self.store.write(|tx| {

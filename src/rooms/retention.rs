@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Rooms;
 use crate::{
-    model::{Channel, ChannelId, CursorRow, Event, Place, Record, Sequence},
-    store::{Impact, Listed, Result, Tx},
+    model::{Channel, ChannelId, CursorRow, Event, Place, Record, Sequence, Timestamp},
+    store::{Impact, Listed, Result, Scope, Tx},
 };
 
 const EXPIRED: &str = "passed the room's retention before it was delivered";
@@ -38,14 +38,28 @@ impl Rooms {
 
     /// Goes by the store's channels, so that a room dropped from the configuration empties too.
     async fn prune(&self) -> Result<()> {
-        let channels = self.store.read(|db| db.channels()).await?;
-        for Channel { id, .. } in channels.into_iter().filter(|channel| channel.head > channel.tail) {
-            while self.store.write(move |tx| prune_some(tx, id)).await? {}
+        // Looking stops no other node, so pruning does so only when there is something to prune.
+        let due = self.store.write_within(Scope::Own, |tx| {
+            let mut due = Vec::new();
+            for channel in tx.channels()? {
+                let oldest = tx.list_messages(channel.id, channel.tail, channel.tail + 1)?.pop();
+                let is_kept = oldest
+                    .map_or(channel.head == channel.tail, |oldest| !has_expired(&oldest, &channel, tx.surely_now()));
+                due.extend((!is_kept).then_some(channel.id));
+            }
+            Ok(due)
+        });
+        for channel in due.await? {
+            while self.store.write(move |tx| prune_some(tx, channel)).await? {}
         }
         // Free pages are reused, so the file is cut back only when the disk is short.
         while self.check_space(BYTES_MAX * 4).is_err() && self.store.write(|tx| tx.shrink()).await? {}
         Ok(())
     }
+}
+
+fn has_expired(message: &Listed, channel: &Channel, now: Timestamp) -> bool {
+    now.since(message.kept_from) >= channel.rules.retention
 }
 
 /// Returns whether there may be more.
@@ -56,7 +70,7 @@ fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
     let kept = expired.iter().position(|message| {
         let is_full = bytes >= BYTES_MAX;
         bytes += message.size;
-        is_full || now.since(message.kept_from) < channel.rules.retention
+        is_full || !has_expired(message, &channel, now)
     });
     expired.truncate(kept.unwrap_or(usize::MAX));
     let Some(last) = expired.last().map(|message| message.sequence) else { return Ok(false) };

@@ -10,7 +10,7 @@ use crate::{
     model::{
         Change, Kind, Message, MessageId, Outline, Page, PageQuery, Refusal, Run, Sequence, Target, Timestamp, Verdict,
     },
-    store::{LogFilter, Result},
+    store::{LogFilter, LogKey, Result},
     xroad::ClientId,
 };
 
@@ -141,7 +141,7 @@ impl Rooms {
 
         let mut ledger = Ledger { message: &message, withdrawn: None, deliveries: BTreeMap::new() };
         let filter = LogFilter { channel: Some(channel), sequence: Some(message.sequence), ..LogFilter::default() };
-        let mut next = Some((0, 0));
+        let mut next = Some(LogKey::START);
         while let Some(after) = next {
             let records;
             (records, next) = self.store.read(move |db| db.search_log(filter, after)).await?;

@@ -7,22 +7,22 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwap;
-use reload::Reloader;
+use reload::{Occasion, Reloader};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
+    task::{JoinSet, block_in_place},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     admin::{Admin, Health, Token},
-    alarms::{Alarms, Subject},
+    alarms::Alarms,
     api::Api,
     config::Config,
     delivery::Delivery,
     inbound,
-    rooms::Rooms,
+    rooms::{Rooms, mark_restored},
     store::Store,
 };
 
@@ -61,7 +61,7 @@ impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let hangup: Signal = signal(SignalKind::hangup())?;
         raise_file_limit();
-        let store = Store::open(&config.locations.state_dir)?;
+        let store = block_in_place(|| Store::open(&config.locations.store, mark_restored))?;
         let token = Token::read_or_create(store.state_dir().path())?;
         let (listener, admin_listener) =
             (inbound::bind(config.locations.listen)?, inbound::bind(config.locations.admin)?);
@@ -78,20 +78,15 @@ impl Server {
             tls: tls.clone(),
             alarms: alarms.clone(),
         };
-        reloader.apply(&config, false).await.context("cannot apply the configuration")?;
-        if rooms.is_held().await? {
-            alarms.raise(
-                Subject::Restore,
-                "deliveries are held after a restore; review access, then run `messageroom release`",
-            );
-        }
+        reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
-        let health = Health { store, rooms: rooms.clone(), alarms: alarms.clone(), stop: stop.clone() };
+        let health = Health { store: store.clone(), rooms: rooms.clone(), alarms: alarms.clone(), stop: stop.clone() };
         let admin = Admin { token, rooms: rooms.clone(), alarms, health: health.clone() };
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
         tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
         tasks.spawn(delivery.run());
+        tasks.spawn(until(stop.clone(), store.follow_peers()));
         tasks.spawn(until(stop.clone(), rooms.prune_forever()));
         tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));
         tasks.spawn(until(stop.clone(), systemd::feed_watchdog(health.clone())));
@@ -111,8 +106,8 @@ impl Server {
             tracing::warn!("stopping with calls in flight; deliveries among them are made again after the start");
             self.tasks.shutdown().await;
         }
-        if let Some(ended) = failure {
-            bail!("a part of the server ended unexpectedly: {ended:?}");
+        if failure.is_some() {
+            bail!("a part of the server ended, for the reason logged above; start it again");
         }
         tracing::info!("stopped");
         Ok(())
@@ -123,7 +118,7 @@ async fn until(stop: CancellationToken, work: impl Future<Output = ()>) {
     stop.run_until_cancelled(work).await;
 }
 
-/// Raises and clears the disk and store alarms, even if nobody asks `/readyz`.
+/// Keeps the alarms about the store up to date, even if nobody asks `/readyz`.
 async fn keep_probing(health: Health) {
     loop {
         health.ready().await.ok();

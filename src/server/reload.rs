@@ -21,6 +21,13 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Time for the other file of a pair to be written.
 const SETTLE: Duration = Duration::from_millis(200);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Start,
+    Hangup,
+    FileChange,
+}
+
 pub struct Reloader {
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
@@ -32,10 +39,13 @@ pub struct Reloader {
 impl Reloader {
     /// Only the first step can fail, and then nothing has changed. It also comes first because it
     /// revokes, and lists a new signing key before that is used.
-    pub async fn apply(&self, config: &Config, reload: bool) -> Result<()> {
+    pub async fn apply(&self, config: &Config, occasion: Occasion) -> Result<()> {
         let configuration = Digest::of(config.source.text.as_bytes());
-        let event = Event::Configure { reload, version: env!("CARGO_PKG_VERSION"), configuration };
-        let orphans = self.rooms.configure(config.rooms.clone(), event).await?;
+        let event =
+            Event::Configure { reload: occasion != Occasion::Start, version: env!("CARGO_PKG_VERSION"), configuration };
+        // A node that merely renews a certificate must not undo what another node's reload revoked.
+        let with_rules = occasion != Occasion::FileChange;
+        let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;
         self.delivery.configure(config.delivery.clone());
         self.api.configure(config.api.clone());
         self.tls.store(config.tls.clone());
@@ -94,9 +104,9 @@ impl Reloader {
         let config = spawn_blocking(load).await??;
         ensure!(
             config.locations == running.locations,
-            "`listen`, `admin.listen` and `state-dir` change only with a restart"
+            "`listen`, `admin.listen`, `state-dir` and `database` change only with a restart"
         );
-        self.apply(&config, true).await?;
+        self.apply(&config, if read_text { Occasion::Hangup } else { Occasion::FileChange }).await?;
         Ok(config)
     }
 

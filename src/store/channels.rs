@@ -32,6 +32,10 @@ impl Db<'_> {
         Ok(found.ok_or_else(|| Refusal::NoRoom(name.clone()))?)
     }
 
+    pub fn is_held(&mut self) -> Result<bool> {
+        Ok(self.value("SELECT MAX(held) FROM channels", &[])?.unwrap_or(false))
+    }
+
     pub fn channels(&mut self) -> Result<Vec<Channel>> {
         self.all(&format!("{SELECT} ORDER BY name"), &[], channel)
     }

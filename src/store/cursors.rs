@@ -4,12 +4,14 @@ use uuid::Uuid;
 
 use super::{Db, Result, Tx, sql::Row, tx::Notice};
 use crate::{
-    model::{Channel, ChannelId, CursorId, CursorRow, Health, Place, Refusal, Sequence, State, Target, Timestamp},
+    model::{
+        Channel, ChannelId, CursorId, CursorRow, Health, NodeId, Place, Refusal, Sequence, State, Target, Timestamp,
+    },
     xroad::ClientId,
 };
 
 const SELECT: &str = "SELECT id, public_id, channel, owner, target, options_json, state, created, run, floor, position,
-                             previous, served, health_json, fence, revision FROM cursors";
+                             previous, served, health_json, fence, revision, node FROM cursors";
 
 /// What a step must find unchanged.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +27,8 @@ pub struct Loaded {
     pub channel: Channel,
     pub version: Version,
     pub has_replays: bool,
+    /// In a cluster, the node that pushes to it.
+    pub holder: Option<NodeId>,
 }
 
 /// What a change means for a delivery that is under way.
@@ -60,14 +64,16 @@ pub(super) fn health_json(health: &Health) -> Result<Option<String>> {
 
 impl Db<'_> {
     pub fn load_cursor(&mut self, id: CursorId) -> Result<Option<Loaded>> {
-        let read = |row: &mut Row<'_>| Ok((cursor(row)?, row.take()?, row.take()?));
-        let Some((cursor, fence, revision)) = self.one(&format!("{SELECT} WHERE id = $1"), &[&id], read)? else {
+        let read = |row: &mut Row<'_>| Ok((cursor(row)?, row.take()?, row.take()?, row.take()?));
+        let Some((cursor, fence, revision, holder)) = self.one(&format!("{SELECT} WHERE id = $1"), &[&id], read)?
+        else {
             return Ok(None);
         };
         Ok(Some(Loaded {
             channel: self.channel(cursor.channel)?,
             version: Version { cursor: id, fence, revision, place: cursor.place },
             has_replays: self.next_replay(id)?.is_some(),
+            holder,
             cursor,
         }))
     }

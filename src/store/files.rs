@@ -1,22 +1,22 @@
-//! The state folder, and the database as a file: locking, opening, copying and replacing it.
+//! The state folder, and the database as a file: locking, opening and replacing it.
 
 use std::{
+    ffi::OsString,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
 use super::{
-    Db, Shared, Tx,
     migrate::{MIGRATIONS, migrate, version},
     sqlite::Sqlite,
 };
 
-const DATABASE: &str = "messageroom.db";
+pub(super) const DATABASE: &str = "messageroom.db";
 
 /// A state folder that no other process is using.
 pub struct StateDir {
@@ -64,80 +64,26 @@ impl StateDir {
         open().with_context(|| format!("cannot open {}", path.display()))
     }
 
-    /// Puts a copy of `backup`, as `prepare` leaves it, in the database's place. The old database
-    /// holds log records that the backup lacks, so it is kept: the result is where.
-    pub fn restore(
-        &self,
-        backup: &Path,
-        prepare: impl FnOnce(&mut Tx<'_>) -> super::Result<()>,
-    ) -> Result<Option<PathBuf>> {
-        let scratch = tempfile::tempdir_in(&self.path)?;
-        let copy = scratch.path().join(DATABASE);
-        let source = Sqlite::reader(backup)?;
-        ensure!(version(&source, MIGRATIONS)? > 0, "it is empty");
-        snapshot(&source, &copy)?.persist(&copy)?;
-
-        let (mut database, shared) = (Sqlite::writer(&copy)?, Shared::default());
-        let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
-        ensure!(verdict == "ok", "it is damaged: {verdict}");
-        migrate(&database, &copy, MIGRATIONS)?;
-        database.begin_write()?;
-        prepare(&mut Tx::new(&mut database, &shared)?)?;
-        database.commit()?;
-        database.0.close().map_err(|(_, error)| error)?;
-
+    /// Moves `new` into the database's place, and returns where the old one went, if there was one.
+    pub(super) fn replace_database(&self, new: &Path) -> Result<Option<PathBuf>> {
         // Root may restore, but the service must be able to open the result.
-        let owner = self.folder.metadata()?;
-        fchown(File::open(&copy)?, Some(owner.uid()), None)?;
-        let kept = self.set_aside()?;
-        fs::rename(&copy, self.database())?;
-        self.folder.sync_all()?;
-        Ok(kept)
-    }
-
-    fn set_aside(&self) -> Result<Option<PathBuf>> {
-        let kept = format!("{DATABASE}.replaced-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S%.3fZ"));
+        fchown(File::open(new)?, Some(self.folder.metadata()?.uid()), None)?;
+        let kept = self.name_for_replaced();
         for suffix in ["", "-wal", "-shm"] {
-            match fs::rename(self.path.join(format!("{DATABASE}{suffix}")), self.path.join(format!("{kept}{suffix}"))) {
+            let [from, to] = [self.database(), kept.clone()]
+                .map(|path| [path.into_os_string(), suffix.into()].into_iter().collect::<OsString>());
+            match fs::rename(from, to) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
-        Ok(Some(self.path.join(kept)).filter(|kept| kept.exists()))
-    }
-}
-
-/// The database, read from outside the server, whether or not that is running.
-pub struct Reader(Sqlite);
-
-impl Reader {
-    pub fn open(state_dir: &Path) -> Result<Self> {
-        Self::open_file(&state_dir.join(DATABASE))
+        fs::rename(new, self.database())?;
+        self.folder.sync_all()?;
+        Ok(Some(kept).filter(|kept| kept.exists()))
     }
 
-    pub fn open_file(path: &Path) -> Result<Self> {
-        let open = || {
-            // SQLite's own error does not tell a missing file from a forbidden one.
-            fs::metadata(path).context("it must exist, and this must run as root or the service's user")?;
-            let database = Sqlite::reader(path)?;
-            version(&database, MIGRATIONS)?;
-            anyhow::Ok(Self(database))
-        };
-        open().with_context(|| format!("cannot open {}", path.display()))
-    }
-
-    pub fn read<T>(&mut self, operation: impl FnOnce(&mut Db<'_>) -> super::Result<T>) -> super::Result<T> {
-        self.0.begin_read()?;
-        let result = operation(&mut Db::new(&mut self.0));
-        self.0.roll_back();
-        result
-    }
-
-    /// Writes a consistent copy. It appears whole or not at all, and never over another file.
-    pub fn back_up(&self, to: &Path) -> Result<()> {
-        ensure!(!to.exists(), "it exists already; choose another name");
-        snapshot(&self.0, to)?.persist_noclobber(to)?;
-        Ok(File::open(folder_of(to))?.sync_all()?)
+    pub(super) fn name_for_replaced(&self) -> PathBuf {
+        self.path.join(format!("{DATABASE}.replaced-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S%.3fZ")))
     }
 }
 
@@ -149,6 +95,6 @@ pub(super) fn snapshot(database: &Sqlite, to: &Path) -> Result<NamedTempFile> {
     Ok(copy)
 }
 
-fn folder_of(file: &Path) -> &Path {
+pub(super) fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

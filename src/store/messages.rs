@@ -1,6 +1,6 @@
 //! Adding, finding and removing messages.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -129,7 +129,7 @@ impl Tx<'_> {
         }
         channel.head += 1;
         let (sequence, id, published) = (channel.head, MessageId::now_v7(), self.now());
-        let kept_from = *self.shared.clock.bounds(Timestamp::now(), Instant::now()).end();
+        let kept_from = *self.time.end();
         let json = serde_json::to_vec(envelope)?;
         let body_id = self.insert("INSERT INTO bodies (bytes) VALUES ($1) RETURNING id", &[&&body[..]])?;
         self.execute(
@@ -178,7 +178,7 @@ impl Tx<'_> {
 
     /// The earliest that it may really be: retention must not act on a clock that has jumped ahead.
     pub fn surely_now(&self) -> Timestamp {
-        *self.shared.clock.bounds(Timestamp::now(), Instant::now()).start()
+        *self.time.start()
     }
 
     /// Removes the messages up to `last`.
@@ -203,12 +203,11 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{model::ChannelRules, store::Store};
+    use crate::model::ChannelRules;
 
     #[tokio::test]
     async fn drafts_and_their_source_position_commit_together_or_not_at_all() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let (_folder, store) = crate::store::temporary();
         let append = |bodies: &'static [&'static str], position: &'static str| {
             store.write(move |tx| {
                 let rules = ChannelRules {

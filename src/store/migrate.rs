@@ -1,10 +1,10 @@
-//! Bringing a database up to this program's schema.
+//! Bringing a SQLite database up to this program's schema.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{files::snapshot, sqlite::Sqlite};
+use super::{Db, files::snapshot, sqlite::Sqlite};
 
 /// A released migration is never edited. The schema's version is the number that have been applied.
 pub const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/0001_core.sql")];
@@ -17,14 +17,36 @@ pub fn version(database: &Sqlite, migrations: &[&str]) -> Result<usize> {
     let number = |sql: &str| database.0.query_row(sql, [], |row| row.get::<_, i64>(0));
     let is_ours = number("PRAGMA application_id")? == APPLICATION_ID;
     ensure!(is_ours || number("SELECT COUNT(*) FROM sqlite_schema")? == 0, "it is not a messageroom database");
-    let version = usize::try_from(number("PRAGMA user_version")?)?;
+    check_known(usize::try_from(number("PRAGMA user_version")?)?, migrations.len())
+}
+
+pub fn check_known(version: usize, latest: usize) -> Result<usize> {
     ensure!(
-        version <= migrations.len(),
-        "it has schema version {version}, and this messageroom knows versions up to {}; \
-         install the later release again, or restore a backup from before it",
-        migrations.len()
+        version <= latest,
+        "it has schema version {version}, and this messageroom knows versions up to {latest}; \
+         install the later release again, or restore a backup from before it"
     );
     Ok(version)
+}
+
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub key: Vec<String>,
+}
+
+/// PostgreSQL has the same, so this describes both.
+pub fn tables_of(database: &mut Sqlite) -> super::Result<Vec<Table>> {
+    let mut db = Db::new(database);
+    let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name";
+    let names: Vec<String> = db.all(sql, &[], |row| row.take())?;
+    let table = |name: String| {
+        let columns = db.all("SELECT name FROM pragma_table_info($1) ORDER BY cid", &[&name], |row| row.take())?;
+        let key =
+            db.all("SELECT name FROM pragma_table_info($1) WHERE pk > 0 ORDER BY pk", &[&name], |row| row.take())?;
+        Ok(Table { name, columns, key })
+    };
+    names.into_iter().map(table).collect()
 }
 
 /// Applies what is missing in one transaction, after a snapshot to roll back to.

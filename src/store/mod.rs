@@ -1,19 +1,24 @@
 //! All that is kept, and all SQL.
 //!
 //! An operation is a plain function over [`Db`] (reading) or [`Tx`] (writing), run on the store's
-//! own threads. Only `sqlite`, `files` and `migrate` know which database is underneath.
+//! own threads. Each is written once: only a [`backend::Backend`] knows which database is underneath.
 
+mod backend;
 mod cache;
 mod channels;
 mod clock;
+mod copy;
 mod cursors;
 mod exceptions;
 mod feed;
-pub mod files;
+mod files;
 mod grants;
 mod keys;
 mod messages;
 mod migrate;
+mod nodes;
+pub mod offline;
+pub mod postgres;
 mod records;
 mod signals;
 mod sql;
@@ -22,21 +27,25 @@ mod step;
 mod threads;
 mod tx;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use backend::Backend;
+pub use backend::Scope;
 pub use cursors::{Impact, Loaded, Version};
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;
 pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
-pub use records::{LogFilter, StoredRecord};
+pub use nodes::{Holding, Node, Offer};
+pub use records::{LogFilter, LogKey, StoredRecord};
 pub use signals::Signals;
 pub use step::{Attempt, Settled, Stepped};
 use threads::Threads;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};
 
-use crate::model::Refusal;
+use crate::model::{NodeId, Refusal};
 
 /// How long a caller waits for room in the store's queues.
 const QUEUE_WAIT: Duration = Duration::from_secs(10);
@@ -60,6 +69,17 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+/// Where everything is kept.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Location {
+    pub state_dir: PathBuf,
+    /// Without this, SQLite in the state folder.
+    pub postgres: Option<postgres::Settings>,
+}
+
+/// What is done to a database that has gone back in time, and the name of what it came from.
+pub type Restored = fn(&mut Tx<'_>, &str) -> Result<()>;
+
 #[derive(Clone)]
 pub struct Store {
     threads: Arc<Threads>,
@@ -67,19 +87,44 @@ pub struct Store {
 }
 
 /// What the store's threads and its users both see.
-#[derive(Default)]
 struct Shared {
+    node: NodeId,
     cache: cache::Cache,
-    clock: clock::Clock,
     signals: Signals,
+    postgres: Option<postgres::Settings>,
+    superseded: CancellationToken,
 }
 
 impl Store {
-    /// Takes the state folder for this process, creating or migrating the database in it.
-    pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
-        let shared = Arc::<Shared>::default();
-        let threads = Threads::start(StateDir::lock(state_dir)?, &shared)?;
-        Ok(Self { threads: Arc::new(threads), shared })
+    /// Takes the state folder for this process, and creates or migrates the database. It blocks.
+    pub fn open(location: &Location, restored: Restored) -> anyhow::Result<Self> {
+        let (state_dir, superseded) = (StateDir::lock(&location.state_dir)?, CancellationToken::new());
+        let mut readers = Vec::<Box<dyn Backend>>::new();
+        let (writer, node): (Box<dyn Backend>, _) = if let Some(settings) = &location.postgres {
+            let (writer, node) = postgres::join(settings, restored, superseded.clone())?;
+            readers.resize_with(threads::READERS, || Box::new(writer.another()));
+            (Box::new(writer), node)
+        } else {
+            let mut writer = state_dir.open()?;
+            let node = offline::write(&mut writer, |tx| tx.last_stream()?.map_or_else(|| tx.start_stream(), Ok))?;
+            for _ in 0..threads::READERS {
+                readers.push(Box::new(sqlite::Sqlite::reader(&state_dir.database())?));
+            }
+            (Box::new(writer), node)
+        };
+        let postgres = location.postgres.clone();
+        let shared =
+            Arc::new(Shared { node, cache: Default::default(), signals: Signals::default(), postgres, superseded });
+        Ok(Self { threads: Arc::new(Threads::start(state_dir, writer, readers, &shared)?), shared })
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.shared.node
+    }
+
+    /// Whether other nodes may be using the same database.
+    pub fn is_shared(&self) -> bool {
+        self.shared.postgres.is_some()
     }
 
     /// Runs `operation` in a transaction, and returns once that is synced to disk.
@@ -91,7 +136,16 @@ impl Store {
         T: Send + 'static,
         F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
     {
-        let (job, answer) = threads::write_job(operation);
+        self.write_within(Scope::Any, operation).await
+    }
+
+    /// [`Store::write`] for an operation that other nodes need not stop for.
+    pub async fn write_within<T, F>(&self, scope: Scope, operation: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    {
+        let (job, answer) = threads::write_job(scope, operation);
         submit(&self.threads.writes, job, answer).await
     }
 
@@ -122,4 +176,11 @@ impl Store {
 async fn submit<J, T>(queue: &mpsc::Sender<J>, job: J, answer: oneshot::Receiver<Result<T>>) -> Result<T> {
     queue.send_timeout(job, QUEUE_WAIT).await.map_err(|_| Error::Failed("it is not keeping up".into()))?;
     answer.await.map_err(|_| Error::Failed("the operation was abandoned".into()))?
+}
+
+#[cfg(test)]
+fn temporary() -> (tempfile::TempDir, Store) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&Location { state_dir: folder.path().into(), postgres: None }, |_, _| Ok(())).unwrap();
+    (folder, store)
 }

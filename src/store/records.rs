@@ -1,16 +1,30 @@
 //! The message log: writing this node's stream, and searching them all.
 
-use super::{Db, Error, Result, Tx, sql::Row, tx::Stream};
-use crate::model::{ChannelId, Event, MessageId, Record, Sequence, Timestamp};
+use super::{
+    Db, Result, Tx,
+    sql::{Row, ToValue, insert_rows},
+};
+use crate::model::{ChannelId, Event, MessageId, NodeId, Record, Sequence, Timestamp};
 
 /// The most records that one search looks at, so that no snapshot stays open long.
-const PAGE: u64 = 2000;
+const PAGE: usize = 2000;
+const UNWRITTEN_MAX: usize = 256;
 
-/// A record's place in the log: its node, then its number there.
-pub type LogKey = (i64, u64);
+/// A record's place among those of all nodes.
+#[derive(Clone, Copy)]
+pub struct LogKey {
+    at: Timestamp,
+    pub node: NodeId,
+    pub n: u64,
+}
+
+impl LogKey {
+    pub const START: Self = Self { at: Timestamp(i64::MIN), node: NodeId(0), n: 0 };
+}
 
 pub struct StoredRecord {
     pub key: LogKey,
+    channel: Option<ChannelId>,
     pub bytes: Vec<u8>,
     pub erasable: Option<Vec<u8>>,
 }
@@ -25,17 +39,13 @@ pub struct LogFilter {
 }
 
 fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
-    Ok(StoredRecord { key: (row.take()?, row.take()?), bytes: row.take()?, erasable: row.take()? })
+    let key = LogKey { at: row.take()?, node: row.take()?, n: row.take()? };
+    Ok(StoredRecord { key, channel: row.take()?, bytes: row.take()?, erasable: row.take()? })
 }
 
 impl Db<'_> {
-    pub(super) fn stream(&mut self) -> Result<Stream> {
-        let stream = self.one(
-            "SELECT id, (SELECT MAX(n) FROM records WHERE node = nodes.id) FROM nodes ORDER BY id DESC LIMIT 1",
-            &[],
-            |row| Ok(Stream { node: row.take()?, last: row.take::<Option<u64>>()?.unwrap_or(0) }),
-        )?;
-        stream.ok_or_else(|| Error::Failed("the log has no stream".into()))
+    pub fn last_stream(&mut self) -> Result<Option<NodeId>> {
+        self.value("SELECT MAX(id) FROM nodes", &[])
     }
 
     /// Where a message was published. The log knows even after retention has removed it.
@@ -45,65 +55,92 @@ impl Db<'_> {
         })
     }
 
-    /// The next matching records after `after`, and where to go on from if there may be more.
+    /// The next matching records after `after`, oldest first, and where to go on from if there may be more.
     pub fn search_log(&mut self, filter: LogFilter, after: LogKey) -> Result<(Vec<StoredRecord>, Option<LogKey>)> {
-        const SELECT: &str =
-            "SELECT node, n, bytes, erasable FROM records WHERE (node, n) > ($1, $2) AND at >= $3 AND at < $4";
-        let (since, until) = (filter.since.unwrap_or(Timestamp(i64::MIN)), filter.until.unwrap_or(Timestamp(i64::MAX)));
-        if let Some(sequence) = filter.sequence {
-            // `+node` keeps the planner from walking the whole log in order instead of using the indexes.
-            let select = SELECT.replace("(node, n)", "(+node, +n)").replace("SELECT node, n", "SELECT +node, +n");
+        let LogKey { at, node, n } =
+            filter.since.filter(|since| *since > after.at).map_or(after, |at| LogKey { at, ..LogKey::START });
+        let until = filter.until.unwrap_or(Timestamp(i64::MAX));
+        let mut found = if let Some(sequence) = filter.sequence {
+            // The plus signs keep planners from walking the whole log in order of time.
+            const SELECT: &str = "SELECT +at, node, n, channel, bytes, erasable FROM records
+                                  WHERE (+at, +node, +n) > ($1, $2, $3) AND +at < $4 AND channel = $6";
             let sql = format!(
-                "{select} AND channel = $5 AND first = last AND last = $6 UNION ALL
-                 {select} AND channel = $5 AND first < last AND last >= $6 AND first <= $6 ORDER BY 1, 2 LIMIT $7"
+                "{SELECT} AND first = last AND last = $7 UNION ALL
+                 {SELECT} AND first < last AND last >= $7 AND first <= $7 ORDER BY 1, 2, 3 LIMIT $5"
             );
-            let found =
-                self.all(&sql, &[&after.0, &after.1, &since, &until, &filter.channel, &sequence, &PAGE], stored)?;
-            let next = found.get(PAGE as usize - 1).map(|last| last.key);
-            return Ok((found, next));
-        }
-        let end: Option<LogKey> = self.one(
-            "SELECT node, n FROM records WHERE (node, n) > ($1, $2) ORDER BY node, n LIMIT 1 OFFSET $3",
-            &[&after.0, &after.1, &PAGE],
-            |row| Ok((row.take()?, row.take()?)),
-        )?;
-        let last = end.unwrap_or((i64::MAX, u64::MAX));
-        let sql = format!("{SELECT} AND (node, n) <= ($6, $7) AND ($5 IS NULL OR channel = $5) ORDER BY node, n");
-        Ok((self.all(&sql, &[&after.0, &after.1, &since, &until, &filter.channel, &last.0, &last.1], stored)?, end))
+            self.all(&sql, &[&at, &node, &n, &until, &PAGE, &filter.channel, &sequence], stored)?
+        } else {
+            let sql = "SELECT at, node, n, channel, bytes, erasable FROM records
+                       WHERE (at, node, n) > ($1, $2, $3) AND at < $4 ORDER BY at, node, n LIMIT $5";
+            self.all(sql, &[&at, &node, &n, &until, &PAGE], stored)?
+        };
+        let next = found.get(PAGE - 1).map(|last| last.key);
+        found.retain(|record| filter.channel.is_none() || record.channel == filter.channel);
+        Ok((found, next))
     }
+}
+
+/// A transaction's records go in together, which saves a database server most of its round trips.
+#[derive(Default)]
+pub(super) struct Unwritten {
+    /// The stream's last number, once it has been looked up.
+    last: Option<u64>,
+    rows: Vec<RecordRow>,
+}
+
+struct RecordRow {
+    n: u64,
+    channel: Option<ChannelId>,
+    first: Option<Sequence>,
+    last: Option<Sequence>,
+    published: Option<MessageId>,
+    bytes: Vec<u8>,
+    erasable: Option<Vec<u8>>,
 }
 
 impl Tx<'_> {
     /// Returns the record's number.
     pub fn log(&mut self, record: &Record) -> Result<u64> {
-        self.stream.last += 1;
-        let (Stream { node, last: n }, at) = (self.stream, self.now());
-        let (bytes, erasable) = record.encode(node, n, at)?;
-        self.execute(
-            "INSERT INTO records (node, n, at, channel, first, last, published, bytes, erasable)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-            &[
-                &node,
-                &n,
-                &at,
-                &record.channel,
-                &record.sequences.first().map(|span| span.first),
-                &record.sequences.last().map(|span| span.last),
-                &record.message_id.filter(|_| matches!(record.event, Event::Publish { .. })),
-                &bytes,
-                &erasable,
-            ],
-        )?;
+        let node = self.node;
+        let n = 1 + match self.log.last {
+            Some(last) => last,
+            None => self.value("SELECT MAX(n) FROM records WHERE node = $1", &[&node])?.unwrap_or(0),
+        };
+        let (bytes, erasable) = record.encode(node, n, self.now())?;
+        self.writes += 1;
+        self.log.last = Some(n);
+        self.log.rows.push(RecordRow {
+            n,
+            channel: record.channel,
+            first: record.sequences.first().map(|span| span.first),
+            last: record.sequences.last().map(|span| span.last),
+            published: record.message_id.filter(|_| matches!(record.event, Event::Publish { .. })),
+            bytes,
+            erasable,
+        });
+        if self.log.rows.len() >= UNWRITTEN_MAX {
+            self.write_log()?;
+        }
         Ok(n)
     }
 
-    /// Starts a new stream, and returns the node of the old one. Its id is the time, so that two
-    /// restores of one backup never write different records under the same number.
-    pub fn start_stream(&mut self) -> Result<i64> {
-        let (old, now) = (self.stream.node, self.now());
-        self.stream = Stream { node: now.0.max(old + 1), last: 0 };
-        let node = self.stream.node;
+    pub(super) fn write_log(&mut self) -> Result<()> {
+        let (node, at, rows) = (self.node, self.now(), std::mem::take(&mut self.log.rows));
+        let values = rows.iter().flat_map(|row| -> [&dyn ToValue; 9] {
+            [&node, &row.n, &at, &row.channel, &row.first, &row.last, &row.published, &row.bytes, &row.erasable]
+        });
+        let into = "records (node, n, at, channel, first, last, published, bytes, erasable)";
+        insert_rows(self.sql, into, 9, &values.collect::<Vec<_>>())
+    }
+
+    /// Goes on as a new node. Its id is the time, so that two restores of one backup never write
+    /// different records under the same number.
+    pub fn start_stream(&mut self) -> Result<NodeId> {
+        self.write_log()?;
+        let now = self.now();
+        let node = NodeId(now.0.max(self.last_stream()?.unwrap_or_default().0 + 1));
         self.execute("INSERT INTO nodes (id, started) VALUES ($1, $2)", &[&node, &now])?;
-        Ok(old)
+        (self.node, self.log.last) = (node, None);
+        Ok(node)
     }
 }

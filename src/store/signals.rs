@@ -13,6 +13,8 @@ pub struct Signals {
     cursors: Mutex<HashMap<CursorId, watch::Sender<()>>>,
     touched: Mutex<HashSet<CursorId>>,
     any_touched: Notify,
+    /// Which node should push to which cursor may have changed.
+    pub nodes: Notify,
 }
 
 impl Signals {
@@ -38,7 +40,7 @@ impl Signals {
         heads.entry(channel).or_default().send_if_modified(|known| std::mem::replace(known, head.max(*known)) < head);
     }
 
-    pub(super) fn touch(&self, cursor: CursorId) {
+    pub fn touch(&self, cursor: CursorId) {
         // Dropping the sender is the signal, and so the map forgets deleted cursors.
         self.cursors.lock().remove(&cursor);
         self.touched.lock().insert(cursor);

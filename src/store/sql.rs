@@ -1,15 +1,17 @@
 //! The little that an operation needs of a database: `$1` parameters, and four kinds of value.
 
+use std::fmt::Write;
+
 use serde::{Deserialize, de::IntoDeserializer};
 use uuid::Uuid;
 
 use super::{Error, KeyStatus, Result};
 use crate::{
-    model::{ChannelId, CursorId, DeadState, GrantSource, State, Target, Timestamp},
+    model::{ChannelId, CursorId, DeadState, GrantSource, NodeId, State, Target, Timestamp},
     xroad::ClientId,
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
     Null,
     Integer(i64),
@@ -29,6 +31,29 @@ pub trait Sql {
         parameters: Parameters<'_>,
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()>;
+}
+
+/// `INSERT INTO {into} VALUES …` for any number of rows, in a few statements of a few shapes.
+pub fn insert_rows(sql: &mut dyn Sql, into: &str, width: usize, mut values: Parameters<'_>) -> Result<()> {
+    const ROWS_MAX: usize = 64;
+    while values.len() >= width {
+        let rows = 1 << (values.len() / width).min(ROWS_MAX).ilog2();
+        let mut statement = format!("INSERT INTO {into} VALUES (");
+        for index in 0..rows * width {
+            let before = if index == 0 {
+                "$"
+            } else if index % width == 0 {
+                "),($"
+            } else {
+                ",$"
+            };
+            write!(statement, "{before}{}", index + 1).ok();
+        }
+        let chunk;
+        (chunk, values) = values.split_at(rows * width);
+        sql.execute(&(statement + ")"), chunk)?;
+    }
+    Ok(())
 }
 
 /// One row, read from left to right.
@@ -79,6 +104,7 @@ values! {
     bool: Integer, |flag| (*flag).into(), |number| Some(number != 0);
     Timestamp: Integer, |time| time.0, |millis| Some(Self(millis));
     ChannelId: Integer, |id| id.0, |id| Some(Self(id));
+    NodeId: Integer, |id| id.0, |id| Some(Self(id));
     CursorId: Integer, |id| id.0, |id| Some(Self(id));
     String: Text, |text| text, |text| Some(text.to_owned());
     ClientId: Text, |id| id.as_str(), |text| text.parse().ok();
@@ -110,6 +136,12 @@ words! {
 
 fn deserialized<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
     T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text)).ok()
+}
+
+impl ToValue for Value<'_> {
+    fn to_value(&self) -> Value<'_> {
+        *self
+    }
 }
 
 impl ToValue for &str {

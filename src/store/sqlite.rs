@@ -6,8 +6,11 @@ use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, types::ValueRe
 
 use super::{
     Error, Result,
+    backend::{Backend, Hint, Scope},
     sql::{Parameters, Row, Sql, Value},
 };
+
+use crate::model::Timestamp;
 
 /// How long to wait for another process's lock before failing the transaction.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -26,8 +29,12 @@ const WRITER_SETTINGS: &str = "
 pub struct Sqlite(pub Connection);
 
 impl Sqlite {
+    pub fn plain(path: &Path) -> Result<Self> {
+        Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+    }
+
     pub fn writer(path: &Path) -> Result<Self> {
-        let database = Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let database = Self::plain(path)?;
         database.batch(WRITER_SETTINGS)?;
         Ok(database)
     }
@@ -45,34 +52,6 @@ impl Sqlite {
 
     pub fn batch(&self, sql: &str) -> Result<()> {
         Ok(self.0.execute_batch(sql)?)
-    }
-
-    pub fn begin_write(&mut self) -> Result<()> {
-        self.execute("BEGIN IMMEDIATE", &[]).map(drop)
-    }
-
-    pub fn begin_read(&mut self) -> Result<()> {
-        self.execute("BEGIN", &[]).map(drop)
-    }
-
-    pub fn commit(&mut self) -> Result<()> {
-        self.execute("COMMIT", &[]).map(drop)
-    }
-
-    /// Ends the transaction, unless an error has already done so.
-    pub fn roll_back(&mut self) {
-        if !self.0.is_autocommit()
-            && let Err(error) = self.execute("ROLLBACK", &[])
-        {
-            tracing::error!("cannot roll back: {error}");
-        }
-    }
-
-    /// Moves everything into the main file, and gives the WAL's space back.
-    pub fn empty_wal(&self) {
-        if let Err(error) = self.batch("PRAGMA wal_checkpoint(TRUNCATE)") {
-            tracing::debug!("cannot empty the WAL: {error}");
-        }
     }
 
     fn bound(&self, sql: &str, parameters: Parameters<'_>) -> Result<CachedStatement<'_>> {
@@ -120,11 +99,36 @@ impl Sql for Sqlite {
     }
 }
 
-impl super::Tx<'_> {
-    /// Gives free pages back to the file system, a bounded number at a time. Returns whether any are left.
-    pub fn shrink(&mut self) -> Result<bool> {
-        self.all("PRAGMA incremental_vacuum(2000)", &[], |_| Ok(()))?;
-        Ok(self.value::<u64>("PRAGMA freelist_count", &[])?.is_some_and(|pages| pages > 0))
+impl Backend for Sqlite {
+    fn begin_read(&mut self) -> Result<()> {
+        self.execute("BEGIN", &[]).map(drop)
+    }
+
+    fn begin_write(&mut self, _: Scope) -> Result<Timestamp> {
+        self.execute("BEGIN IMMEDIATE", &[]).map(|_| Timestamp::now())
+    }
+
+    fn commit(&mut self, _: Option<&Hint>) -> Result<()> {
+        self.execute("COMMIT", &[]).map(drop)
+    }
+
+    fn roll_back(&mut self) {
+        if !self.0.is_autocommit()
+            && let Err(error) = self.execute("ROLLBACK", &[])
+        {
+            tracing::error!("cannot roll back: {error}");
+        }
+    }
+
+    fn tidy(&mut self) {
+        if let Err(error) = self.batch("PRAGMA wal_checkpoint(TRUNCATE)") {
+            tracing::debug!("cannot empty the WAL: {error}");
+        }
+    }
+
+    fn shrink(&mut self) -> Result<bool> {
+        self.query("PRAGMA incremental_vacuum(2000)", &[], &mut |_| Ok(()))?;
+        Ok(self.0.query_row("PRAGMA freelist_count", [], |row| row.get::<_, i64>(0))? > 0)
     }
 }
 

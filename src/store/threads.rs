@@ -10,9 +10,14 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Db, Error, Result, Shared, StateDir, Tx, sqlite::Sqlite, tx::Notice};
+use super::{
+    Db, Error, Result, Shared, StateDir, Tx,
+    backend::{Backend, Scope},
+    clock::Clock,
+    tx::Notice,
+};
 
-const READERS: usize = 3;
+pub const READERS: usize = 3;
 const QUEUE_MAX: usize = 4096;
 const GROUP_MAX: usize = 1024;
 /// A transaction takes no more work once it has run this long, so that no group holds up the next.
@@ -20,18 +25,24 @@ const GROUP_TIME_MAX: Duration = Duration::from_millis(50);
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 pub trait WriteJob: Send {
+    fn scope(&self) -> Scope;
     /// An error means that the transaction is spoilt, and must go on without this job.
     fn run(&mut self, tx: &mut Tx<'_>) -> Result<()>;
     fn finish(self: Box<Self>, committed: Result<()>);
 }
 
 struct Write<T, F> {
+    scope: Scope,
     operation: F,
     result: Option<Result<T>>,
     answer: oneshot::Sender<Result<T>>,
 }
 
 impl<T: Send, F: Fn(&mut Tx<'_>) -> Result<T> + Send> WriteJob for Write<T, F> {
+    fn scope(&self) -> Scope {
+        self.scope
+    }
+
     fn run(&mut self, tx: &mut Tx<'_>) -> Result<()> {
         let before = tx.writes;
         self.result = Some(match guarded(|| (self.operation)(tx)) {
@@ -51,16 +62,16 @@ impl<T: Send, F: Fn(&mut Tx<'_>) -> Result<T> + Send> WriteJob for Write<T, F> {
     }
 }
 
-pub fn write_job<T, F>(operation: F) -> (Box<dyn WriteJob>, oneshot::Receiver<Result<T>>)
+pub fn write_job<T, F>(scope: Scope, operation: F) -> (Box<dyn WriteJob>, oneshot::Receiver<Result<T>>)
 where
     T: Send + 'static,
     F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
 {
     let (answer, receiver) = oneshot::channel();
-    (Box::new(Write { operation, result: None, answer }), receiver)
+    (Box::new(Write { scope, operation, result: None, answer }), receiver)
 }
 
-pub type ReadJob = Box<dyn FnOnce(&mut Sqlite) + Send>;
+pub type ReadJob = Box<dyn FnOnce(&mut dyn Backend) + Send>;
 
 pub fn read_job<T, F>(operation: F) -> (ReadJob, oneshot::Receiver<Result<T>>)
 where
@@ -68,7 +79,7 @@ where
     F: FnOnce(&mut Db<'_>) -> Result<T> + Send + 'static,
 {
     let (answer, receiver) = oneshot::channel();
-    let job = move |database: &mut Sqlite| {
+    let job = move |database: &mut dyn Backend| {
         if !answer.is_closed() {
             let result = database.begin_read().and_then(|()| guarded(|| operation(&mut Db::new(database))));
             database.roll_back();
@@ -104,18 +115,28 @@ impl Drop for Joined {
 }
 
 impl Threads {
-    pub fn start(state_dir: StateDir, shared: &Arc<Shared>) -> anyhow::Result<Self> {
+    pub fn start(
+        state_dir: StateDir,
+        writer: Box<dyn Backend>,
+        readers: Vec<Box<dyn Backend>>,
+        shared: &Arc<Shared>,
+    ) -> std::io::Result<Self> {
         let busy_since = BusySince::default();
-        let writer = Writer { database: state_dir.open()?, shared: shared.clone(), busy_since: busy_since.clone() };
+        let writer = Writer {
+            database: writer,
+            clock: Clock::default(),
+            shared: shared.clone(),
+            busy_since: busy_since.clone(),
+        };
         let (writes, queue) = mpsc::channel(QUEUE_MAX);
         let mut running = vec![thread::Builder::new().name("store-writer".into()).spawn(|| writer.run(queue))?];
 
         let (reads, queue) = mpsc::channel::<ReadJob>(QUEUE_MAX);
         let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..READERS {
-            let (queue, mut database) = (queue.clone(), Sqlite::reader(&state_dir.database())?);
+        for mut database in readers {
+            let queue = queue.clone();
             let jobs = std::iter::from_fn(move || queue.lock().blocking_recv());
-            let read = move || jobs.for_each(|job| job(&mut database));
+            let read = move || jobs.for_each(|job| job(&mut *database));
             running.push(thread::Builder::new().name("store-reader".into()).spawn(read)?);
         }
         Ok(Self { writes, reads, _running: Joined(running), busy_since, state_dir })
@@ -127,7 +148,8 @@ impl Threads {
 }
 
 struct Writer {
-    database: Sqlite,
+    database: Box<dyn Backend>,
+    clock: Clock,
     shared: Arc<Shared>,
     busy_since: BusySince,
 }
@@ -152,27 +174,26 @@ impl Writer {
                 Err(Spoilt::Whole(error)) => {
                     if matches!(error, Error::Full) {
                         // Pruning, which frees more, needs some room itself.
-                        self.database.empty_wal();
+                        self.database.tidy();
                     }
                     waiting.drain(..).for_each(|job| job.finish(Err(error.clone())));
                 }
             }
         }
         // So that a copy of the one file, taken after a clean stop, is whole.
-        self.database.empty_wal();
+        self.database.tidy();
     }
 
     /// Commits the first of `jobs`, and returns how many.
     fn transact(&mut self, jobs: &mut [Box<dyn WriteJob>]) -> Result<usize, Spoilt> {
-        self.database.begin_write().map_err(Spoilt::Whole)?;
-        let mut tx = Tx::new(&mut self.database, &self.shared).map_err(Spoilt::Whole)?;
+        let scope = jobs.iter().map(|job| job.scope()).max().unwrap_or(Scope::Own);
+        let mut tx = Tx::begin(&mut *self.database, scope, self.shared.node, &self.clock).map_err(Spoilt::Whole)?;
         let (started, mut done) = (Instant::now(), 0);
         while let Some(job) = jobs.get_mut(done).filter(|_| done == 0 || started.elapsed() < GROUP_TIME_MAX) {
             job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
             done += 1;
         }
-        let notices = tx.notices;
-        self.database.commit().map_err(Spoilt::Whole)?;
+        let notices = tx.commit().map_err(Spoilt::Whole)?;
         notices.into_iter().for_each(|notice| self.announce(notice));
         Ok(done)
     }
@@ -187,6 +208,7 @@ impl Writer {
             }
             Notice::Cursor(cursor) => signals.touch(cursor),
             Notice::Withdrawn => cache.clear(),
+            Notice::Nodes => signals.nodes.notify_one(),
         }
     }
 }
@@ -195,7 +217,7 @@ impl Writer {
 mod tests {
     use crate::{
         model::{Actor, Event, Record, Refusal},
-        store::{Error, Result, Store, Tx},
+        store::{Error, Result, Tx},
     };
 
     fn log(tx: &mut Tx<'_>) -> Result<u64> {
@@ -204,8 +226,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_job_that_fails_or_panics_leaves_no_trace_and_spares_its_group() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let (_folder, store) = crate::store::temporary();
         let (first, refused, panicked, last) = tokio::join!(
             store.write(log),
             store.write(|tx| log(tx).and(Err::<(), _>(Refusal::NoRoute.into()))),

@@ -1,23 +1,27 @@
 //! The handles that operations run on.
 
 use std::{
-    ops::{Deref, DerefMut},
+    ops::{Deref, DerefMut, RangeInclusive},
     sync::Arc,
+    time::Instant,
 };
 
 use super::{
-    Result, Shared,
-    sql::{FromValue, Parameters, Row, Sql},
+    Result,
+    backend::{Backend, Hint, Scope},
+    clock::Clock,
+    records::Unwritten,
+    sql::{FromValue, Parameters, Row},
 };
-use crate::model::{ChannelId, CursorId, Message, Timestamp};
+use crate::model::{ChannelId, CursorId, Message, NodeId, Timestamp};
 
 /// A snapshot to read from.
 pub struct Db<'a> {
-    sql: &'a mut dyn Sql,
+    pub(super) sql: &'a mut dyn Backend,
 }
 
 impl<'a> Db<'a> {
-    pub(super) fn new(sql: &'a mut dyn Sql) -> Self {
+    pub(super) fn new(sql: &'a mut dyn Backend) -> Self {
         Self { sql }
     }
 
@@ -53,36 +57,50 @@ impl<'a> Db<'a> {
 
 /// What others must hear of, once it has committed.
 pub(super) enum Notice {
-    Appended { channel: ChannelId, edition: u64, message: Arc<Message> },
+    Appended {
+        channel: ChannelId,
+        edition: u64,
+        message: Arc<Message>,
+    },
     Cursor(CursorId),
     Withdrawn,
-}
-
-/// Where this node's log stream stands.
-#[derive(Clone, Copy)]
-pub(super) struct Stream {
-    pub node: i64,
-    pub last: u64,
+    /// A node joined, left, or gave up cursors.
+    Nodes,
 }
 
 /// A transaction to write in. Whatever is logged in it commits with what it describes.
 pub struct Tx<'a> {
     db: Db<'a>,
-    pub(super) shared: &'a Shared,
-    pub(super) stream: Stream,
+    pub(super) node: NodeId,
+    pub(super) log: Unwritten,
     pub(super) notices: Vec<Notice>,
     /// Statements that may have changed something.
     pub(super) writes: u64,
     now: Timestamp,
+    /// The earliest and the latest that it may really be.
+    pub(super) time: RangeInclusive<Timestamp>,
 }
 
 impl<'a> Tx<'a> {
-    pub(super) fn new(sql: &'a mut dyn Sql, shared: &'a Shared) -> Result<Self> {
-        let mut db = Db::new(sql);
-        let stream = db.stream()?;
-        Ok(Self { db, shared, stream, notices: Vec::new(), writes: 0, now: Timestamp::now() })
+    /// If it is not committed, the caller rolls the back end back.
+    pub(super) fn begin(sql: &'a mut dyn Backend, scope: Scope, node: NodeId, clock: &Clock) -> Result<Self> {
+        let now = sql.begin_write(scope)?;
+        let time = clock.bounds(now, Instant::now());
+        Ok(Self { db: Db::new(sql), node, log: Unwritten::default(), notices: Vec::new(), writes: 0, now, time })
     }
 
+    pub(super) fn commit(mut self) -> Result<Vec<Notice>> {
+        self.write_log()?;
+        self.db.sql.commit(Hint::of(self.node, &self.notices).as_ref())?;
+        Ok(self.notices)
+    }
+
+    /// Gives some free space back to the file system, and returns whether there is more.
+    pub fn shrink(&mut self) -> Result<bool> {
+        self.db.sql.shrink()
+    }
+
+    /// By the database's clock, which all nodes share.
     pub fn now(&self) -> Timestamp {
         self.now
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage};
 
 use super::{Certificate, Error, Fingerprint, Subject};
@@ -41,11 +41,24 @@ pub enum Role {
 pub struct Trust {
     pins: HashSet<Fingerprint>,
     issued: Vec<(Subject, Vec<TrustAnchor<'static>>)>,
+    /// CAs that vouch for a server's host name.
+    hosts: Vec<TrustAnchor<'static>>,
 }
 
 impl Trust {
     pub fn pinning<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
-        Self { pins: certificates.into_iter().map(Certificate::fingerprint).collect(), issued: Vec::new() }
+        Self { pins: certificates.into_iter().map(Certificate::fingerprint).collect(), ..Self::default() }
+    }
+
+    /// The web's rule, for a server that is not X-Road's. A self-signed certificate serves as its own pin.
+    pub fn hosts_of(authorities: &[Certificate]) -> Self {
+        let anchors = authorities.iter().filter_map(|authority| webpki::anchor_from_trusted_cert(authority.der()).ok());
+        Self { hosts: anchors.map(|anchor| anchor.to_owned()).collect(), ..Self::pinning(authorities) }
+    }
+
+    pub(super) fn accepts_host(&self, peer: &Peer, host: &ServerName<'_>) -> bool {
+        chains_to(&self.hosts, peer, Role::Server)
+            && EndEntityCert::try_from(&peer.leaf).is_ok_and(|leaf| leaf.verify_is_valid_for_subject_name(host).is_ok())
     }
 
     pub fn add_issued(&mut self, subject: Subject, authorities: &[Certificate]) -> Result<(), Error> {

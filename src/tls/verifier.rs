@@ -21,7 +21,7 @@ pub struct Verifier {
 
 /// Names the certificate, so that an operator can tell which one to list.
 #[derive(thiserror::Error)]
-#[error("the peer's certificate is not listed: subject {subject:?}, SHA-256 {fingerprint}")]
+#[error("the peer's certificate is not listed or vouched for: subject {subject:?}, SHA-256 {fingerprint}")]
 struct NotListed {
     subject: String,
     fingerprint: super::Fingerprint,
@@ -39,9 +39,15 @@ impl Verifier {
         Self { trust, algorithms: provider.signature_verification_algorithms }
     }
 
-    fn check(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>], role: Role) -> Result<(), Error> {
+    fn check(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: Option<&ServerName<'_>>,
+    ) -> Result<(), Error> {
         let peer = Peer::new(leaf, intermediates);
-        if self.trust.accepts(&peer, role) {
+        let role = if host.is_some() { Role::Server } else { Role::Client };
+        if self.trust.accepts(&peer, role) || host.is_some_and(|host| self.trust.accepts_host(&peer, host)) {
             return Ok(());
         }
         let subject = Certificate::from_der(leaf).map(|leaf| leaf.subject().chars().take(200).collect());
@@ -103,11 +109,11 @@ impl ServerCertVerifier for Verifier {
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        host: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(leaf, intermediates, Role::Server).map(|()| ServerCertVerified::assertion())
+        self.check(leaf, intermediates, Some(host)).map(|()| ServerCertVerified::assertion())
     }
 
     handshake_signatures!();
@@ -124,7 +130,7 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(leaf, intermediates, Role::Client).map(|()| ClientCertVerified::assertion())
+        self.check(leaf, intermediates, None).map(|()| ClientCertVerified::assertion())
     }
 
     handshake_signatures!();

@@ -1,0 +1,65 @@
+//! All that differs between databases: locking, the clock, wake-ups and maintenance.
+
+use super::{Result, sql::Sql, tx::Notice};
+use crate::model::{CursorId, NodeId, Timestamp};
+
+/// What a write touches, and so what it must keep other nodes from while it runs. A lone node has
+/// one writer, and ignores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// This node's log and lease, and cursors by compare-and-set. It runs beside any but `Any`.
+    Own,
+    /// Also channels' heads. One at a time, so that sequences commit in order with no gaps.
+    Append,
+    /// Alone in the whole cluster, so it may read, decide and write as if it were.
+    Any,
+}
+
+pub trait Backend: Sql + Send {
+    fn begin_read(&mut self) -> Result<()>;
+
+    /// Returns the time once it has its locks.
+    fn begin_write(&mut self, scope: Scope) -> Result<Timestamp>;
+
+    /// Returns once the transaction is synced. After an error, it may or may not have committed.
+    fn commit(&mut self, hint: Option<&Hint>) -> Result<()>;
+
+    /// Ends the transaction, if there still is one.
+    fn roll_back(&mut self);
+
+    /// Outside a transaction: gives back working space, and leaves the files whole.
+    fn tidy(&mut self) {}
+
+    /// Inside one: gives back some free pages, and returns whether there are more.
+    fn shrink(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Tells other nodes where to look. Nothing is taken on its word, so losing one costs only a delay.
+#[derive(Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Hint {
+    pub from: NodeId,
+    pub appended: bool,
+    pub withdrawn: bool,
+    pub nodes: bool,
+    pub cursors: Vec<i64>,
+}
+
+impl Hint {
+    /// Keeps it under the 8000 bytes that PostgreSQL allows.
+    const CURSORS_MAX: usize = 300;
+
+    pub(super) fn of(from: NodeId, notices: &[Notice]) -> Option<Self> {
+        let mut hint = Self { from, ..Self::default() };
+        for notice in notices {
+            match notice {
+                Notice::Appended { .. } => hint.appended = true,
+                Notice::Withdrawn => hint.withdrawn = true,
+                Notice::Cursor(CursorId(id)) if hint.cursors.len() < Self::CURSORS_MAX => hint.cursors.push(*id),
+                Notice::Cursor(_) | Notice::Nodes => hint.nodes = true,
+            }
+        }
+        (!notices.is_empty()).then_some(hint)
+    }
+}

@@ -1,0 +1,121 @@
+//! The `nodes` table, and which node holds which cursor.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Db, Result, Tx, tx::Notice};
+use crate::{
+    model::{CursorId, NodeId, Timestamp},
+    signing::Digest,
+    xroad::ClientId,
+};
+
+/// A node that has been silent this long has lost its cursors.
+const LEASE: Duration = Duration::from_secs(6);
+
+/// What a node's configuration lets it do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// For people: its host and address.
+    pub name: String,
+    pub channels: BTreeSet<ClientId>,
+    /// The id of each member's signing key.
+    pub keys: BTreeMap<ClientId, String>,
+    /// Stands for who may do what in which room, which should be the same on every node.
+    pub access: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub id: NodeId,
+    pub started: Timestamp,
+    /// It keeps what it holds until its attempts end, but is given nothing.
+    pub is_leaving: bool,
+    pub offer: Offer,
+}
+
+/// A cursor that some node should be pushing to.
+#[derive(Clone, Debug)]
+pub struct Holding {
+    pub cursor: CursorId,
+    pub channel: ClientId,
+    pub holder: Option<NodeId>,
+    pub revision: u64,
+}
+
+impl Db<'_> {
+    /// Those whose lease runs at `now`, and `me` in any case.
+    pub fn live_nodes(&mut self, me: NodeId, now: Timestamp) -> Result<Vec<Node>> {
+        self.all(
+            "SELECT id, started, is_leaving, offer_json FROM nodes
+             WHERE (id = $1 OR alive_until > $2) AND offer_json IS NOT NULL ORDER BY id",
+            &[&me, &now],
+            |row| Ok(Node { id: row.take()?, started: row.take()?, is_leaving: row.take()?, offer: row.take_json()? }),
+        )
+    }
+
+    pub fn holdings(&mut self) -> Result<Vec<Holding>> {
+        self.all(
+            "SELECT c.id, h.name, c.node, c.revision FROM cursors c JOIN channels h ON h.id = c.channel
+             WHERE c.state = 'active' AND h.held = 0 AND c.target LIKE '%/%'",
+            &[],
+            |row| Ok(Holding { cursor: row.take()?, channel: row.take()?, holder: row.take()?, revision: row.take()? }),
+        )
+    }
+}
+
+impl Tx<'_> {
+    pub fn set_offer(&mut self, offer: &Offer) -> Result<()> {
+        let node = self.node;
+        self.notices.push(Notice::Nodes);
+        self.execute("UPDATE nodes SET offer_json = $2 WHERE id = $1", &[&node, &serde_json::to_string(offer)?])
+            .map(drop)
+    }
+
+    pub fn renew_lease(&mut self, is_leaving: bool) -> Result<()> {
+        let (node, now) = (self.node, self.now());
+        let sql = "UPDATE nodes SET alive_until = $2 WHERE id = $1 AND alive_until > $3 AND is_leaving = $4";
+        if self.execute(sql, &[&node, &now.plus(LEASE), &now, &is_leaving])? == 0 {
+            self.set_lease(now.plus(LEASE), is_leaving)?;
+        }
+        Ok(())
+    }
+
+    pub fn end_lease(&mut self) -> Result<()> {
+        self.set_lease(Timestamp(0), true)
+    }
+
+    /// A restored database may name nodes that were running when it was copied.
+    pub(super) fn end_all_leases(&mut self) -> Result<()> {
+        self.execute("UPDATE nodes SET alive_until = 0", &[]).map(drop)
+    }
+
+    fn set_lease(&mut self, until: Timestamp, is_leaving: bool) -> Result<()> {
+        let node = self.node;
+        self.notices.push(Notice::Nodes);
+        self.execute("UPDATE nodes SET alive_until = $2, is_leaving = $3 WHERE id = $1", &[&node, &until, &is_leaving])
+            .map(drop)
+    }
+
+    /// Takes a cursor, unless a living node holds it. The fence stops whoever held it before.
+    pub fn claim(&mut self, cursor: CursorId) -> Result<()> {
+        let (node, now) = (self.node, self.now());
+        let sql = "UPDATE cursors SET node = $2, fence = fence + 1 WHERE id = $1
+                   AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = cursors.node AND alive_until > $3)";
+        if self.execute(sql, &[&cursor, &node, &now])? > 0 {
+            self.notices.push(Notice::Cursor(cursor));
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self, cursor: CursorId) -> Result<()> {
+        let node = self.node;
+        self.notices.push(Notice::Cursor(cursor));
+        self.execute("UPDATE cursors SET node = NULL, fence = fence + 1 WHERE id = $1 AND node = $2", &[&cursor, &node])
+            .map(drop)
+    }
+}

@@ -1,0 +1,142 @@
+//! The database as commands use it, from outside any server: reading, backing up, restoring and moving it.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use super::{
+    Db, Location, Restored, StateDir, Tx,
+    backend::{Backend, Scope},
+    clock::Clock,
+    copy::{Progress, copy, count},
+    files::{DATABASE, folder_of, snapshot},
+    migrate::{MIGRATIONS, migrate, tables_of, version},
+    postgres::{self, Settings},
+    sqlite::Sqlite,
+};
+use crate::model::NodeId;
+
+/// It works whether or not a server is running.
+pub struct Reader(Box<dyn Backend>);
+
+impl Reader {
+    pub fn open(location: &Location) -> Result<Self> {
+        match &location.postgres {
+            Some(settings) => Ok(Self(Box::new(postgres::open_for_tool(settings, false)?))),
+            None => Self::open_file(&location.state_dir.join(DATABASE)),
+        }
+    }
+
+    pub fn open_file(path: &Path) -> Result<Self> {
+        Ok(Self(Box::new(read_file(path)?)))
+    }
+
+    pub fn read<T>(&mut self, operation: impl FnOnce(&mut Db<'_>) -> super::Result<T>) -> super::Result<T> {
+        let result = self.0.begin_read().and_then(|()| operation(&mut Db::new(&mut *self.0)));
+        self.0.roll_back();
+        result
+    }
+}
+
+fn read_file(path: &Path) -> Result<Sqlite> {
+    let open = || {
+        // SQLite's own error does not tell a missing file from a forbidden one.
+        fs::metadata(path).context("it must exist, and this must run as root or the service's user")?;
+        let database = Sqlite::reader(path)?;
+        ensure!(version(&database, MIGRATIONS)? > 0, "it is empty");
+        Ok(database)
+    };
+    open().with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// One transaction, by a writer that has no log stream until it starts one.
+pub(super) fn write<T>(
+    database: &mut dyn Backend,
+    operation: impl FnOnce(&mut Tx<'_>) -> super::Result<T>,
+) -> super::Result<T> {
+    let result = Tx::begin(database, Scope::Any, NodeId::default(), &Clock::default()).and_then(|mut tx| {
+        let value = operation(&mut tx)?;
+        tx.commit().map(|_| value)
+    });
+    database.roll_back();
+    result
+}
+
+/// Writes a consistent copy as one SQLite file, from either kind of database. It appears whole or
+/// not at all, and never over another file.
+pub fn back_up(location: &Location, to: &Path) -> Result<()> {
+    ensure!(!to.exists(), "it exists already; choose another name");
+    let file = match &location.postgres {
+        None => snapshot(&read_file(&location.state_dir.join(DATABASE))?, to)?,
+        Some(settings) => {
+            let (mut from, file) = (postgres::open_for_tool(settings, false)?, NamedTempFile::new_in(folder_of(to))?);
+            // With no WAL, so that the one file is all of it.
+            let mut copied = Sqlite::plain(file.path())?;
+            migrate(&copied, file.path(), MIGRATIONS)?;
+            let tables = tables_of(&mut copied)?;
+            from.begin_read()?;
+            write(&mut copied, |tx| copy(&mut from, tx.sql, &tables, &|_, _| ()))?;
+            file
+        }
+    };
+    file.persist_noclobber(to)?;
+    Ok(File::open(folder_of(to))?.sync_all()?)
+}
+
+/// Puts a backup in the database's place. The old database holds log records that the backup lacks,
+/// so it is kept in the state folder: the result is where.
+pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result<Option<PathBuf>> {
+    let state_dir = StateDir::lock(&location.state_dir)?;
+    let scratch = tempfile::tempdir_in(state_dir.path())?;
+    let path = scratch.path().join(DATABASE);
+    snapshot(&read_file(backup)?, &path)?.persist(&path)?;
+    let mut database = Sqlite::writer(&path)?;
+    let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    ensure!(verdict == "ok", "it is damaged: {verdict}");
+    migrate(&database, &path, MIGRATIONS)?;
+    write(&mut database, |tx| tx.end_all_leases().and_then(|()| restored(tx, &backup.display().to_string())))?;
+
+    let Some(settings) = &location.postgres else {
+        database.0.close().map_err(|(_, error)| error)?;
+        return state_dir.replace_database(&path);
+    };
+    let (mut to, kept) = (postgres::open_for_tool(settings, true)?, state_dir.name_for_replaced());
+    let tables = tables_of(&mut database)?;
+    let now = to.begin_write(Scope::Any)?;
+    let running = Db::new(&mut to).live_nodes(NodeId::default(), now)?;
+    let names: Vec<_> = running.iter().map(|node| node.offer.name.as_str()).collect();
+    ensure!(
+        names.is_empty(),
+        "stop every node first; these hold a lease, for six seconds after a crash: {}",
+        names.join(", ")
+    );
+    back_up(location, &kept)?;
+    let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+    super::sql::Sql::execute(&mut to, &format!("TRUNCATE {}", names.join(", ")), &[])?;
+    fill(&mut database, &mut to, &|_, _| ())?;
+    Ok(Some(kept))
+}
+
+/// Copies a stopped SQLite installation into an empty PostgreSQL database, all or nothing, and
+/// returns the number of rows. The SQLite file is left as it is.
+pub fn move_to_postgres(state_dir: &Path, settings: &Settings, progress: Progress<'_>) -> Result<u64> {
+    read_file(&state_dir.join(DATABASE))?;
+    let state_dir = StateDir::lock(state_dir)?;
+    let (mut from, mut to) = (state_dir.open()?, postgres::open_for_tool(settings, true)?);
+    to.begin_write(Scope::Any)?;
+    ensure!(count(&mut to, &tables_of(&mut from)?)? == 0, "{settings} is in use already; give a new, empty one");
+    fill(&mut from, &mut to, progress)
+}
+
+/// Ends the transaction that `to` is in.
+fn fill(from: &mut Sqlite, to: &mut dyn Backend, progress: Progress<'_>) -> Result<u64> {
+    let tables = tables_of(from)?;
+    let rows = copy(from, to, &tables, progress)?;
+    postgres::advance_ids(to, &tables)?;
+    to.commit(None)?;
+    Ok(rows)
+}

@@ -1,0 +1,93 @@
+//! Making a PostgreSQL database ready: its schema, and whether it has gone back in time.
+
+use anyhow::{Context, Result, ensure};
+use tokio_util::sync::CancellationToken;
+
+use super::{Postgres, Settings};
+use crate::{
+    model::NodeId,
+    store::{
+        Db, Restored,
+        backend::{Backend, Scope},
+        migrate::{self, Table},
+        offline,
+        sql::Sql,
+    },
+};
+
+const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [include_str!("../../../migrations/postgres/0001_core.sql")];
+const SERVER_VERSION_MIN: u32 = 14_00_00;
+
+/// Starts a node: returns its writer and its new log stream.
+pub fn join(settings: &Settings, restored: Restored, superseded: CancellationToken) -> Result<(Postgres, NodeId)> {
+    let mut database = Postgres::new(settings, superseded);
+    let mut join = || {
+        migrate(&mut database)?;
+        let origin = database.origin.clone().unwrap_or_default();
+        let node = offline::write(&mut database, |tx| {
+            let known: Option<String> = tx.value("SELECT origin FROM installation", &[])?;
+            tx.execute("UPDATE installation SET origin = $1", &[&origin])?;
+            if known.is_some_and(|known| known != origin) && !settings.lossless_failover {
+                tracing::warn!("the database is now {origin}, and may have lost commits; this counts as a restore");
+                tx.end_all_leases()?;
+                restored(tx, &origin)?;
+            }
+            tx.start_stream()
+        })?;
+        anyhow::Ok((database.another(), node))
+    };
+    join().with_context(|| format!("cannot open {settings}"))
+}
+
+/// For a command. Only one that is going to write may migrate.
+pub fn open_for_tool(settings: &Settings, may_migrate: bool) -> Result<Postgres> {
+    let mut database = Postgres::new(settings, CancellationToken::new());
+    let mut open = || {
+        if may_migrate {
+            return migrate(&mut database);
+        }
+        database.begin_read()?;
+        ensure!(
+            version(&mut database)? == MIGRATIONS.len(),
+            "it is not set up for this release; start the server once"
+        );
+        database.roll_back();
+        Ok(())
+    };
+    open().with_context(|| format!("cannot open {settings}"))?;
+    Ok(database)
+}
+
+fn version(database: &mut Postgres) -> Result<usize> {
+    let is_ours = database.script("SELECT to_regclass('installation')")?.is_some();
+    let version = if is_ours { Db::new(database).value("SELECT version FROM installation", &[])? } else { None };
+    migrate::check_known(version.unwrap_or(0), MIGRATIONS.len())
+}
+
+/// Under the lock that stops all writers, so nodes that start together migrate once.
+fn migrate(database: &mut Postgres) -> Result<()> {
+    database.begin_write(Scope::Any)?;
+    let server = database.script("SHOW server_version_num")?.and_then(|number| number.parse().ok());
+    ensure!(server >= Some(SERVER_VERSION_MIN), "PostgreSQL 14 or later is needed");
+    let (from, to) = (version(database)?, MIGRATIONS.len());
+    if from == 0 {
+        database.script(
+            "CREATE TABLE installation (version BIGINT NOT NULL, origin TEXT); INSERT INTO installation VALUES (0)",
+        )?;
+    }
+    if from < to {
+        let failed = || format!("cannot migrate from schema {from} to {to}; nothing was changed");
+        database.script(&MIGRATIONS[from..].join("\n")).with_context(failed)?;
+        database.execute("UPDATE installation SET version = $1", &[&to])?;
+        tracing::info!("migrating the database from schema {from} to {to}");
+    }
+    Ok(database.commit(None)?)
+}
+
+/// After rows were copied in with their ids, new ones must start above those.
+pub fn advance_ids(database: &mut dyn Sql, tables: &[Table]) -> crate::store::Result<()> {
+    tables.iter().filter(|table| table.key == ["id"]).try_for_each(|Table { name, .. }| {
+        let sql = format!("SELECT setval(pg_get_serial_sequence('{name}', 'id'), MAX(id)) FROM {name}");
+        database.query(&sql, &[], &mut |_| Ok(()))
+    })
+}
