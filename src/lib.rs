@@ -14,6 +14,7 @@ mod server;
 mod admin;
 mod api;
 mod client;
+mod gateway;
 
 // The core.
 mod delivery;

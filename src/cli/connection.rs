@@ -33,6 +33,10 @@ impl Connection {
     pub fn open(&self) -> Result<Client> {
         self.tls.client(self.url.clone(), &self.client)
     }
+
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        self.tls.endpoint(self.url.clone())
+    }
 }
 
 #[derive(Args)]
@@ -71,8 +75,12 @@ impl Credentials {
     }
 
     pub fn client(&self, url: Url, caller: &ClientId) -> Result<Client> {
+        Client::xroad(self.endpoint(url)?, caller)
+    }
+
+    fn endpoint(&self, url: Url) -> Result<Endpoint> {
         let server = if url.is_tls() { self.server()? } else { Trust::default() };
-        Client::xroad(Endpoint::new(url, self.identity()?.as_ref(), server)?, caller)
+        Ok(Endpoint::new(url, self.identity()?.as_ref(), server)?)
     }
 }
 

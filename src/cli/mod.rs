@@ -4,6 +4,8 @@ mod backup;
 mod connection;
 mod demo;
 mod dev_certs;
+mod discover;
+mod gateway;
 mod log;
 mod member;
 mod operator;
@@ -51,6 +53,9 @@ enum Command {
     /// Decide who is let into a private room that takes requests
     #[command(subcommand)]
     Requests(operator::Requests),
+    /// Set the Security Server up for our rooms, and test the way through it
+    #[command(subcommand)]
+    Gateway(gateway::Gateway),
     /// Read the message log
     #[command(subcommand)]
     Log(log::Log),
@@ -62,6 +67,8 @@ enum Command {
     Release(ConfigFile),
     /// Publish a file or standard input to a room
     Publish(member::Publish),
+    /// Find the rooms of an X-Road instance, through a Security Server
+    Discover(discover::Discover),
     /// Subscribe to a room
     Subscribe(member::Subscribe),
     /// End a subscription
@@ -94,11 +101,13 @@ impl Command {
             Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
             Self::Status(status) => status.run().await,
             Self::Requests(requests) => requests.run().await,
+            Self::Gateway(gateway) => gateway.run().await,
             Self::Log(log) => log.run(),
             Self::Backup(backup) => backup.run(),
             Self::Restore(restore) => restore.run(),
             Self::Release(file) => operator::release(&file).await,
             Self::Publish(publish) => publish.run().await,
+            Self::Discover(discover) => discover.run().await,
             Self::Subscribe(subscribe) => subscribe.run().await,
             Self::Unsubscribe(unsubscribe) => unsubscribe.run().await,
             Self::Pull(pull) => pull.run().await,

@@ -1,6 +1,7 @@
 //! Reading the configuration file into each module's own settings.
 
 mod credentials;
+mod management;
 mod peers;
 mod reader;
 mod rooms;
@@ -20,6 +21,7 @@ use std::{
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 pub use credentials::first_line;
+pub use management::names_api_key;
 pub use reader::Finding;
 use reader::{Notes, Reader, Section};
 pub use watched::Watched;
@@ -27,6 +29,7 @@ pub use watched::Watched;
 use crate::{
     api,
     delivery::{self, Policy},
+    gateway,
     model::Interval,
     outbound::Routes,
     tls::{self, Identity, KeyKind},
@@ -116,6 +119,7 @@ pub struct Config {
     pub api: api::Settings,
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
+    pub gateway: Option<gateway::Settings>,
     pub warnings: Vec<Finding>,
     pub watched: Watched,
 }
@@ -137,7 +141,7 @@ impl Config {
             root.fault("listen", "is also the admin listener's address; change one of the two");
         }
         let identity = tls_identity(root);
-        let (api, routes) = peers::read(root, identity.as_ref());
+        let (api, routes, gateway) = peers::read(root, identity.as_ref(), locations.listen.port());
         let signers = rooms::signers(root);
         let rooms = rooms::rooms(root, &signers, &api);
 
@@ -156,7 +160,7 @@ impl Config {
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
-        Some(Self { source, locations, identity, tls, api, rooms, delivery, warnings, watched })
+        Some(Self { source, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
     }
 }
 

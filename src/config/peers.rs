@@ -1,8 +1,8 @@
 //! `[gateway]` and `[[client]]`: who may call us, and where we call them.
 
-use super::reader::Section;
+use super::{management, reader::Section};
 use crate::{
-    api,
+    api, gateway,
     outbound::{Endpoint, Gateway, Routes, Url},
     tls::{Identity, Trust},
     xroad::ClientId,
@@ -10,11 +10,17 @@ use crate::{
 
 const IN_FLIGHT_DEFAULT: u64 = 16;
 
-pub fn read(root: &Section<'_>, identity: Option<&Identity>) -> (api::Settings, Routes) {
+pub fn read(
+    root: &Section<'_>,
+    identity: Option<&Identity>,
+    listen_port: u16,
+) -> (api::Settings, Routes, Option<gateway::Settings>) {
     let (mut callers, mut routes) = (api::Settings::default(), Routes::default());
+    let mut managed = None;
     if let Some(section) = root.section("gateway") {
         callers.gateway = section.pins("certificates");
         routes.gateway = gateway(&section, identity, &callers.gateway);
+        managed = management::read(&section, routes.gateway.as_ref().map(|it| &it.endpoint), listen_port);
     }
     for section in root.sections("client") {
         let (id, trust) = (section.required::<ClientId>("id", "give the client's X-Road id"), section.client_trust());
@@ -34,7 +40,7 @@ pub fn read(root: &Section<'_>, identity: Option<&Identity>) -> (api::Settings, 
             section.fault("id", format!("{id} is listed twice; put all its certificates in one [[client]]"));
         }
     }
-    (callers, routes)
+    (callers, routes, managed)
 }
 
 fn gateway(section: &Section<'_>, identity: Option<&Identity>, trust: &Trust) -> Option<Gateway> {
