@@ -3,4 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod captures;
+mod discover;
+mod gateway_check;
+mod gateway_sync;
 mod support;

@@ -42,6 +42,14 @@ impl Pins {
         *self.0.write() = Some(identities.iter().map(|it| it.certificate.clone()).collect());
     }
 
+    pub fn list(&self) -> Vec<CertificateDer<'static>> {
+        self.0.read().clone().unwrap_or_default()
+    }
+
+    pub fn set_list(&self, certificates: Vec<CertificateDer<'static>>) {
+        *self.0.write() = Some(certificates);
+    }
+
     pub fn allow(&self, peer: Option<&CertificateDer<'_>>) -> bool {
         self.0.read().as_ref().is_none_or(|pins| pins.iter().any(|pin| Some(pin) == peer))
     }

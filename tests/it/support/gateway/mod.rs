@@ -6,6 +6,7 @@
 mod fault;
 mod headers;
 mod ids;
+mod management;
 mod metadata;
 mod relay;
 
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 
 pub use self::fault::{Fault, Spelling};
 use self::ids::Id;
+pub use self::management::{API_KEY, Ask, Management, Specification};
 use super::http::Client;
 use super::listener::{Gauge, Listener};
 use super::loopback::Loopback;

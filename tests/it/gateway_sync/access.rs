@@ -1,0 +1,97 @@
+//! Whom the gateway lets through.
+
+use serde_json::json;
+
+use super::{DEATHS, MEMBER};
+use crate::support::{ROOM, Site};
+
+crate::site_scenarios! {
+    a_room_that_turns_private_lets_only_the_listed_through,
+    lists_take_in_whole_members_guests_and_other_instances,
+    a_room_that_takes_requests_lets_everyone_ask,
+    other_instances_get_through_only_while_the_room_names_them,
+    a_failed_or_empty_listing_shuts_nobody_out,
+    thousands_of_subsystems_go_in_bulk_within_the_limits,
+}
+
+async fn a_room_that_turns_private_lets_only_the_listed_through(mut site: Site) {
+    let (listed, other) = (site.world.gateway_member(MEMBER), site.world.gateway_member("DEV/COM/3003/shop"));
+    site.world.start().await;
+    site.sync(&[]).await.expect_success();
+    other.call("GET", "room").send().await.expect(200);
+
+    site.world.set_room(ROOM, "access", "private");
+    site.world.set_room(ROOM, "subscribers", vec![MEMBER]);
+    site.sync(&[]).await.expect_success();
+    listed.subscribe().await;
+    for service in ["subscribe", "unsubscribe", "room"] {
+        other.call("POST", service).send().await.expect_error(500, "server.serverproxy.access_denied");
+    }
+}
+
+async fn lists_take_in_whole_members_guests_and_other_instances(mut site: Site) {
+    let wanted = ["DEV/COM/1/a", "DEV/COM/1/b", "DEV/COM/2/guest", ROOM, "FI/GOV/3/listed"];
+    site.add_subsystems(&wanted);
+    site.add_subsystems(&["DEV/COM/11/a", "DEV/COM/2/other", "DEV/GOV/1001/sibling", "FI/GOV/3/other", "FI/COM/1/a"]);
+    site.world.set_room(ROOM, "access", "private");
+    site.world.set_room(ROOM, "federated-instances", vec!["FI"]);
+    site.world.set_room(ROOM, "subscribers", vec!["DEV/COM/1", "FI/GOV/3/listed", "DEV/COM/4/misspelt"]);
+    site.world.set_room(ROOM, "publishers", vec!["DEV/COM/2/guest"]);
+    let output = site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM), wanted);
+    assert!(output.stderr.contains("no subsystem for DEV/COM/4/misspelt") && output.stderr.lines().count() == 1);
+}
+
+async fn a_room_that_takes_requests_lets_everyone_ask(mut site: Site) {
+    site.world.set_room(ROOM, "access", "private");
+    site.world.set_room(ROOM, "requests", true);
+    let member = site.world.gateway_member(MEMBER);
+    site.world.start().await;
+    site.sync(&[]).await.expect_success();
+    assert_eq!(member.try_subscribe(json!({})).await.json()["state"], "pending");
+}
+
+async fn other_instances_get_through_only_while_the_room_names_them(mut site: Site) {
+    site.add_room(DEATHS, "public");
+    site.add_subsystems(&[MEMBER, "FI/GOV/3/a", "IS/GOV/4/a"]);
+    site.world.set_room(ROOM, "federated-instances", vec!["FI"]);
+    site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM), [MEMBER, ROOM, DEATHS, "FI/GOV/3/a"]);
+    assert_eq!(site.members(DEATHS), [MEMBER, ROOM, DEATHS]);
+
+    site.world.entry("room", ROOM).remove("federated-instances");
+    site.world.gateway().remove_client(MEMBER);
+    site.add_subsystems(&["DEV/COM/5/new"]);
+    site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM), ["DEV/COM/5/new", ROOM, DEATHS]);
+}
+
+async fn a_failed_or_empty_listing_shuts_nobody_out(mut site: Site) {
+    let everyone = [MEMBER, "DEV/COM/3003/shop", ROOM, "FI/GOV/3/a"];
+    site.add_subsystems(&everyone);
+    site.world.set_room(ROOM, "federated-instances", vec!["FI"]);
+    site.sync(&[]).await.expect_success();
+
+    site.world.gateway().remove_client("FI/GOV/3/a");
+    site.sync(&[]).await.expect_failure("nobody of FI is added");
+    site.world.gateway().go_offline().await;
+    site.sync(&[]).await.expect_failure("listClients at");
+    assert_eq!(site.members(ROOM), everyone);
+
+    // The configuration alone says who must go.
+    site.world.set_room(ROOM, "access", "private");
+    site.world.set_room(ROOM, "subscribers", vec!["DEV/COM/2002"]);
+    site.sync(&[]).await.expect_failure("listClients at");
+    assert_eq!(site.members(ROOM), [MEMBER, ROOM]);
+}
+
+async fn thousands_of_subsystems_go_in_bulk_within_the_limits(mut site: Site) {
+    (0..5000).for_each(|n| site.add_subsystems(&[&format!("DEV/COM/{n}/information-system")]));
+    site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM).len(), 5001);
+    site.world.set_room(ROOM, "access", "private");
+    site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM), [ROOM]);
+    let calls = site.api.take_calls();
+    assert!(calls.len() < 50 && calls.iter().all(|(_, status)| *status < 300), "{calls:#?}");
+}

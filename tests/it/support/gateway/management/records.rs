@@ -1,0 +1,131 @@
+//! What the management API keeps, how it shows it, and how that reaches the gateway.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use serde_json::{Value, json};
+
+use super::super::ids::Id;
+use super::super::{Gateway, Service as Route};
+
+const TIME: &str = "2026-01-01T00:00:00.000Z";
+
+/// Certificates and connection types are the gateway stand-in's own.
+#[derive(Default)]
+pub struct Records {
+    pub descriptions: BTreeMap<String, Description>,
+    pub groups: BTreeMap<String, Group>,
+    pub uses_sha1: bool,
+    last_id: u32,
+    routed: Vec<Id>,
+}
+
+pub struct Description {
+    pub client: Id,
+    pub url: String,
+    pub kind: String,
+    pub disabled: bool,
+    pub services: Vec<Service>,
+}
+
+pub struct Service {
+    /// With colons, as are all ids here.
+    pub id: String,
+    pub code: String,
+    pub url: String,
+    pub timeout: u64,
+    pub ssl_auth: bool,
+    /// Subsystems, and the numbers of local groups.
+    pub rights: BTreeSet<String>,
+}
+
+pub struct Group {
+    pub client: Id,
+    pub code: String,
+    pub description: String,
+    pub members: BTreeSet<String>,
+}
+
+pub fn parse_id(text: &str) -> Id {
+    Id(text.split(':').map(String::from).collect())
+}
+
+impl Records {
+    pub fn next_id(&mut self) -> String {
+        self.last_id += 1;
+        self.last_id.to_string()
+    }
+
+    pub fn services(&mut self) -> impl Iterator<Item = &mut Service> {
+        self.descriptions.values_mut().flat_map(|description| &mut description.services)
+    }
+
+    pub fn hash(&self, certificate: &[u8]) -> String {
+        hex::encode_upper(digest(if self.uses_sha1 { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 }, certificate))
+    }
+
+    /// Replaces the gateway's routes for the services that are, or were, kept here.
+    pub fn route(&mut self, gateway: &Gateway) {
+        self.routed.drain(..).for_each(|id| gateway.remove_service(&id.to_string()));
+        for description in self.descriptions.values() {
+            for service in &description.services {
+                let groups = service.rights.iter().filter_map(|right| self.groups.get(right));
+                let rights = groups.flat_map(|group| &group.members).chain(&service.rights).map(|id| parse_id(id));
+                let mut route = Route::at(&service.url);
+                (route.ssl_auth, route.rights) = (service.ssl_auth, Some(rights.collect()));
+                route.disabled = description.disabled.then(|| "Out of order".into());
+                gateway.set_service(&parse_id(&service.id).to_string(), route);
+                self.routed.push(parse_id(&service.id));
+            }
+        }
+    }
+
+    /// Only the hash is true to the certificate.
+    pub fn certificate_json(&self, certificate: &[u8]) -> Value {
+        json!({
+            "hash": self.hash(certificate),
+            "issuer_distinguished_name": "CN=is", "issuer_common_name": "is",
+            "subject_distinguished_name": "CN=is", "subject_common_name": "is", "subject_alternative_names": "DNS:is",
+            "not_before": TIME, "not_after": TIME, "serial": "1", "version": 3, "key_usages": [],
+            "signature_algorithm": "SHA256withRSA", "signature": "00",
+            "public_key_algorithm": "RSA", "rsa_public_key_modulus": "00", "rsa_public_key_exponent": 65537,
+        })
+    }
+}
+
+impl Description {
+    pub fn json(&self, id: &str) -> Value {
+        let services: Vec<_> = self.services.iter().map(Service::json).collect();
+        json!({
+            "id": id, "url": self.url, "type": self.kind, "client_id": self.client.0.join(":"), "services": services,
+            "disabled": self.disabled, "disabled_notice": "Out of order", "refreshed_at": TIME,
+        })
+    }
+}
+
+impl Service {
+    pub fn json(&self) -> Value {
+        json!({
+            "id": self.id, "service_code": self.code, "full_service_code": self.code,
+            "url": self.url, "timeout": self.timeout, "ssl_auth": self.ssl_auth,
+        })
+    }
+
+    pub fn rights_json(&self) -> Value {
+        let kind = |id: &str| if id.contains(':') { "SUBSYSTEM" } else { "LOCALGROUP" };
+        self.rights.iter().map(|id| json!({ "id": id, "service_client_type": kind(id) })).collect()
+    }
+}
+
+impl Group {
+    pub fn summary_json(&self, id: &str) -> Value {
+        json!({ "id": id, "code": self.code, "description": self.description, "member_count": self.members.len() })
+    }
+
+    pub fn json(&self, id: &str) -> Value {
+        let mut group = self.summary_json(id);
+        let member = |id| json!({ "id": id, "member_name": "A member", "created_at": TIME });
+        group["members"] = self.members.iter().map(member).collect();
+        group
+    }
+}

@@ -1,0 +1,216 @@
+//! The management API's calls. As on a real gateway, one bad item fails a whole bulk call.
+
+use std::collections::BTreeSet;
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use super::super::Gateway;
+use super::super::ids::Id;
+use super::documents::Document;
+use super::records::{Description, Group, Records, Service, parse_id};
+use super::{Ask, Outcome, refusal};
+
+const DONE: Outcome = (204, Value::Null);
+
+struct Call<'a> {
+    gateway: &'a Gateway,
+    records: &'a mut Records,
+    ask: &'a Ask,
+    body: Value,
+    document: Option<Document>,
+}
+
+pub fn route(gateway: &Gateway, records: &mut Records, ask: &Ask, document: Option<Document>) -> Outcome {
+    let path = ask.path.split('/').map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+    let path: Vec<_> = path.collect();
+    let path: Vec<&str> = path.iter().map(AsRef::as_ref).collect();
+    let call = Call { gateway, records, ask, body: serde_json::from_slice(&ask.body).unwrap_or_default(), document };
+    let outcome = match &path[..] {
+        ["", "api", "v1", "clients", id, rest @ ..] => call.client(parse_id(id), rest),
+        ["", "api", "v1", "local-groups", id, rest @ ..] => call.group(id, rest),
+        ["", "api", "v1", "service-descriptions", id, rest @ ..] => call.description(id, rest),
+        ["", "api", "v1", "services", id, rest @ ..] => call.service(id, rest),
+        _ => Err(refusal(404, "no_such_call")),
+    };
+    if ask.method != "GET" {
+        records.route(gateway);
+    }
+    outcome.unwrap_or_else(|refusal| refusal)
+}
+
+fn require(holds: bool, status: u16, code: &str) -> Result<(), Outcome> {
+    holds.then_some(()).ok_or_else(|| refusal(status, code))
+}
+
+fn text(value: &Value) -> Result<String, Outcome> {
+    let text = value.as_str().filter(|text| (1..=255).contains(&text.len()));
+    text.map(String::from).ok_or_else(|| refusal(400, "validation_failure"))
+}
+
+fn items(body: &Value, id: impl Fn(&Value) -> &Value) -> Result<BTreeSet<String>, Outcome> {
+    body["items"].as_array().ok_or_else(|| refusal(400, "validation_failure"))?.iter().map(|it| text(id(it))).collect()
+}
+
+impl Call<'_> {
+    fn client(self, client: Id, rest: &[&str]) -> Result<Outcome, Outcome> {
+        let Self { gateway, records, ask, body, document } = self;
+        let mut settings = gateway.state.settings.lock();
+        let entry = settings.clients.get_mut(&client).ok_or_else(|| refusal(404, "client_not_found"))?;
+        let mut certificates = entry.certificates.list();
+        Ok(match (ask.method.as_str(), rest) {
+            (method @ ("GET" | "PATCH"), []) => {
+                if method == "PATCH" {
+                    entry.must_present_certificate = text(&body["connection_type"])? == "HTTPS";
+                }
+                let answer = json!({
+                    "id": client.0.join(":"), "member_class": client.0[1], "member_code": client.0[2],
+                    "connection_type": if entry.must_present_certificate { "HTTPS" } else { "HTTP" },
+                    "status": "REGISTERED",
+                });
+                (200, answer)
+            }
+            ("GET", ["tls-certificates"]) => {
+                (200, certificates.iter().map(|it| records.certificate_json(it)).collect())
+            }
+            ("POST", ["tls-certificates"]) => {
+                let der = pem::parse(&ask.body).map_or(ask.body.to_vec(), pem::Pem::into_contents);
+                require(x509_parser::parse_x509_certificate(&der).is_ok(), 400, "invalid_cert")?;
+                require(!certificates.iter().any(|it| **it == der), 409, "certificate_already_exists")?;
+                certificates.push(der.clone().into());
+                entry.certificates.set_list(certificates);
+                (201, records.certificate_json(&der))
+            }
+            ("DELETE", ["tls-certificates", hash]) => {
+                let index = certificates.iter().position(|it| records.hash(it) == *hash);
+                certificates.remove(index.ok_or_else(|| refusal(404, "certificate_not_found"))?);
+                entry.certificates.set_list(certificates);
+                DONE
+            }
+            ("GET", ["local-groups"]) => {
+                let own = records.groups.iter().filter(|(_, group)| group.client == client);
+                (200, own.map(|(id, group)| group.summary_json(id)).collect())
+            }
+            ("POST", ["local-groups"]) => {
+                let (code, description) = (text(&body["code"])?, text(&body["description"])?);
+                let is_taken = records.groups.values().any(|group| group.client == client && group.code == code);
+                require(!is_taken, 409, "local_group_code_already_exists")?;
+                let (id, group) = (records.next_id(), Group { client, code, description, members: BTreeSet::new() });
+                (201, records.groups.entry(id.clone()).or_insert(group).json(&id))
+            }
+            ("GET", ["service-descriptions"]) => {
+                let own = records.descriptions.iter().filter(|(_, description)| description.client == client);
+                (200, own.map(|(id, description)| description.json(id)).collect())
+            }
+            ("POST", ["service-descriptions"]) => (201, add_description(records, client, &body, document)?),
+            _ => refusal(404, "no_such_call"),
+        })
+    }
+
+    fn group(self, id: &str, rest: &[&str]) -> Result<Outcome, Outcome> {
+        let group = self.records.groups.get_mut(id).ok_or_else(|| refusal(404, "local_group_not_found"))?;
+        Ok(match (self.ask.method.as_str(), rest) {
+            ("GET", []) => (200, group.json(id)),
+            ("PATCH", []) => {
+                group.description = text(&self.body["description"])?;
+                (200, group.json(id))
+            }
+            ("DELETE", []) => {
+                self.records.groups.remove(id);
+                self.records.services().for_each(|service| service.rights.retain(|right| right != id));
+                DONE
+            }
+            ("POST", ["members"]) => {
+                let (new, settings) = (items(&self.body, |item| item)?, self.gateway.state.settings.lock());
+                let are_known = new.iter().all(|id| settings.clients.contains_key(&parse_id(id)));
+                require(are_known, 404, "local_group_member_not_found")?;
+                require(new.is_disjoint(&group.members), 409, "local_group_member_already_exists")?;
+                group.members.extend(new);
+                (201, self.body)
+            }
+            ("POST", ["members", "delete"]) => {
+                let old = items(&self.body, |item| item)?;
+                require(!old.is_empty() && old.is_subset(&group.members), 409, "local_group_member_not_found")?;
+                group.members.retain(|member| !old.contains(member));
+                DONE
+            }
+            _ => refusal(404, "no_such_call"),
+        })
+    }
+
+    fn description(self, id: &str, rest: &[&str]) -> Result<Outcome, Outcome> {
+        let descriptions = &mut self.records.descriptions;
+        let description = descriptions.get_mut(id).ok_or_else(|| refusal(404, "service_description_not_found"))?;
+        Ok(match (self.ask.method.as_str(), rest) {
+            ("PUT", [switch @ ("enable" | "disable")]) => {
+                description.disabled = *switch == "disable";
+                DONE
+            }
+            ("PATCH", []) => {
+                require(self.body["type"] == description.kind, 400, "wrong_servicedescription_type")?;
+                require(self.document.is_some(), 400, "invalid_service_description")?;
+                description.url = text(&self.body["url"])?;
+                // The services of a document keep the URLs that they had.
+                if description.kind == "REST" {
+                    description.services[0].url = description.url.clone();
+                }
+                (200, description.json(id))
+            }
+            ("DELETE", []) => {
+                descriptions.remove(id);
+                DONE
+            }
+            _ => refusal(404, "no_such_call"),
+        })
+    }
+
+    fn service(self, id: &str, rest: &[&str]) -> Result<Outcome, Outcome> {
+        let own = |group: &Group| group.client.0[..] == parse_id(id).0[..4];
+        let groups: Vec<_> = self.records.groups.iter().filter(|(_, it)| own(it)).map(|(id, _)| id.clone()).collect();
+        let service =
+            self.records.services().find(|it| it.id == id).ok_or_else(|| refusal(404, "service_not_found"))?;
+        Ok(match (self.ask.method.as_str(), rest) {
+            ("PATCH", []) => {
+                let given = self.body["timeout"].as_u64().zip(self.body["ssl_auth"].as_bool());
+                (service.timeout, service.ssl_auth) = given.ok_or_else(|| refusal(400, "validation_failure"))?;
+                service.url = text(&self.body["url"])?;
+                (200, service.json())
+            }
+            ("GET", ["service-clients"]) => (200, service.rights_json()),
+            ("POST", ["service-clients"]) => {
+                let new = items(&self.body, |item| &item["id"])?;
+                require(new.iter().all(|id| id.contains(':') || groups.contains(id)), 400, "service_client_not_found")?;
+                require(new.is_disjoint(&service.rights), 409, "duplicate_accessright")?;
+                service.rights.extend(new);
+                (201, service.rights_json())
+            }
+            _ => refusal(404, "no_such_call"),
+        })
+    }
+}
+
+fn add_description(
+    records: &mut Records,
+    client: Id,
+    body: &Value,
+    document: Option<Document>,
+) -> Result<Value, Outcome> {
+    let (url, kind) = (text(&body["url"])?, text(&body["type"])?);
+    let Document { codes, service_url } = document.ok_or_else(|| refusal(400, "invalid_service_description"))?;
+    for other in records.descriptions.values().filter(|other| other.client == client) {
+        require(other.url != url, 409, "url_already_exists")?;
+        let clashes = other.services.iter().any(|it| codes.iter().any(|code| code.eq_ignore_ascii_case(&it.code)));
+        require(!clashes, 409, "service_code_already_exists")?;
+    }
+    let service = |code| Service {
+        id: format!("{}:{code}", client.0.join(":")),
+        code,
+        url: service_url.clone(),
+        timeout: 60,
+        ssl_auth: service_url.starts_with("https:"),
+        rights: BTreeSet::new(),
+    };
+    let (id, services) = (records.next_id(), codes.into_iter().map(service).collect());
+    let description = Description { client, url, kind, disabled: true, services };
+    Ok(records.descriptions.entry(id.clone()).or_insert(description).json(&id))
+}
