@@ -4,6 +4,8 @@ mod backup;
 mod connection;
 mod demo;
 mod dev_certs;
+mod discover;
+mod gateway;
 mod log;
 mod member;
 mod migrate;
@@ -53,6 +55,9 @@ enum Command {
     /// Decide who is let into a private room that takes requests
     #[command(subcommand)]
     Requests(operator::Requests),
+    /// Set the Security Server up for our rooms, and test the way through it
+    #[command(subcommand)]
+    Gateway(gateway::Gateway),
     /// Read the message log
     #[command(subcommand)]
     Log(log::Log),
@@ -66,6 +71,8 @@ enum Command {
     Migrate(migrate::Migrate),
     /// Publish a file or standard input to a room
     Publish(member::Publish),
+    /// Find the rooms of an X-Road instance, through a Security Server
+    Discover(discover::Discover),
     /// Subscribe to a room
     Subscribe(member::Subscribe),
     /// End a subscription
@@ -101,9 +108,11 @@ impl Command {
             Self::Log(log) => block_in_place(|| log.run()),
             Self::Backup(backup) => block_in_place(|| backup.run()),
             Self::Restore(restore) => block_in_place(|| restore.run()),
+            Self::Gateway(gateway) => gateway.run().await,
             Self::Release(file) => operator::release(&file).await,
             Self::Migrate(migrate) => block_in_place(|| migrate.run()),
             Self::Publish(publish) => publish.run().await,
+            Self::Discover(discover) => discover.run().await,
             Self::Subscribe(subscribe) => subscribe.run().await,
             Self::Unsubscribe(unsubscribe) => unsubscribe.run().await,
             Self::Pull(pull) => pull.run().await,
