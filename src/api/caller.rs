@@ -24,6 +24,10 @@ impl Settings {
         everyone
     }
 
+    pub(super) fn is_listed(&self, peer: &Peer) -> bool {
+        self.is_gateway(peer) || self.clients.values().any(|client| client.accepts(peer, Role::Client))
+    }
+
     pub(super) fn is_gateway(&self, peer: &Peer) -> bool {
         self.gateway.accepts(peer, Role::Client)
     }

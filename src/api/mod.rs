@@ -2,8 +2,10 @@
 
 mod caller;
 mod messages;
+mod openapi;
 mod room;
 mod route;
+mod soap;
 mod subscriptions;
 
 use std::sync::Arc;
@@ -19,7 +21,7 @@ pub use caller::Settings;
 use route::{Call, Route};
 use tokio::sync::Semaphore;
 
-use crate::{delivery::Delivery, inbound::Problem, rooms::Rooms, tls::Peer, xroad::header};
+use crate::{delivery::Delivery, inbound::Problem, model::Refusal, rooms::Rooms, tls::Peer, xroad::header};
 
 /// Large bodies being read or stored at once take no more than this.
 pub const BODY_BYTES_MAX: u32 = 64 << 20;
@@ -53,9 +55,19 @@ impl Api {
     }
 
     async fn answer(&self, peer: &Peer, request: Request) -> Answer {
-        let route = Route::parse(request.method(), request.uri().path())?;
-        let caller = Caller::authenticate(&self.settings.load(), peer, request.headers())?;
-        let Route::Room(room, call) = route else { return self.publish_as_room(&caller, request).await };
+        let authenticate = |headers| Caller::authenticate(&self.settings.load(), peer, headers);
+        let (room, call) = match Route::parse(request.method(), request.uri().path())? {
+            Route::Room(room, call) => (room, call),
+            Route::Publish => return self.publish_as_room(&authenticate(request.headers())?, request).await,
+            Route::Soap => return self.soap(peer, request).await,
+            Route::RoomOpenApi(room) => return self.room_openapi(&room, peer, request.headers()),
+            Route::OpenApi | Route::Wsdl if !self.settings.load().is_listed(peer) => {
+                return Err(Refusal::Forbidden("this TLS certificate is no longer listed; have it listed").into());
+            }
+            Route::OpenApi => return openapi::whole(),
+            Route::Wsdl => return soap::wsdl(request.headers()),
+        };
+        let caller = authenticate(request.headers())?;
         let room = self.rooms.room(&room)?;
         match call {
             Call::Describe => self.describe(&room, &caller, request.uri()),

@@ -15,6 +15,10 @@ use crate::{
 pub enum Route {
     Publish,
     Room(ClientId, Call),
+    OpenApi,
+    RoomOpenApi(ClientId),
+    Soap,
+    Wsdl,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -62,10 +66,21 @@ impl Route {
         }
         match decoded.iter().map(|segment| &**segment).collect::<Vec<_>>()[..] {
             ["publish"] => only(method, "POST", Self::Publish),
+            ["openapi.json"] => only(method, "GET", Self::OpenApi),
+            ["soap"] => match *method {
+                // SOAP tools ask for `?wsdl` or `?WSDL`.
+                Method::GET => Ok(Self::Wsdl),
+                Method::POST => Ok(Self::Soap),
+                _ => Err(Refusal::WrongMethod("GET, POST")),
+            },
+            ["soap", "wsdl"] => only(method, "GET", Self::Wsdl),
             ["r1", _, _, _, _, ref rest @ ..] => {
                 let room =
                     raw[1..5].join("/").parse().map_err(|error| Refusal::InvalidId("the room in the path", error))?;
-                Ok(Self::Room(room, Call::parse(method, rest)?))
+                match rest {
+                    ["room", "openapi.json"] => only(method, "GET", Self::RoomOpenApi(room)),
+                    _ => Ok(Self::Room(room, Call::parse(method, rest)?)),
+                }
             }
             _ => Err(Refusal::NoRoute),
         }

@@ -1,0 +1,772 @@
+# Served as /openapi.json. Each room's document is cut from it. Gateways before 7.4 read only OpenAPI 3.0.
+openapi: 3.0.3
+info:
+  title: messageroom
+  version: set when served
+  license: { name: MIT }
+  description: >-
+    Durable, signed publish/subscribe for X-Road. A room is an X-Road subsystem, and its services have the same paths
+    here as on a Security Server. Every connection needs a listed TLS client certificate. Deliveries are POSTs to the
+    subscribed service, signed as in RFC 9421; one of the kind `batch` has the schema `Batch`.
+servers:
+  - url: /
+
+components:
+  parameters:
+    instance: { name: instance, in: path, required: true, schema: { type: string }, example: DEV }
+    class: { name: class, in: path, required: true, schema: { type: string }, example: GOV }
+    member: { name: member, in: path, required: true, schema: { type: string }, example: "1001" }
+    subsystem: { name: subsystem, in: path, required: true, schema: { type: string }, example: births }
+    subscription:
+      name: subscription
+      in: path
+      required: true
+      description: The `id` of one of the caller's subscriptions. Another's is 404.
+      schema: { type: string }
+    message:
+      name: message
+      in: path
+      required: true
+      description: The `id` that publishing gave.
+      schema: { type: string }
+    first:
+      name: first
+      in: path
+      required: true
+      description: The `first` of a dead letter.
+      schema: { $ref: "#/components/schemas/Sequence" }
+    client:
+      name: X-Road-Client
+      in: header
+      required: true
+      description: Who calls. The TLS certificate must prove it.
+      schema: { $ref: "#/components/schemas/ClientId" }
+    after:
+      name: after
+      in: query
+      description: The `next` of the page before.
+      schema: { type: string }
+    limit:
+      name: limit
+      in: query
+      schema: { type: integer, minimum: 1, maximum: 1000, default: 100 }
+    eventType:
+      name: X-Road-Room-Event-Type
+      in: header
+      description: Without it, a CloudEvent's type counts.
+      schema: { $ref: "#/components/schemas/EventType" }
+    key:
+      name: X-Road-Room-Key
+      in: header
+      description: What the message is about, in ASCII.
+      schema: { type: string }
+    idempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: While the message is kept, a repeat gets the first answer, and a different message 409.
+      schema: { type: string, minLength: 1, maxLength: 255 }
+
+  requestBodies:
+    Message:
+      description: Any bytes of any media type, up to the room's `max_message_size`. Neither is ever altered.
+      content:
+        application/json: { schema: {} }
+        application/octet-stream: { schema: { type: string, format: binary } }
+        "*/*": { schema: { type: string, format: binary } }
+    Subscribe:
+      required: true
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/NewSubscription" }
+          example: { x-road-service: DEV/COM/2002/benefits/inbox }
+
+  responses:
+    Invalid:
+      description: The request is malformed.
+      headers: &error-headers
+        X-Road-Error:
+          description: The error's `type`. Left out through a gateway, where it means that a Security Server failed.
+          schema: { type: string }
+      content: &error-content
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Forbidden:
+      description: The certificate does not prove the caller, or the caller may not do this.
+      headers: *error-headers
+      content: *error-content
+    NotFound:
+      description: There is no such room, or the caller has no such thing in it.
+      headers: *error-headers
+      content: *error-content
+    Conflict:
+      description: The request does not fit the present state.
+      headers: *error-headers
+      content: *error-content
+    TooLarge:
+      description: The body is over the limit, which for JSON is 64 KiB.
+      headers: *error-headers
+      content: *error-content
+    TooMany:
+      description: A quota, or a limit on subscriptions or waiting calls, is reached.
+      headers: *error-headers
+      content: *error-content
+    Unavailable:
+      description: The server cannot do this now. Try again.
+      headers:
+        <<: *error-headers
+        Retry-After: { required: true, description: In seconds., schema: { type: integer } }
+      content: *error-content
+    Receipt:
+      description: The message is synced to disk.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [id, room, sequence]
+            properties:
+              id: { type: string }
+              room: { $ref: "#/components/schemas/ClientId" }
+              sequence: { $ref: "#/components/schemas/Sequence" }
+    Subscription:
+      description: The subscription as it now stands.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Subscription" }
+    Ended:
+      description: The subscription is gone. Only an attempt already under way may still arrive.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [id, state]
+            properties:
+              id: { type: string }
+              state: { type: string, enum: [deleted] }
+    OpenApi:
+      description: An OpenAPI 3.0 document.
+      content:
+        application/json:
+          schema: { type: object }
+    Xml:
+      description: A WSDL, a SOAP answer or a SOAP fault.
+      content:
+        text/xml:
+          schema: { type: string }
+
+  schemas:
+    Error:
+      type: object
+      required: [type, message, detail]
+      properties:
+        type: { type: string, description: A stable code., example: Client.UnknownRoom }
+        message: { type: string, description: The cause and the remedy. }
+        detail: { type: string, description: Finds this answer in the server's log. }
+    ClientId:
+      type: string
+      description: A member or a subsystem, each part percent-encoded.
+      pattern: "^[^/]+(/[^/]+){2,3}$"
+      example: DEV/COM/2002/benefits
+    ServiceId:
+      type: string
+      description: A REST service of the calling subsystem, each part percent-encoded.
+      pattern: "^[^/]+(/[^/]+){4}$"
+      example: DEV/COM/2002/benefits/inbox
+    Name:
+      type: string
+      description: Tells one of the caller's pull subscriptions from another.
+      pattern: "^[A-Za-z0-9._-]{1,64}$"
+    Sequence:
+      type: integer
+      format: int64
+      minimum: 0
+      description: A message's number in its room. They count from 1; 0 is before the first.
+    EventType: { type: string, minLength: 1, maxLength: 255 }
+    Time: { type: string, format: date-time }
+    Duration: { type: string, description: A number and its unit., example: 90s }
+    Next: { type: string, nullable: true, description: "The `after` of the next page, or null on the last." }
+    Access: { type: string, enum: [public, private] }
+    From:
+      description: The first message of a run, no earlier than the caller may read.
+      anyOf:
+        - { type: string, enum: [now, earliest] }
+        - { $ref: "#/components/schemas/Sequence" }
+        - { $ref: "#/components/schemas/Time" }
+    NewSubscription:
+      type: object
+      description: Give `x-road-service`, or `name` for a pull subscription.
+      properties:
+        <<: &target
+          x-road-service: { $ref: "#/components/schemas/ServiceId" }
+          name: { $ref: "#/components/schemas/Name" }
+        from: { $ref: "#/components/schemas/From" }
+        mode: &mode { type: string, enum: [push, notify, pull] }
+        event_types: &event-types
+          type: array
+          nullable: true
+          maxItems: 64
+          items: { $ref: "#/components/schemas/EventType" }
+          description: Only these are delivered. With none, every message is.
+        batch: &batch
+          type: integer
+          nullable: true
+          minimum: 1
+          maximum: 1000
+          description: Deliver whatever waits, up to this many messages, as one batch.
+        rate: &rate { type: number, nullable: true, minimum: 0.001, maximum: 10000, description: Calls a second. }
+        retry: &retry
+          type: object
+          nullable: true
+          description: The back-off, within the room's `retry`, and when a failing message becomes a dead letter.
+          additionalProperties: false
+          properties:
+            first: { type: string, nullable: true, example: 2s }
+            max: { type: string, nullable: true, example: 1m }
+            give_up_after: { type: string, nullable: true, example: 3d }
+        tombstones: &tombstones { type: boolean, nullable: true, description: Be told of withdrawn messages. }
+    SubscriptionChange:
+      type: object
+      description: What is left out stays as it is, and null restores a default.
+      additionalProperties: false
+      properties:
+        <<: *target
+        state: { type: string, enum: [active, paused], description: "`active` also ends a back-off or a suspension." }
+        mode: *mode
+        event_types: *event-types
+        batch: *batch
+        rate: *rate
+        retry: *retry
+        tombstones: *tombstones
+    Subscription:
+      type: object
+      description: The fields from `run` to `next_attempt` are left out unless the caller has been let in.
+      required: [id, room, state, created, mode, event_types, batch, rate, retry, tombstones]
+      properties:
+        <<: *target
+        id: { type: string }
+        room: { $ref: "#/components/schemas/ClientId" }
+        state: { type: string, enum: [active, paused, suspended, pending, rejected, revoked] }
+        created: { $ref: "#/components/schemas/Time" }
+        mode: *mode
+        event_types: *event-types
+        batch: *batch
+        rate: *rate
+        retry: *retry
+        tombstones: *tombstones
+        run: { type: string, description: One pass of the subscription over the room. }
+        position: { $ref: "#/components/schemas/Sequence" }
+        lag: { type: integer, format: int64, description: How many messages wait. }
+        dead_letters: { type: integer, format: int64 }
+        attempts: { type: integer, description: Failed attempts in the present outage. }
+        last_error: { type: string, nullable: true }
+        next_attempt: { type: string, format: date-time, nullable: true }
+    DeadLetter:
+      type: object
+      description: Messages that were due but not delivered. Only an expired one covers more than one.
+      required: [first, last, count, message_id, state, reason, at]
+      properties:
+        first: { $ref: "#/components/schemas/Sequence" }
+        last: { $ref: "#/components/schemas/Sequence" }
+        count: { type: integer, format: int64 }
+        message_id: { type: string, nullable: true }
+        state: { type: string, enum: [dead, replaying, expired] }
+        reason: { type: string }
+        at: { $ref: "#/components/schemas/Time" }
+    Batch:
+      type: object
+      required: [room, run, messages]
+      properties:
+        room: { $ref: "#/components/schemas/ClientId" }
+        run: { type: string }
+        messages: { type: array, items: { $ref: "#/components/schemas/Entry" } }
+    Entry:
+      type: object
+      required: [id, kind, sequence, previous, published, publisher, event_type, key, content_type, headers, digest, body]
+      properties:
+        id: { type: string, description: "With the batch's `run`, it identifies a duplicate." }
+        kind: { type: string, enum: [message, tombstone] }
+        sequence: { $ref: "#/components/schemas/Sequence" }
+        previous: { $ref: "#/components/schemas/Sequence" }
+        published: { $ref: "#/components/schemas/Time" }
+        publisher: { $ref: "#/components/schemas/ClientId" }
+        event_type: { type: string, nullable: true }
+        key: { type: string, nullable: true }
+        content_type: { type: string, nullable: true }
+        headers: { type: object, additionalProperties: { type: string } }
+        digest: { type: string, nullable: true, description: "As in `Content-Digest`; null for a tombstone." }
+        body: { type: string, format: byte }
+    TestResult:
+      type: object
+      required: [delivered, status, fault, error, remedy, reply, request_id]
+      properties:
+        delivered: { type: boolean }
+        status: { type: integer, nullable: true }
+        fault: { type: string, nullable: true, description: "The `X-Road-Error`, if a Security Server refused." }
+        error: { type: string, nullable: true }
+        remedy: { type: string, nullable: true }
+        reply: { type: string, nullable: true, description: The start of the answer's body. }
+        request_id: { type: string, nullable: true }
+    Standing:
+      type: object
+      description: Only the room's owner gets `deliveries` and `next`.
+      required: [id, room, sequence, published, publisher, event_type, withdrawn, totals]
+      properties:
+        id: { type: string }
+        room: { $ref: "#/components/schemas/ClientId" }
+        sequence: { $ref: "#/components/schemas/Sequence" }
+        published: { $ref: "#/components/schemas/Time" }
+        publisher: { $ref: "#/components/schemas/ClientId" }
+        event_type: { type: string, nullable: true }
+        withdrawn: { type: boolean }
+        totals:
+          type: object
+          required: [delivered, pending, dead, skipped]
+          properties:
+            delivered: { type: integer }
+            pending: { type: integer }
+            dead: { type: integer }
+            skipped: { type: integer }
+        deliveries:
+          type: array
+          items:
+            type: object
+            required: [subscription, subscriber, target, state, attempts, delivered]
+            properties:
+              subscription: { type: string }
+              subscriber: { $ref: "#/components/schemas/ClientId" }
+              target: { type: string, description: "The service, or the name of a pull subscription." }
+              state: { type: string, enum: [delivered, pending, dead, skipped] }
+              attempts: { type: integer }
+              delivered: { type: string, format: date-time, nullable: true }
+        next: { $ref: "#/components/schemas/Next" }
+    Room:
+      type: object
+      required:
+        [id, description, access, requests, history, retention, max_message_size, max_subscriptions, max_batch, retry,
+         event_types, rooms, next]
+      properties:
+        <<: &room-summary
+          id: { $ref: "#/components/schemas/ClientId" }
+          description: { type: string }
+          access: { $ref: "#/components/schemas/Access" }
+        requests: { type: boolean, description: Whether an unlisted caller may ask to be let in. }
+        history: { type: boolean, description: Whether a subscriber may read what came before it. }
+        retention: { $ref: "#/components/schemas/Duration" }
+        max_message_size: { type: integer, format: int64, description: In bytes. }
+        max_subscriptions: { type: integer, description: For each member. }
+        max_batch: { type: integer }
+        retry:
+          type: object
+          description: The bounds of a subscription's `retry`.
+          required: [first, max]
+          properties:
+            first: { $ref: "#/components/schemas/Duration" }
+            max: { $ref: "#/components/schemas/Duration" }
+        event_types:
+          type: array
+          description: Empty if any event type will do.
+          items:
+            type: object
+            required: [name, description, schema]
+            properties:
+              name: { $ref: "#/components/schemas/EventType" }
+              description: { type: string }
+              schema: { nullable: true, description: "The JSON Schema that such a message meets, or null." }
+        rooms:
+          type: array
+          description: A page of the other rooms here that the caller may see.
+          items: { type: object, required: [id, description, access], properties: *room-summary }
+        next: { $ref: "#/components/schemas/Next" }
+    Key:
+      type: object
+      required: [key_id, algorithm, certificate, status, since, until, not_before, not_after]
+      properties:
+        key_id: { type: string, description: "The certificate's SHA-256 in hex, which is a signature's `keyid`." }
+        algorithm: { type: string, enum: [ecdsa-p256-sha256, ecdsa-p384-sha384, ed25519, rsa-v1_5-sha256] }
+        certificate: { type: string, description: In PEM. }
+        status:
+          type: string
+          enum: [next, active, retired, revoked]
+          description: Accept deliveries signed with the first two only.
+        since: { $ref: "#/components/schemas/Time" }
+        until: { type: string, format: date-time, nullable: true }
+        not_before: { $ref: "#/components/schemas/Time" }
+        not_after: { $ref: "#/components/schemas/Time" }
+
+paths:
+  /openapi.json:
+    get:
+      operationId: getOpenApi
+      summary: This document
+      responses:
+        "200": { $ref: "#/components/responses/OpenApi" }
+        <<: &errors
+          "400": { $ref: "#/components/responses/Invalid" }
+          "403": { $ref: "#/components/responses/Forbidden" }
+          "404": { $ref: "#/components/responses/NotFound" }
+          "503": { $ref: "#/components/responses/Unavailable" }
+
+  /publish:
+    post:
+      operationId: publish
+      summary: Publish to the room in X-Road-Client
+      description: Closed to the gateway.
+      parameters:
+        - &client { $ref: "#/components/parameters/client" }
+        - &event-type { $ref: "#/components/parameters/eventType" }
+        - &key { $ref: "#/components/parameters/key" }
+        - &idempotency-key { $ref: "#/components/parameters/idempotencyKey" }
+      requestBody: { $ref: "#/components/requestBodies/Message" }
+      responses: &published
+        <<: *errors
+        "200": { $ref: "#/components/responses/Receipt" }
+        "409": &conflict { $ref: "#/components/responses/Conflict" }
+        "413": &too-large { $ref: "#/components/responses/TooLarge" }
+        "429": &too-many { $ref: "#/components/responses/TooMany" }
+
+  /soap:
+    get:
+      operationId: getWsdlByQuery
+      summary: The WSDL, for tools that ask for /soap?wsdl
+      responses: &wsdl
+        <<: *errors
+        "200": { $ref: "#/components/responses/Xml" }
+    post:
+      operationId: soap
+      summary: subscribeRoom and unsubscribeRoom
+      description: Open to the gateway's SOAP relay only.
+      requestBody:
+        required: true
+        content:
+          text/xml: { schema: { type: string } }
+      responses:
+        <<: *wsdl
+        "500": { $ref: "#/components/responses/Xml" }
+
+  /soap/wsdl:
+    get:
+      operationId: getWsdl
+      summary: The WSDL
+      responses: *wsdl
+
+  /r1/{instance}/{class}/{member}/{subsystem}/subscribe:
+    parameters: &room
+      - &instance { $ref: "#/components/parameters/instance" }
+      - &class { $ref: "#/components/parameters/class" }
+      - &member { $ref: "#/components/parameters/member" }
+      - &subsystem { $ref: "#/components/parameters/subsystem" }
+      - *client
+    post:
+      operationId: subscribe
+      summary: Subscribe
+      description: A repeat returns the same subscription. Unknown fields are ignored.
+      requestBody: { $ref: "#/components/requestBodies/Subscribe" }
+      responses: &subscribed
+        <<: *errors
+        "200": &subscription { $ref: "#/components/responses/Subscription" }
+        "409": *conflict
+        "413": *too-large
+        "429": *too-many
+
+  /r1/{instance}/{class}/{member}/{subsystem}/unsubscribe:
+    parameters: *room
+    post:
+      operationId: unsubscribe
+      summary: End the subscription of a service or a name
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, properties: *target }
+      responses:
+        <<: *errors
+        "200": { $ref: "#/components/responses/Ended" }
+        "413": *too-large
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room:
+    parameters: *room
+    get:
+      operationId: describeRoom
+      summary: What the room is, and which other rooms are here
+      parameters: &page
+        - { $ref: "#/components/parameters/after" }
+        - { $ref: "#/components/parameters/limit" }
+      responses:
+        <<: *errors
+        "200":
+          description: The room.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Room" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/openapi.json:
+    parameters: *room
+    get:
+      operationId: getRoomOpenApi
+      summary: The document that a gateway registers as the service `room`
+      description: The gateway itself needs no X-Road-Client.
+      responses:
+        <<: *errors
+        "200": { $ref: "#/components/responses/OpenApi" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/keys:
+    parameters: *room
+    get:
+      operationId: listKeys
+      summary: The keys that sign the room's deliveries
+      responses:
+        <<: *errors
+        "200":
+          description: The active key first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [keys]
+                properties:
+                  keys: { type: array, items: { $ref: "#/components/schemas/Key" } }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/messages:
+    parameters: *room
+    post:
+      operationId: publishAsGuest
+      summary: Publish as one of the room's listed publishers
+      parameters: [*event-type, *key, *idempotency-key]
+      requestBody: { $ref: "#/components/requestBodies/Message" }
+      responses: *published
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/messages/{message}:
+    parameters: [*instance, *class, *member, *subsystem, *client, { $ref: "#/components/parameters/message" }]
+    get:
+      operationId: getStanding
+      summary: How a message stands, for its publisher or the room's owner
+      parameters: *page
+      responses:
+        <<: *errors
+        "200":
+          description: The message, less its body.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Standing" }
+    delete:
+      operationId: withdraw
+      summary: Withdraw the caller's own message
+      responses:
+        <<: *errors
+        "200":
+          description: The body is removed, and what had not been sent will not be.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, room, withdrawn]
+                properties:
+                  id: { type: string }
+                  room: { $ref: "#/components/schemas/ClientId" }
+                  withdrawn: { type: boolean }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions:
+    parameters: *room
+    get:
+      operationId: listSubscriptions
+      summary: The caller's own subscriptions
+      parameters: *page
+      responses:
+        <<: *errors
+        "200":
+          description: A page of them.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [subscriptions, next]
+                properties:
+                  subscriptions: { type: array, items: { $ref: "#/components/schemas/Subscription" } }
+                  next: { $ref: "#/components/schemas/Next" }
+    post:
+      operationId: createSubscription
+      summary: Subscribe
+      description: A repeat returns the same subscription. Unknown fields are refused.
+      requestBody: { $ref: "#/components/requestBodies/Subscribe" }
+      responses: *subscribed
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}:
+    parameters: &own
+      [*instance, *class, *member, *subsystem, *client, &id { $ref: "#/components/parameters/subscription" }]
+    get:
+      operationId: getSubscription
+      summary: A subscription, with its lag and last error
+      responses: &shown
+        <<: *errors
+        "200": *subscription
+    patch:
+      operationId: updateSubscription
+      summary: Change, pause or resume a subscription
+      description: Changing `event_types` starts a new run.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/SubscriptionChange" }
+      responses: &changed
+        <<: *shown
+        "409": *conflict
+        "413": *too-large
+    delete:
+      operationId: deleteSubscription
+      summary: End a subscription
+      responses:
+        <<: *errors
+        "200": { $ref: "#/components/responses/Ended" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/messages:
+    parameters: *own
+    get:
+      operationId: pull
+      summary: Pull what is due
+      description: Nothing moves until it is acknowledged.
+      parameters:
+        - name: limit
+          in: query
+          description: By default the subscription's `batch`, or else 100.
+          schema: { type: integer, minimum: 1, maximum: 1000 }
+        - name: wait
+          in: query
+          description: How many seconds to wait if nothing is due.
+          schema: { type: number, minimum: 0, maximum: 50, default: 0 }
+        - name: X-Road-Room-Nonce
+          in: header
+          description: Echoed under the signature, so that an old answer cannot be replayed.
+          schema: { type: string, maxLength: 255 }
+      responses:
+        <<: *errors
+        "409": *conflict
+        "429": *too-many
+        "200":
+          description: A signed batch, which may be empty.
+          headers:
+            Signature: { required: true, schema: { type: string } }
+            Signature-Input: { required: true, schema: { type: string } }
+            Content-Digest: { required: true, schema: { type: string } }
+            X-Road-Room-Kind: { required: true, schema: { type: string, enum: [batch] } }
+            X-Road-Room-Run: { required: true, schema: { type: string } }
+            X-Road-Room-Recipient: { required: true, description: The caller., schema: { type: string } }
+            X-Road-Room-Entries:
+              required: true
+              description: The Merkle root (RFC 9162) over the entries less their bodies, each in canonical JSON.
+              schema: { type: string }
+            X-Road-Room-Sequence: { description: That of the last entry., schema: { type: integer } }
+            X-Road-Room-Previous: { description: That of the first entry., schema: { type: integer } }
+            X-Road-Room-Nonce: { schema: { type: string } }
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Batch" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/ack:
+    parameters: *own
+    post:
+      operationId: acknowledge
+      summary: Settle pulled messages up to a sequence
+      description: An old run, or a message that has not been served, gets 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [run, sequence]
+              additionalProperties: false
+              properties:
+                run: { type: string }
+                sequence: { $ref: "#/components/schemas/Sequence" }
+      responses: *changed
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/seek:
+    parameters: *own
+    post:
+      operationId: seek
+      summary: Start a new run from another message
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [from]
+              additionalProperties: false
+              properties:
+                from: { $ref: "#/components/schemas/From" }
+      responses: *changed
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/skip:
+    parameters: *own
+    post:
+      operationId: skip
+      summary: Make a dead letter of the next message
+      description: With `sequence`, only that message is skipped, so that a retry cannot skip two.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                sequence: { $ref: "#/components/schemas/Sequence" }
+      responses: *changed
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/test:
+    parameters: *own
+    post:
+      operationId: test
+      summary: Send the subscribed service a signed test
+      responses:
+        <<: *errors
+        "409": *conflict
+        "429": *too-many
+        "200":
+          description: What came back, whether or not the test got through.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/TestResult" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/dead-letters:
+    parameters: *own
+    get:
+      operationId: listDeadLetters
+      summary: What was due but not delivered
+      parameters: *page
+      responses:
+        <<: *errors
+        "200":
+          description: A page of them, oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [dead_letters, next]
+                properties:
+                  dead_letters: { type: array, items: { $ref: "#/components/schemas/DeadLetter" } }
+                  next: { $ref: "#/components/schemas/Next" }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/dead-letters/replay:
+    parameters: *own
+    post:
+      operationId: replayDeadLetters
+      summary: Send the oldest thousand dead letters again
+      responses: *shown
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/dead-letters/{first}:
+    parameters: &dead-letter
+      [*instance, *class, *member, *subsystem, *client, *id, { $ref: "#/components/parameters/first" }]
+    delete:
+      operationId: discardDeadLetter
+      summary: Discard a dead letter
+      responses: *shown
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions/{subscription}/dead-letters/{first}/replay:
+    parameters: *dead-letter
+    post:
+      operationId: replayDeadLetter
+      summary: Send a dead letter again, in a run of its own
+      responses:
+        <<: *shown
+        "409": *conflict
