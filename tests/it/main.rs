@@ -3,4 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod captures;
+mod examples;
+mod openapi;
+mod soap;
 mod support;

@@ -13,6 +13,7 @@ pub mod pki;
 pub mod server;
 pub mod subscriber;
 pub mod tls;
+pub mod tool;
 pub mod wait;
 pub mod wire;
 pub mod world;

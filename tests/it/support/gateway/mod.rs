@@ -8,6 +8,7 @@ mod headers;
 mod ids;
 mod metadata;
 mod relay;
+mod soap;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

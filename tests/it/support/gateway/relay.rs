@@ -13,7 +13,7 @@ use super::super::http::{Answer, Client};
 use super::super::listener::{self, Peer, Response, full};
 use super::super::tls::Pins;
 use super::ids::{self, Id};
-use super::{Call, Fault, Service, State, headers, metadata};
+use super::{Call, Fault, Service, State, headers, metadata, soap};
 
 /// Jetty's 8 KiB leaves some bytes uncounted. This is the largest head recorded to pass.
 const REQUEST_HEAD_MAX: usize = 8254;
@@ -45,6 +45,9 @@ async fn route(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Respons
         (settings.own_spelling, settings.remote_spelling, settings.delay)
     };
     if !head.uri.path().starts_with("/r1/") {
+        if soap::is_soap(head) {
+            return soap::relay(state, head, body, peer).await.unwrap_or_else(|fault| fault.soap(own));
+        }
         let media_type = head.headers.get("content-type").and_then(|value| value.to_str().ok());
         let message = format!("Invalid content type: {}", media_type.unwrap_or("null"));
         return Fault::new("Client.InvalidContentType", &message).soap(own);
@@ -115,7 +118,7 @@ fn claimed_client(headers: &HeaderMap) -> Result<Id, Fault> {
     last.ok_or_else(|| Fault::client_proxy("InvalidClientIdentifier", missing))
 }
 
-fn authenticate(state: &State, client: &Id, peer: &Peer) -> Result<(), Fault> {
+pub(super) fn authenticate(state: &State, client: &Id, peer: &Peer) -> Result<(), Fault> {
     let name = client.labelled();
     let Some(entry) = state.settings.lock().clients.get(client).cloned() else {
         return Err(Fault::client_proxy("UnknownMember", &format!("Client '{name}' not found")));
@@ -133,7 +136,7 @@ fn authenticate(state: &State, client: &Id, peer: &Peer) -> Result<(), Fault> {
 }
 
 /// The certificates of the service's owner.
-fn find_provider(state: &State, service: &Id) -> Result<Pins, Fault> {
+pub(super) fn find_provider(state: &State, service: &Id) -> Result<Pins, Fault> {
     let (settings, owner) = (state.settings.lock(), service.prefix(4));
     if let Some(entry) = settings.clients.get(&owner) {
         return Ok(entry.certificates.clone());
@@ -149,7 +152,7 @@ fn find_provider(state: &State, service: &Id) -> Result<Pins, Fault> {
     })
 }
 
-fn find_service(state: &State, client: &Id, id: &Id) -> Result<(Service, Client), Fault> {
+pub(super) fn find_service(state: &State, client: &Id, id: &Id) -> Result<(Service, Client), Fault> {
     let name = id.labelled();
     let Some((service, http)) = state.settings.lock().services.get(id).cloned() else {
         return Err(Fault::server_proxy("UnknownService", &format!("Unknown service: {name}")));

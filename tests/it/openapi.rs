@@ -1,0 +1,105 @@
+//! The OpenAPI documents: who gets them, and whether the server keeps to them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::tool::{Tool, source};
+use crate::support::{Identity, ROOM, Subscriber, World};
+
+const CHECKS: &str = "not_a_server_error,status_code_conformance,content_type_conformance,\
+                      response_headers_conformance,response_schema_conformance";
+
+#[tokio::test]
+async fn any_listed_certificate_gets_the_whole_document() {
+    let mut world = World::with_gateway();
+    world.start().await;
+    for client in [world.publisher(ROOM), &world.client(world.gateway().identity())] {
+        let document = client.get("/openapi.json").send().await.expect(200).json();
+        assert_eq!([&document["openapi"], &document["info"]["version"]], ["3.0.3", env!("CARGO_PKG_VERSION")]);
+        assert!(document["paths"]["/publish"]["post"]["responses"]["400"].is_object());
+    }
+}
+
+#[tokio::test]
+async fn a_private_rooms_document_is_for_the_gateway_and_those_let_in() {
+    let mut world = World::with_gateway();
+    let (listed, stranger) = (world.gateway_member("DEV/COM/1/listed"), world.gateway_member("DEV/COM/2/stranger"));
+    let direct = world.direct_member("DEV/COM/3/direct");
+    world.set_room(ROOM, "access", "private");
+    world.set_room(ROOM, "subscribers", vec![&*listed.id]);
+    world.set_room(ROOM, "description", "a secret");
+    world.start().await;
+
+    let (gateway, path) = (world.client(world.gateway().identity()), format!("/r1/{ROOM}/room/openapi.json"));
+    let answer = gateway.get(&path).send().await.expect(200);
+    assert!(!answer.text().contains("secret"));
+    let document = answer.json();
+    assert_eq!(document["servers"], json!([{ "url": format!("/r1/{ROOM}/room") }]));
+    assert_eq!(listed.call("GET", "room/openapi.json").send().await.expect(200).json(), document);
+    // The document's own root, as a generated client would call it.
+    assert!(document["paths"]["/"]["get"].is_object());
+    assert_eq!(listed.call("GET", "room/").send().await.expect(200).json()["description"], "a secret");
+
+    for outsider in [&stranger, &direct] {
+        outsider.call("GET", "room/openapi.json").send().await.expect_error(403, "Client.AccessDenied");
+    }
+    direct.client.get(&path).send().await.expect_error(400, "Client.InvalidHeader");
+    gateway.get(&path.replace("births", "deaths")).send().await.expect_error(404, "Client.UnknownRoom");
+}
+
+#[tokio::test]
+#[ignore = "needs schemathesis"]
+async fn the_server_keeps_to_the_whole_document() {
+    let mut world = World::new();
+    let owner = world.publisher_identity(ROOM).clone();
+    let inbox = Subscriber::mutual(&world.loopback, &owner, &[&world.tls]);
+    world.set_client(ROOM, "url", inbox.url());
+    // SOAP is closed to this caller, and has tests of its own.
+    assert_eq!(fuzz(world, "/openapi.json", &owner, ROOM, "examples,fuzzing").await, ["soap"]);
+}
+
+#[tokio::test]
+#[ignore = "needs schemathesis"]
+async fn the_server_keeps_to_a_rooms_document() {
+    let (mut world, guest) = (World::with_gateway(), "DEV/COM/2002/benefits");
+    world.set_room(ROOM, "publishers", vec![guest]);
+    let gateway = world.gateway().identity().clone();
+    let never_succeeded = fuzz(world, &format!("/r1/{ROOM}/room/openapi.json"), &gateway, guest, "fuzzing").await;
+    assert_eq!(never_succeeded, [""; 0]);
+}
+
+/// Expects no finding, and gives the operations that never answered 200.
+async fn fuzz(mut world: World, path: &str, identity: &Identity, caller: &str, phases: &str) -> Vec<String> {
+    world.add_room("DEV/GOV/1001/deaths", "public");
+    world.set_room(ROOM, "history", true);
+    world.set_room(ROOM, "max-subscriptions", 100_000);
+    world.set("delivery.max-retry", "5m");
+    world.set("delivery.first-retry", "1s");
+    world.start().await;
+    // Something is always due, so that no pull waits.
+    world.publish("first").await;
+    identity.write(world.folder(), "caller");
+
+    let server = format!("https://{}", world.address);
+    let mut command = Command::new("schemathesis");
+    command.args(["run", &format!("{server}{path}"), "--checks", CHECKS, "--phases", phases, "--no-color"]);
+    command.args(["--seed", "1", "--max-examples", "20", "--generation-database", "none"]);
+    command.args(["--suppress-health-check", "all", "--request-timeout", "30", "--tls-verify", "false"]);
+    command.args(["--request-cert", "caller.crt", "--request-cert-key", "caller.key"]).current_dir(world.folder());
+    command.env("SCHEMATHESIS_HOOKS", source("tests/it/python/fuzz_hooks.py"));
+    command.envs([("SERVER", &*server), ("ROOM", ROOM), ("CALLER", caller)]);
+    println!("{}", Tool::spawn(&mut command).finish(Duration::from_mins(5)).await);
+
+    let succeeded = fs::read_to_string(world.folder().join("succeeded")).unwrap();
+    let succeeded: BTreeSet<_> = succeeded.lines().collect();
+    let document = world.client(identity).get(path).send().await.expect(200).json();
+    let items = document["paths"].as_object().unwrap().values().filter_map(Value::as_object);
+    let operations = items.flat_map(|item| item.values()).filter_map(|operation| operation["operationId"].as_str());
+    // schemathesis leaves out the path from which it read the document.
+    let is_source = |id: &str| id == if path == "/openapi.json" { "getOpenApi" } else { "getRoomOpenApi" };
+    operations.filter(|id| !succeeded.contains(id) && !is_source(id)).map(String::from).collect()
+}

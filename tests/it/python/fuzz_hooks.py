@@ -1,0 +1,76 @@
+"""Gives schemathesis's requests a real room, caller, subscription and message.
+
+Each request gets a subscription or message of its own, since it may end or change it.
+"""
+
+import itertools
+import os
+from collections import defaultdict
+
+import requests
+import schemathesis
+
+ROOM, CALLER = os.environ["ROOM"], os.environ["CALLER"]
+SERVICE = f"{CALLER}/inbox"
+ROOM_PARAMETERS = ["instance", "class", "member", "subsystem"]
+
+session = requests.Session()
+# The throwaway certificates name no address, so nothing here can verify them.
+session.trust_env, session.verify = False, False
+session.cert = ("caller.crt", "caller.key")
+session.headers["X-Road-Client"] = CALLER
+turns = defaultdict(itertools.count)
+names = itertools.count()
+
+
+def call(method, path, body=None):
+    url = f"{os.environ['SERVER']}/r1/{ROOM}/room/{path}"
+    answer = session.request(method, url, json=body, timeout=30)
+    answer.raise_for_status()
+    return answer.json()
+
+
+def subscribe(**target):
+    return call("POST", "subscriptions", {"from": "earliest", **target})["id"]
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    operation = case.operation.definition.raw["operationId"]
+    turn = next(turns[operation])
+    # Some requests stay as generated, to try the refusals of ids and callers.
+    if turn % 8 == 7:
+        return
+    real = dict(zip(ROOM_PARAMETERS, ROOM.split("/"), strict=True))
+    if "{message}" in case.path:
+        real["message"] = call("POST", "messages", {})["id"]
+    if operation == "test":
+        real["subscription"] = subscribe(**{"x-road-service": f"{SERVICE}-tested"})
+    elif "{subscription}" in case.path:
+        real["subscription"] = subscribe(name=f"own-{next(names)}")
+    own = f"subscriptions/{real.get('subscription')}"
+    if "dead-letters" in case.path:
+        real["first"] = call("POST", f"{own}/skip")["position"]
+
+    # No generator would guess these, so every other request is given them.
+    if turn % 2 == 0 and isinstance(case.body, dict):
+        if operation == "acknowledge":
+            batch = call("GET", f"{own}/messages?limit=1")
+            case.body = {"run": batch["run"], "sequence": 1}
+        elif operation == "unsubscribe":
+            subscribe(name="ending")
+            case.body = {"name": "ending"}
+        elif operation in ("subscribe", "createSubscription"):
+            options = {k: v for k, v in case.body.items() if k != "name"}
+            case.body = {**options, "x-road-service": f"{SERVICE}-{next(names)}"}
+
+    used = {name: value for name, value in real.items() if f"{{{name}}}" in case.path}
+    case.path_parameters = {**case.path_parameters, **used}
+    case.headers["X-Road-Client"] = CALLER
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    if response.status_code == 200:
+        with open("succeeded", "a") as file:
+            print(case.operation.definition.raw["operationId"], file=file)
