@@ -59,7 +59,7 @@ async fn the_server_keeps_to_the_whole_document() {
     let inbox = Subscriber::mutual(&world.loopback, &owner, &[&world.tls]);
     world.set_client(ROOM, "url", inbox.url());
     // SOAP is closed to this caller, and has tests of its own.
-    assert_eq!(fuzz(world, "/openapi.json", &owner, ROOM, "examples,fuzzing").await, ["soap"]);
+    assert_eq!(fuzz(world, "/openapi.json", &owner, ROOM, "coverage,fuzzing").await, ["soap"]);
 }
 
 #[tokio::test]

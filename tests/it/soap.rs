@@ -155,7 +155,11 @@ async fn each_malformed_request_gets_a_fault_that_names_the_cause() {
         let fault = post(&gateway, XML, &request).await.expect(500);
         assert!(text(&fault, "faultcode") == code && text(&fault, "faultstring").contains(cause), "{cause}: {fault:?}");
     }
+    let nested: String =
+        (0..1000).map(|n| format!("--{n}.\nContent-Type:multipart/a;boundary={}.\n\n", n + 1)).collect();
+    let closed: String = (0..1000).rev().map(|n| format!("\n--{n}.--")).collect();
     for (media_type, body, cause) in [
+        ("multipart/related; boundary=0.", (nested + &closed).as_bytes(), "multipart body is malformed"),
         ("application/json", good.as_bytes(), "text/xml"),
         ("text/xml; charset=none", good.as_bytes(), "charset"),
         (XML, b"<a>\xe4</a>", "charset"),
