@@ -7,9 +7,9 @@ use clap::{Args, Subcommand};
 
 use super::{ConfigFile, connection::read, terminal::say};
 use crate::{
-    config::{self, Config, first_line},
+    config::{self, Config},
     gateway::{self, Link, Management, Outcome, Proxy, Report, Settings, Synchroniser, Wishes},
-    model::printable,
+    model::{first_line, printable},
     outbound::Endpoint,
     tls::{Certificate, KeyKind, Trust},
     xroad::ClientId,

@@ -75,7 +75,6 @@ async fn after_sync_a_member_subscribes_and_receives_through_the_gateway(mut sit
 }
 
 #[tokio::test]
-#[ignore = "MERGE"]
 async fn the_gateway_can_fetch_and_read_our_descriptions() {
     let mut site = Site::new();
     site.api.fetch_descriptions();

@@ -15,6 +15,7 @@ pub mod server;
 pub mod site;
 pub mod subscriber;
 pub mod tls;
+pub mod tool;
 pub mod wait;
 pub mod wire;
 pub mod world;

@@ -9,6 +9,7 @@ mod ids;
 mod management;
 mod metadata;
 mod relay;
+mod soap;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
