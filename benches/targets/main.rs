@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::future::join_all;
 use serde_json::json;
-use support::*;
+use support::{postgres::Postgres, *};
 
 const BODY: [u8; 1024] = [b'x'; _];
 const LIMIT: Duration = Duration::from_secs(300);
@@ -26,6 +26,7 @@ async fn main() -> ExitCode {
         !wanted("fan-out") || fan_out().await,
         !wanted("latency") || latency().await,
         !wanted("batches") || batches().await,
+        !wanted("postgres") || postgres().await,
     ];
     if results.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
@@ -36,8 +37,9 @@ fn verdict(is_met: bool, target: &str) -> bool {
 }
 
 /// A server with this many members subscribed, all of whom are the one sink.
-async fn subscribed(members: usize) -> (World, Subscriber, Identity) {
+async fn subscribed(members: usize, postgres: Option<&Postgres>) -> (World, Subscriber, Identity) {
     let mut world = World::new();
+    postgres.inspect(|server| world.use_postgres(server));
     let identity = Identity::new(Kind::P256, "sink");
     let sink = Subscriber::mutual(&world.loopback, &identity, &[&world.tls]);
     let ids: Vec<_> = (0..members).map(|number| format!("DEV/COM/{number}/sink")).collect();
@@ -80,7 +82,7 @@ async fn fan_out() -> bool {
     const SUBSCRIBERS: usize = 100;
     const MESSAGES: usize = 1000;
     println!("fan-out: {MESSAGES} messages of 1 KiB to {SUBSCRIBERS} subscribers, P-256, synced");
-    let (world, sink, identity) = subscribed(SUBSCRIBERS).await;
+    let (world, sink, identity) = subscribed(SUBSCRIBERS, None).await;
     sink.count_only();
     let mut ratios = Vec::new();
     for _ in 0..5 {
@@ -94,11 +96,55 @@ async fn fan_out() -> bool {
     verdict(ratios[2] >= 0.5, &format!("0.5, median {:.2}", ratios[2]))
 }
 
+async fn postgres() -> bool {
+    const SUBSCRIBERS: usize = 100;
+    const MESSAGES: usize = 600;
+    println!("postgres: the same fan-out on one node, with the database on this machine");
+    let server = Postgres::start();
+    let both = [subscribed(SUBSCRIBERS, None).await, subscribed(SUBSCRIBERS, Some(&server)).await];
+    let mut ratios = Vec::new();
+    for _ in 0..5 {
+        let mut rates = Vec::new();
+        for (world, sink, _) in &both {
+            sink.count_only();
+            rates.push(rate(sink, SUBSCRIBERS * MESSAGES, publish_many(world, MESSAGES, 4)).await);
+        }
+        println!("  PostgreSQL {:.0}/s, SQLite {:.0}/s, ratio {:.2}", rates[1], rates[0], rates[1] / rates[0]);
+        ratios.push(rates[1] / rates[0]);
+    }
+    ratios.sort_by(f64::total_cmp);
+
+    let [_, (mut world, sink, _)] = both;
+    let size: f64 = world.sql("SELECT pg_total_relation_size('records')").parse().unwrap();
+    let publishes = Instant::now();
+    world.add_room("DEV/GOV/1001/unheard", "public");
+    world.reload().await;
+    let publisher = async |_| {
+        for _ in 0..200 {
+            world.publish_to("DEV/GOV/1001/unheard", BODY).await;
+        }
+    };
+    join_all((0..64).map(publisher)).await;
+    let publishes = 64.0 * 200.0 / publishes.elapsed().as_secs_f64();
+    println!(
+        "  {publishes:.0} publishes/s with 64 in flight; the log takes {:.0} bytes a delivery",
+        size / sink.count() as f64
+    );
+
+    let mut heir = world.node("heir");
+    heir.server.start().await;
+    world.server.kill().await;
+    let publish = async { drop(heir.publish_request(&world).send().await.expect(200)) };
+    let takeover = SUBSCRIBERS as f64 / rate(&sink, SUBSCRIBERS, publish).await;
+    println!("  a killed node's work moved in {takeover:.1} s");
+    verdict(ratios[2] >= 0.5 && takeover < 10.0, &format!("0.5, median {:.2}, and under 10 s", ratios[2]))
+}
+
 async fn latency() -> bool {
     const SUBSCRIBERS: usize = 10;
     const MESSAGES: usize = 2000;
     println!("latency: {MESSAGES} messages of 1 KiB at 100 a second to {SUBSCRIBERS} subscribers");
-    let (world, sink, _) = subscribed(SUBSCRIBERS).await;
+    let (world, sink, _) = subscribed(SUBSCRIBERS, None).await;
     let start = tokio::time::Instant::now();
     // Each is sent on time, whether or not the last was answered, so that a stall counts in full.
     let publish = async |number: usize| {

@@ -73,6 +73,9 @@ pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'
     let mut values = headers.get_all(name).iter();
     match (values.next(), values.next()) {
         (_, Some(_)) => Err(invalid("is repeated; send it once")),
+        (Some(value), _) if value.as_bytes().contains(&b'\t') => {
+            Err(invalid("holds a tab, which some servers turn into a space; percent-encode it"))
+        }
         (value, None) => value
             .map(|value| {
                 value.to_str().map_err(|_| invalid("is not ASCII, which Security Servers damage; percent-encode it"))

@@ -147,7 +147,6 @@ async fn check(config: &Config) -> Result<()> {
     let (settings, rooms) = (settings(config)?, &config.rooms.rooms);
     let first = rooms.keys().next().context("the configuration has no room to try; add a [[room]]")?;
     let proxy = Proxy::new(settings.endpoint.clone());
-    let anonymous = Proxy::new(Endpoint::new(proxy.url().clone(), None, config.api.gateway.clone())?);
     let mut broken = 0;
     let mut show = |link: Link| {
         broken += usize::from(link.is_broken());
@@ -155,16 +154,20 @@ async fn check(config: &Config) -> Result<()> {
     };
 
     show(gateway::check_listener(config.locations.listen, config.identity.certificate()).await?)?;
-    let link = gateway::check_gateway(&proxy, first).await;
-    let is_reachable = !link.is_broken();
-    show(link)?;
-    for room in rooms.keys() {
-        if is_reachable {
-            let links = gateway::check_room(&proxy, &anonymous, room, &settings.our_url).await;
-            links.into_iter().try_for_each(&mut show)?;
-        } else {
-            let outcome = Outcome::Skipped("mend the link to the gateway first".into());
-            show(Link { claim: format!("calls pass to and from {room}"), outcome })?;
+    for endpoint in config.delivery.routes.gateway.iter().flat_map(|gateway| &gateway.endpoints) {
+        let proxy = Proxy::new(endpoint.clone());
+        let anonymous = Proxy::new(Endpoint::new(proxy.url().clone(), None, config.api.gateway.clone())?);
+        let link = gateway::check_gateway(&proxy, first).await;
+        let is_reachable = !link.is_broken();
+        show(link)?;
+        for room in rooms.keys() {
+            if is_reachable {
+                let links = gateway::check_room(&proxy, &anonymous, room, &settings.our_url).await;
+                links.into_iter().try_for_each(&mut show)?;
+            } else {
+                let outcome = Outcome::Skipped("mend the link to the gateway first".into());
+                show(Link { claim: format!("calls pass to and from {room}"), outcome })?;
+            }
         }
     }
 

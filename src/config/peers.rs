@@ -20,7 +20,7 @@ pub fn read(
     if let Some(section) = root.section("gateway") {
         callers.gateway = section.pins("certificates");
         routes.gateway = gateway(&section, identity, &callers.gateway);
-        managed = management::read(&section, routes.gateway.as_ref().map(|it| &it.endpoint), listen_port);
+        managed = management::read(&section, routes.gateway.as_ref().and_then(|it| it.endpoints.first()), listen_port);
     }
     for section in root.sections("client") {
         let (id, trust) = (section.required::<ClientId>("id", "give the client's X-Road id"), section.client_trust());
@@ -46,16 +46,21 @@ pub fn read(
 fn gateway(section: &Section<'_>, identity: Option<&Identity>, trust: &Trust) -> Option<Gateway> {
     let max_in_flight = section.within("max-in-flight", 1..=1024).unwrap_or(IN_FLIGHT_DEFAULT) as usize;
     let max_rate = section.within("max-rate", 0.1..=100_000.0);
-    let url: Url = section.required("url", "give the Security Server's address for information systems")?;
+    const REMEDY: &str = "give the Security Server's address for information systems";
+    let urls: Vec<Url> = section.required("url", REMEDY)?;
+    if urls.is_empty() {
+        section.fault("url", format!("is an empty list; {REMEDY}"));
+    }
     if section.lists_nothing("certificates") {
         let remedy = "list the Security Server's internal TLS certificate";
-        if url.is_tls() {
+        if urls.iter().any(Url::is_tls) {
             section.fault("certificates", format!("is missing; {remedy}"));
         } else {
             section.warn("certificates", format!("is missing, so nobody can subscribe through the gateway; {remedy}"));
         }
     }
-    Some(Gateway { endpoint: endpoint(section, url, identity, trust)?, max_in_flight, max_rate })
+    let endpoints = urls.into_iter().filter_map(|url| endpoint(section, url, identity, trust));
+    Some(Gateway::new(endpoints.collect(), max_in_flight, max_rate))
 }
 
 fn endpoint(section: &Section<'_>, url: Url, identity: Option<&Identity>, trust: &Trust) -> Option<Endpoint> {

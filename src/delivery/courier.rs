@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use super::{
     Delivery,
     budget::{Budget, Slot},
-    outcome::{Blame, Outcome, Report, Way},
+    outcome::{Blame, Report, Way},
     prepare::Prepared,
     schedule::Priority,
 };
 use crate::{
     alarms::{Alarms, Subject},
-    outbound::{Call, Reading},
+    outbound::{Answer, Call, Reading, Unreachable},
     xroad::{ClientId, ServiceId},
 };
 
@@ -46,7 +46,7 @@ impl Courier {
     /// Some faults hit one room only, so another room's success clears the alarm only once the first has gone quiet.
     fn note_gateway(&self, room: &ClientId, report: &Report, quiet: Duration) {
         let mut fault = self.gateway_fault.lock();
-        if matches!(report.outcome, Outcome::Outage { blame: Blame::Gateway, .. }) {
+        if report.blames_gateway() {
             *fault = Some((room.clone(), Instant::now()));
             let error = report.error.as_deref().unwrap_or_default();
             self.alarms.raise(Subject::Gateway, format!("{error}; run `messageroom gateway check`"));
@@ -84,29 +84,33 @@ impl Delivery {
 impl HttpSink<'_> {
     pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
         let settings = self.delivery.settings.load_full();
-        let (endpoint, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
-            (Some(endpoint), _) => (endpoint, Way::Direct),
-            (None, Some(gateway)) => (&gateway.endpoint, Way::Gateway),
+        let Prepared { mut headers, body } = prepared;
+        // Or a gateway may write its fault in XML.
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        let (path, timeout) = (&format!("/r1/{}", self.service), timeout.min(settings.timeout));
+        let call = Call { method: Method::POST, path, headers, body, timeout, reading: Reading::Excerpt };
+        let (result, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
+            (Some(endpoint), _) => (self.slot.run(endpoint.call(call)).await, Way::Direct),
+            (None, Some(gateway)) => (self.slot.run(gateway.call(call, is_our_gateways_fault)).await, Way::Gateway),
             (None, None) => {
                 let error =
                     "this server has neither a [gateway] nor a `url` for the subscriber; its operator must add one";
                 return Report::outage(Blame::Subscriber, error);
             }
         };
-        let Prepared { mut headers, body } = prepared;
-        // Or a gateway may write its fault in XML.
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let (path, timeout) = (&format!("/r1/{}", self.service), timeout.min(settings.timeout));
-        let call = Call { method: Method::POST, path, headers, body, timeout, reading: Reading::Excerpt };
-        let Some(result) = self.slot.run(endpoint.call(call)).await else {
+        let Some(result) = result else {
             return Report::outage(Blame::Subscriber, "no prompt answer while other members were waiting");
         };
-        let report = Report::read(result, way, SystemTime::now());
+        let report = Report::read(&result, way, SystemTime::now());
         if way == Way::Gateway {
             self.delivery.courier.note_gateway(&self.room, &report, settings.policy.max_retry * 2);
         }
         report
     }
+}
+
+fn is_our_gateways_fault(result: &Result<Answer, Unreachable>) -> bool {
+    Report::read(result, Way::Gateway, SystemTime::now()).blames_gateway()
 }
 
 impl Sink for HttpSink<'_> {

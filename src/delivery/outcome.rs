@@ -66,13 +66,17 @@ impl Report {
         }
     }
 
-    pub fn read(result: Result<Answer, Unreachable>, way: Way, now: SystemTime) -> Self {
+    pub fn blames_gateway(&self) -> bool {
+        matches!(self.outcome, Outcome::Outage { blame: Blame::Gateway, .. })
+    }
+
+    pub fn read(result: &Result<Answer, Unreachable>, way: Way, now: SystemTime) -> Self {
         match (result, way) {
             // Only the subscriber's own answer has a request hash, whatever else it claims to be.
             (Ok(answer), Way::Gateway) if !answer.headers.contains_key(header::REQUEST_HASH) => {
-                Self::of_gateway(&answer)
+                Self::of_gateway(answer)
             }
-            (Ok(answer), _) => Self::of_subscriber(&answer, way, now),
+            (Ok(answer), _) => Self::of_subscriber(answer, way, now),
             (Err(error @ Unreachable::TimedOut(_)), _) | (Err(error), Way::Direct) => {
                 Self::outage(Blame::Subscriber, error)
             }
@@ -146,7 +150,7 @@ mod tests {
             headers: headers.map(|(name, value)| (name.parse().unwrap(), value.trim().parse().unwrap())).collect(),
             body: body.lines().find(|line| line.starts_with('{')).unwrap_or_default().to_owned().into(),
         };
-        Report::read(Ok(answer), way, SystemTime::UNIX_EPOCH).outcome
+        Report::read(&Ok(answer), way, SystemTime::UNIX_EPOCH).outcome
     }
 
     #[test]

@@ -30,6 +30,7 @@ pub struct Endpoint {
     client: Arc<Client<Connector, Full<Bytes>>>,
 }
 
+#[derive(Clone)]
 pub struct Call<'a> {
     pub method: Method,
     /// Added to the endpoint's URL.

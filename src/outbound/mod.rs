@@ -2,22 +2,16 @@
 
 mod connector;
 mod endpoint;
+mod gateway;
 mod url;
 
 use std::collections::HashMap;
 
 pub use endpoint::{Answer, Call, Endpoint, Reading, Unreachable};
+pub use gateway::Gateway;
 pub use url::Url;
 
 use crate::xroad::ClientId;
-
-#[derive(Clone)]
-pub struct Gateway {
-    pub endpoint: Endpoint,
-    pub max_in_flight: usize,
-    /// Calls a second.
-    pub max_rate: Option<f64>,
-}
 
 #[derive(Clone, Default)]
 pub struct Routes {

@@ -21,7 +21,9 @@ pub struct Verifier {
 
 /// Names the certificate, so that an operator can tell which one to list.
 #[derive(thiserror::Error)]
-#[error("the peer's certificate is not listed or vouched for: subject {subject:?}, SHA-256 {fingerprint}")]
+#[error(
+    "the peer's certificate is not listed, nor issued for this peer by a listed CA: subject {subject:?}, SHA-256 {fingerprint}"
+)]
 struct NotListed {
     subject: String,
     fingerprint: super::Fingerprint,

@@ -43,7 +43,10 @@ async fn every_acknowledged_message_survives_kill_after_kill_and_arrives_in_orde
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..KILLS {
             members[0].inbox.wait_for(members[0].inbox.count() + random.usize(1..40)).await;
-            world.server.restart().await;
+            // In a cluster each crash also waits out a lease, which `cluster` covers.
+            world.server.kill().await;
+            world.sql("UPDATE nodes SET alive_until = 0");
+            world.server.start().await;
         }
         done.store(true, SeqCst);
     };
@@ -123,11 +126,9 @@ async fn a_flipped_bit_is_reported_and_never_signed() {
     world.publish_request(ROOM).header("X-Road-Room-Key", "key to damage").send().await.expect(200);
     world.publish("intact").await;
     world.server.stop().await;
-    let mut file = fs::read(world.database_path()).unwrap();
-    for at in (0..file.len()).filter(|at| file[*at..].starts_with(b"to damage")).collect::<Vec<_>>() {
-        file[at] ^= 1;
+    for (table, column) in [("bodies", "bytes"), ("messages", "envelope_json")] {
+        world.replace_in(table, column, "to damage", "uo damage");
     }
-    fs::write(world.database_path(), file).unwrap();
 
     member.inbox.come_online().await;
     world.server.start().await;
@@ -143,8 +144,7 @@ async fn delivery_resumes_unaided_after_the_database_was_locked() {
     member.inbox.answer(Reply::status(503));
     member.subscribe().await;
     world.publish_numbers(1..=2).await;
-    let lock = world.database();
-    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let lock = world.lock_database();
     world.publish_request(ROOM).send().await.expect_error(503, "Server.Unavailable");
     member.inbox.answer(Reply::ok());
     world.server.admin.get("/readyz").send().await.expect(503);
@@ -173,7 +173,7 @@ async fn publishing_stops_at_the_free_space_limit_and_deliveries_do_not() {
 
 #[tokio::test]
 async fn the_wal_stays_small_while_a_reader_of_the_log_stalls() {
-    let (world, _) = World::direct(|_| {}).await;
+    let (world, _) = World::direct(World::use_sqlite).await;
     join_all((0..400).map(|_| world.publish("fills the pipe"))).await;
     let mut command = Command::new(server::BINARY);
     command.args(["log", "list", "--json", "--config"]).arg(world.config_path()).stdout(std::process::Stdio::piped());

@@ -103,5 +103,5 @@ async fn withdrawing_removes_the_body_stops_what_is_unsent_and_leaves_a_tombston
     let secret = world.publish("never to be seen").await;
     as_owner(&world, "DELETE", &format!("room/messages/{}", text(&secret["id"]))).await.expect(200);
     world.server.stop().await;
-    assert!(!String::from_utf8_lossy(&std::fs::read(world.database_path()).unwrap()).contains("never to be seen"));
+    assert!(!world.still_holds("never to be seen"));
 }

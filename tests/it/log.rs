@@ -103,14 +103,12 @@ async fn what_was_signed_can_be_rebuilt_from_the_log() {
     let key = signature::UnparsedPublicKey::new(&signature::ECDSA_P256_SHA256_FIXED, world.signer(OWNER).public_key());
     key.verify(base.as_bytes(), &STANDARD.decode(text(&attempt["erasable"]["signature"])).unwrap()).unwrap();
 
-    let row = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get(1)?));
-    let (bytes, erasable): (Vec<u8>, Vec<u8>) =
-        world.database().query_row("SELECT bytes, erasable FROM records WHERE n = 3", [], row).unwrap();
+    let stored = |column| world.sql(&format!("SELECT {} FROM records WHERE n = 3", world.as_text(column)));
+    let (lasting, erasable) = (stored("bytes"), stored("erasable"));
     assert_eq!(
         publish["erasable_hash"],
-        format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &erasable)))
+        format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, erasable.as_bytes())))
     );
-    let lasting = String::from_utf8(bytes).unwrap();
     assert!(!lasting.contains("50612250001") && !lasting.contains(text(&envelope["digest"])));
 }
 

@@ -6,6 +6,7 @@ mod access;
 mod batches;
 mod callers;
 mod captures;
+mod cluster;
 mod commands;
 mod config;
 mod discover;

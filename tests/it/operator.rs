@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn the_admin_api_needs_its_token_which_only_the_owner_can_read() {
-    let (mut world, _) = World::direct(|_| {}).await;
+    let (mut world, _) = World::direct(World::use_sqlite).await;
     for (method, path) in [
         ("GET", "status"),
         ("POST", "release"),
@@ -59,6 +59,11 @@ async fn a_restore_logs_the_break_starts_new_runs_and_holds_until_released() {
 
     world.server.run(&["restore", &backup]).await.expect_failure("already running");
     world.server.kill().await;
+    if world.postgres_url().is_some() {
+        world.sql("UPDATE nodes SET alive_until = alive_until + 60000");
+        world.server.run(&["restore", &backup]).await.expect_failure("stop every node first");
+        world.sql("UPDATE nodes SET alive_until = 0");
+    }
     world.server.run(&["restore", &backup]).await.expect_success();
     member.inbox.come_online().await;
     world.server.start().await;

@@ -88,6 +88,7 @@ async fn what_a_gateway_would_damage_is_refused_at_publish() {
     let publish = || world.publish_request(ROOM);
     for request in [
         publish().header("ce-subject", "Jüri"),
+        publish().header("X-Road-Room-Key", "a\tb"),
         publish().header("ce-id", "1").header("ce-id", "2"),
         publish().header("X-Road-Room-Sequence", "9"),
         publish().header("Idempotency-Key", "k".repeat(256)),

@@ -236,3 +236,30 @@ async fn a_plain_gateway_on_loopback_carries_deliveries() {
     world.publish("a").await;
     assert_eq!(member.inbox.wait_for(1).await[0].body, "a");
 }
+
+#[tokio::test]
+async fn deliveries_fail_over_to_the_gateways_other_address() {
+    let mut world = World::with_gateway();
+    let (member, spare) = (world.gateway_member(BENEFITS), Gateway::https(&world.loopback));
+    let (certificate, _) = world.write_identity(spare.identity());
+    world.set("gateway.url", vec![world.gateway().url(), spare.url()]);
+    world.set("gateway.certificates", vec!["gateway.crt", &certificate]);
+    spare.set_client(ROOM, &[&world.tls]);
+    spare.set_client(BENEFITS, &[&member.identity]);
+    spare.set_service(&member.service, world.gateway().service(&member.service));
+    member.inbox.trust(&[world.gateway().identity(), spare.identity()]);
+    world.start().await;
+    member.subscribe().await;
+
+    let carrier = async |count: usize| {
+        world.publish("a").await;
+        member.inbox.wait_for(count).await[count - 1].peer.clone().unwrap()
+    };
+    world.gateway().go_offline().await;
+    assert_eq!(carrier(1).await, spare.identity().certificate);
+    world.gateway().come_online().await;
+    assert_eq!(carrier(2).await, spare.identity().certificate, "it stays with one that works");
+    assert!(!world.server.stderr().contains("alarm"), "an address that is down costs no attempt");
+    spare.fail_all(Fault::new("Server.ClientProxy.OutdatedGlobalConf", "expired"));
+    assert_eq!(carrier(3).await, world.gateway().identity().certificate);
+}

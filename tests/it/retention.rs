@@ -56,8 +56,7 @@ async fn every_table_but_the_log_levels_off() {
     assert_eq!(world.status().await["rooms"][0]["bytes"], 0);
 
     world.server.stop().await;
-    let file = std::fs::read(world.database_path()).unwrap();
-    assert!(!String::from_utf8_lossy(&file).contains("personal data"), "an expired body lingers in the file");
+    assert!(!world.still_holds("personal data"));
     world.server.start().await;
     assert_eq!(publish(&world, 1).await["sequence"], 301, "its key went with the message");
 }

@@ -4,12 +4,14 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod capture;
+pub mod database;
 pub mod gateway;
 pub mod http;
 pub mod listener;
 pub mod loopback;
 pub mod member;
 pub mod pki;
+pub mod postgres;
 pub mod scenario;
 pub mod server;
 pub mod site;

@@ -156,6 +156,15 @@ impl Authority {
         Self { identity: Identity::self_signed(&params, &key), issuer: Issuer::new(params, key) }
     }
 
+    pub fn issue_for_host(&self, host: &str) -> Identity {
+        let (mut params, key) = (params(&[("CN", host)]), Kind::P256.key());
+        params.subject_alt_names = CertificateParams::new([host.to_owned()]).unwrap().subject_alt_names;
+        Identity {
+            certificate: params.signed_by(&key, &self.issuer).unwrap().der().clone(),
+            pkcs8: key.serialize_der(),
+        }
+    }
+
     /// `subject` is like `[("C", "DEV"), ("O", "GOV"), ("CN", "1001")]`. Other attributes go by
     /// their dotted object identifier.
     pub fn issue(&self, kind: Kind, subject: &[(&str, &str)]) -> Identity {

@@ -78,16 +78,6 @@ impl World {
     pub async fn wait_for_alarms(&self, subjects: &[&str]) {
         eventually(&format!("the alarms are {subjects:?}"), async || self.alarms().await == subjects).await;
     }
-
-    pub fn database(&self) -> rusqlite::Connection {
-        let database = rusqlite::Connection::open(self.database_path()).unwrap();
-        database.busy_timeout(super::DEADLINE).unwrap();
-        database
-    }
-
-    pub fn rows(&self, table: &str) -> i64 {
-        self.database().query_row(&format!("SELECT COUNT(*) FROM {table}"), [], |row| row.get(0)).unwrap()
-    }
 }
 
 /// One of a member's subscriptions.

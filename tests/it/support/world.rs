@@ -283,7 +283,9 @@ impl World {
 
 /// All that chooses the back end.
 fn store_settings() -> Table {
-    toml! { state-dir = STATE_DIR }
+    let mut settings = toml! { state-dir = STATE_DIR };
+    settings.extend(super::postgres::database_from_environment().map(|url| ("database".to_owned(), url.into())));
+    settings
 }
 
 fn is_for(entry: &toml::Value, id: &str) -> bool {

@@ -1,0 +1,124 @@
+//! PostgreSQL: a server of a test's own, and databases on any server.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use super::{Identity, Loopback};
+
+/// With this set to a server's URL, every world gets a database there in place of SQLite.
+const SERVER_VARIABLE: &str = "MESSAGEROOM_TEST_POSTGRES";
+
+#[track_caller]
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+pub fn psql(url: &str) -> Command {
+    let mut command = Command::new("psql");
+    command.args(["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1", url]);
+    command
+}
+
+#[track_caller]
+pub fn sql(url: &str, statement: &str) -> String {
+    output(psql(url).args(["--command", statement]))
+}
+
+pub fn new_database(server: &str) -> String {
+    let name = format!("test_{:x}", fastrand::u64(..));
+    sql(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}"));
+    format!("{server}/{name}")
+}
+
+pub fn database_from_environment() -> Option<String> {
+    std::env::var(SERVER_VARIABLE).ok().map(|server| new_database(&server))
+}
+
+/// Stopped when dropped. It needs root, to run as Debian's `postgres` user.
+pub struct Postgres {
+    folder: TempDir,
+    pub address: SocketAddr,
+    _loopback: Loopback,
+}
+
+impl Postgres {
+    pub fn start() -> Self {
+        let (folder, loopback) = (TempDir::with_prefix("messageroom-postgres-").unwrap(), Loopback::claim());
+        output(Command::new("chown").arg("postgres").arg(folder.path()));
+        let server = Self { folder, address: loopback.next_address(), _loopback: loopback };
+        output(
+            server.tool("initdb").args(["--auth=trust", "--no-sync", "--encoding=UTF8", "--pgdata"]).arg(server.data()),
+        );
+        let (ip, port) = (server.address.ip(), server.address.port());
+        server.configure(&format!("listen_addresses = '{ip}'\nport = {port}\nunix_socket_directories = ''"));
+        server.write("pg_hba.conf", "host all postgres 127.0.0.0/8 trust\nhostssl all all 127.0.0.0/8 scram-sha-256\n");
+        server.control(&["start"]);
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://postgres@{}", self.address)
+    }
+
+    /// `pg_ctl` with these words, waiting until it is done.
+    pub fn control(&self, words: &[&str]) {
+        let log = self.folder.path().join("log");
+        output(self.tool("pg_ctl").args(words).args(["--wait", "--pgdata"]).arg(self.data()).arg("--log").arg(log));
+    }
+
+    /// Takes effect at the next start.
+    pub fn configure(&self, settings: &str) {
+        let old = fs::read_to_string(self.data().join("postgresql.conf")).unwrap();
+        self.write("postgresql.conf", &format!("{old}\n{settings}\n"));
+    }
+
+    pub fn serve_tls(&self, identity: &Identity) {
+        self.write("server.crt", &identity.certificate_pem());
+        self.write("server.key", &identity.key_pem());
+        self.configure("ssl = on");
+        self.control(&["restart"]);
+    }
+
+    /// Comes back on a new timeline, as a promoted standby does.
+    pub fn fail_over(&self) {
+        self.control(&["stop"]);
+        self.write("standby.signal", "");
+        self.control(&["start"]);
+        self.control(&["promote"]);
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        let file = self.data().join(name);
+        fs::write(&file, text).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+        output(Command::new("chown").arg("postgres").arg(file));
+    }
+
+    fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    fn tool(&self, name: &str) -> Command {
+        let versions = Path::new("/usr/lib/postgresql").read_dir().expect("PostgreSQL is not installed");
+        let newest =
+            versions.map(|version| version.unwrap().path().join("bin").join(name)).filter(|tool| tool.exists()).max();
+        let mut command = Command::new("runuser");
+        command.current_dir(self.folder.path()).args(["-u", "postgres", "--"]).arg(newest.unwrap());
+        command
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        let _ = self.tool("pg_ctl").args(["stop", "--mode=immediate", "--pgdata"]).arg(self.data()).output();
+    }
+}
