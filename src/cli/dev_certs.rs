@@ -1,16 +1,17 @@
-//! `dev-certs`, and writing new keys to files.
+//! `dev-certs`.
 
 use std::{
-    fs::{self, File},
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::terminal::say;
+use super::{
+    new_files::{Readers, write_new},
+    terminal::say,
+};
 use crate::tls::{Generated, Purpose};
 
 const CONFIGURATION: &str = include_str!("../../certs-dev/messageroom.toml");
@@ -41,7 +42,7 @@ impl DevCerts {
         }
         let configuration = self.dir.join("messageroom.toml");
         if !configuration.exists() {
-            write_new(&configuration, CONFIGURATION, 0o644)?;
+            write_new(&configuration, CONFIGURATION, Readers::Everyone)?;
         }
         say!("Now run: messageroom serve --config {}", configuration.display())
     }
@@ -51,14 +52,7 @@ impl DevCerts {
 pub fn write_loopback_pair(folder: &Path, name: &str, purpose: Purpose) -> Result<Generated> {
     let hosts = if purpose == Purpose::Signing { Vec::new() } else { vec!["localhost".into(), "127.0.0.1".into()] };
     let pair = Generated::new(purpose, &format!("messageroom development: {name}"), &hosts, DAYS)?;
-    write_new(&folder.join(format!("{name}.key")), &pair.key, 0o600)?;
-    write_new(&folder.join(format!("{name}.crt")), &pair.certificate, 0o644)?;
+    write_new(&folder.join(format!("{name}.key")), &pair.key, Readers::Owner)?;
+    write_new(&folder.join(format!("{name}.crt")), &pair.certificate, Readers::Everyone)?;
     Ok(pair)
-}
-
-/// Never overwrites, and has its mode before it has its content.
-pub fn write_new(path: &Path, content: &str, mode: u32) -> Result<()> {
-    let file = File::options().write(true).create_new(true).mode(mode).open(path);
-    let written = file.and_then(|mut file| file.write_all(content.as_bytes()).and_then(|()| file.sync_all()));
-    written.with_context(|| format!("cannot write {}", path.display()))
 }

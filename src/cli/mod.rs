@@ -4,8 +4,11 @@ mod backup;
 mod connection;
 mod demo;
 mod dev_certs;
+mod init;
 mod log;
+mod manual;
 mod member;
+mod new_files;
 mod operator;
 mod receive;
 mod terminal;
@@ -40,6 +43,8 @@ struct Cli {
 enum Command {
     /// Show a room at work, with no set-up
     Demo(demo::Demo),
+    /// Make the keys and a working configuration for one room
+    Init(init::Init),
     /// Report every fault in a configuration
     Check(ConfigFile),
     /// Run the server
@@ -72,6 +77,11 @@ enum Command {
     Receive(receive::Receive),
     /// Make the keys for the development configuration
     DevCerts(dev_certs::DevCerts),
+    /// Print the completion script for a shell
+    Completions(manual::Completions),
+    /// Write the man pages
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
 }
 
 #[derive(Args)]
@@ -90,6 +100,7 @@ impl Command {
     async fn run(self) -> Result<()> {
         match self {
             Self::Demo(demo) => demo.run().await,
+            Self::Init(init) => init.run(),
             Self::Check(file) => check(&file),
             Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
             Self::Status(status) => status.run().await,
@@ -104,6 +115,8 @@ impl Command {
             Self::Pull(pull) => pull.run().await,
             Self::Receive(receive) => receive.run().await,
             Self::DevCerts(dev_certs) => dev_certs.run(),
+            Self::Completions(completions) => completions.run(),
+            Self::ManPages(pages) => pages.run(),
         }
     }
 }

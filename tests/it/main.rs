@@ -3,4 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod captures;
+mod init;
+mod manual;
 mod support;

@@ -1,0 +1,155 @@
+//! What `init` writes for people to read: the configuration, and the steps that are left.
+
+use std::path::Path;
+
+use toml::Value;
+
+use super::{CONFIGURATION, GATEWAY_OWN_CERTIFICATE, GATEWAY_PIN, Init, Plan, SERVICE_STATE, authority};
+use crate::model::printable;
+
+const MANAGEMENT_PORT: u16 = 4000;
+
+impl Plan {
+    pub(super) fn configuration(&self) -> String {
+        let Init { room, access, subscriber, listen, admin_listen, .. } = &self.flags;
+        let (id, member, state_dir) = (quoted(room), quoted(room.member()), quoted(&self.state_dir));
+        let (listen, admin_listen) = (quoted(listen), quoted(admin_listen));
+        let subscribers = match access.as_str() {
+            "private" => format!("subscribers = {}\n", Value::Array(subscriber.iter().map(quoted).collect())),
+            _ => String::new(),
+        };
+        format!(
+            r#"# `man messageroom.toml` lists every setting. Relative paths start at this folder.
+
+listen = {listen}
+state-dir = {state_dir}
+
+[tls]
+certificate = "tls.crt"
+key = "tls.key"
+
+[admin]
+listen = {admin_listen}
+
+[[signer]]
+member = {member}
+certificate = "seal.crt"
+key = "seal.key"
+
+[[room]]
+id = {id}
+access = "{access}"
+{subscribers}
+# The system that publishes.
+[[client]]
+id = {id}
+certificates = ["publisher.crt"]
+
+{}"#,
+            self.gateway_section()
+        )
+    }
+
+    fn gateway_section(&self) -> String {
+        let (url, our_url) = (quoted(&self.flags.gateway), quoted(self.our_url()));
+        let management_url = quoted(format!("https://{}", authority(self.flags.gateway.host(), MANAGEMENT_PORT)));
+        let (note, off) = match self.gateway_pins {
+            Some(_) => ("", ""),
+            None => ("# Uncomment these three lines once the Security Server's certificate is in place.\n", "#"),
+        };
+        format!(
+            r#"{note}{off}[gateway]
+{off}url = {url}
+{off}certificates = ["{GATEWAY_PIN}"]
+# Uncomment these four for `messageroom gateway sync`.
+#api-key-file = "api.key"
+#management-certificates = ["management.crt"]
+#management-url = {management_url}
+#our-url = {our_url}
+"#
+        )
+    }
+
+    pub(super) fn report(&self) -> String {
+        let pinned = match &self.gateway_pins {
+            Some((file, pins)) => {
+                let pins =
+                    pins.iter().map(|pin| format!("\n    {}, SHA-256 {}", printable(pin.subject()), pin.fingerprint()));
+                format!(
+                    "\n  {GATEWAY_PIN:30}the Security Server's, from {}{}",
+                    file.display(),
+                    pins.collect::<String>()
+                )
+            }
+            None => "\n\nThe Security Server's certificate was not at hand, so [gateway] is commented out:\n\
+                     until step 1 is done, nobody can subscribe or be reached through X-Road."
+                .into(),
+        };
+        let steps: String = (1..).zip(self.steps()).map(|(number, step)| format!("\n{number}. {step}")).collect();
+        format!(
+            "Made in {}:
+  {CONFIGURATION:30}the configuration
+  tls.crt, tls.key              this server's TLS certificate
+  seal.crt, seal.key, seal.csr  the key that signs deliveries; a CA can certify it from the .csr
+  publisher.crt, publisher.key  for the system that publishes; move the key there{pinned}
+
+Next:{steps}",
+            self.flags.dir.display()
+        )
+    }
+
+    fn steps(&self) -> Vec<String> {
+        let path = |name: &str| shell_word(&self.flags.dir.join(name).to_string_lossy());
+        let (file, is_packaged) = (path(CONFIGURATION), self.is_packaged_service());
+        let config = if is_packaged { String::new() } else { format!(" --config {file}") };
+        let mut steps = Vec::new();
+        if self.gateway_pins.is_none() {
+            steps.push(format!(
+                "Copy {GATEWAY_OWN_CERTIFICATE} from the Security Server to {},\n   \
+                 with mode 644, and uncomment [gateway], url and certificates in {file}.",
+                path(GATEWAY_PIN)
+            ));
+        }
+        if self.flags.access == "private" && self.flags.subscriber.is_empty() {
+            steps.push(format!("Say who may subscribe: fill `subscribers` in {file}."));
+        }
+        if is_packaged && !Path::new(&self.state_dir).starts_with(SERVICE_STATE) {
+            steps.push(format!(
+                "Make {0}, owned by the user messageroom. With `systemctl edit messageroom`, add:\n     \
+                 [Service]\n     ReadWritePaths={0}",
+                shell_word(&self.state_dir)
+            ));
+        }
+        let start = if is_packaged { "systemctl start messageroom" } else { "messageroom serve" };
+        steps.push(format!("Start the server:\n     {start}{config}"));
+        steps.push(format!(
+            "Save an API key of the Security Server as {}{},\n   \
+             and the certificate of its port {MANAGEMENT_PORT} as {}. Uncomment api-key-file,\n   \
+             management-certificates, management-url and our-url in {file}. Then:\n     \
+             messageroom gateway sync{config}\n     messageroom gateway check{config}",
+            path("api.key"),
+            if is_packaged { " (owner messageroom-sync, mode 400)" } else { "" },
+            path("management.crt"),
+        ));
+        steps.push(format!(
+            "Publish:\n     echo hello | messageroom publish --url {} --client {} \\\n       \
+             --tls-certificate {} --tls-key {} \\\n       --server-certificate {}",
+            shell_word(&format!("https://{}", self.local_address())),
+            shell_word(self.flags.room.as_str()),
+            path("publisher.crt"),
+            path("publisher.key"),
+            path("tls.crt"),
+        ));
+        steps
+    }
+}
+
+fn quoted(text: impl ToString) -> Value {
+    Value::String(text.to_string())
+}
+
+/// Quoted if need be, so that a command can be pasted.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/.-_:%+,=".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,92 @@
+//! Man pages and shell completions.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, Command, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::roff::{Roff, bold, roman};
+
+use super::{Cli, terminal::say};
+
+/// The one list of settings: shipped as it is, and turned into messageroom.toml(5).
+const SETTINGS: &str = include_str!("../../packaging/messageroom.example.toml");
+const SOURCE: &str = concat!("messageroom ", env!("CARGO_PKG_VERSION"));
+
+#[derive(Args)]
+#[command(after_long_help = "Example:
+  messageroom completions bash > ~/.local/share/bash-completion/completions/messageroom")]
+pub struct Completions {
+    /// The shell
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<()> {
+        // Buffered, because clap_complete panics on a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut public_commands(), "messageroom", &mut script);
+        say!("{}", String::from_utf8(script)?.trim_end())
+    }
+}
+
+#[derive(Args)]
+pub struct ManPages {
+    /// The folder to fill
+    folder: PathBuf,
+}
+
+impl ManPages {
+    pub fn run(self) -> Result<()> {
+        let mut command = public_commands().disable_help_subcommand(true);
+        command.build();
+        fs::create_dir_all(&self.folder)
+            .and_then(|()| self.write(&command))
+            .and_then(|()| fs::write(self.folder.join("messageroom.toml.5"), settings_page()))
+            .with_context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
+    fn write(&self, command: &Command) -> std::io::Result<()> {
+        clap_mangen::Man::new(command.clone()).source(SOURCE).generate_to(&self.folder)?;
+        command.get_subcommands().try_for_each(|command| self.write(command))
+    }
+}
+
+/// clap_complete would offer hidden commands too.
+fn public_commands() -> Command {
+    let all = Cli::command();
+    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let about = all.get_about().cloned().unwrap_or_default();
+    Command::new("messageroom")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(about)
+        .subcommand_required(true)
+        .subcommands(public)
+}
+
+/// Each paragraph of the list is comments, then perhaps a heading or a setting. The first is about the list itself.
+fn settings_page() -> String {
+    let mut page = Roff::new();
+    page.control("TH", ["messageroom.toml", "5", "\"\"", SOURCE]);
+    page.control("SH", ["NAME"]).text([roman("messageroom.toml - the configuration of messageroom")]);
+    page.control("SH", ["DESCRIPTION"]);
+    for paragraph in SETTINGS.split("\n\n").skip(1) {
+        let text = paragraph.lines().filter_map(|line| line.strip_prefix("# ")).collect::<Vec<_>>().join(" ");
+        let line = paragraph.lines().find(|line| !line.starts_with("# ")).unwrap_or_default();
+        let (is_required, line) = (!line.starts_with('#'), line.trim_start_matches('#'));
+        match line.split_once(" = ") {
+            Some((key, value)) => {
+                let note = match (is_required, text.contains("Default:")) {
+                    (true, _) => format!("Required. Example: {value}"),
+                    (false, true) => format!("Example: {value}"),
+                    (false, false) => format!("Default: {value}"),
+                };
+                page.control("TP", []).text([bold(key)]).text([roman(text)]).control("br", []).text([roman(note)])
+            }
+            None if line.is_empty() => page.control("PP", []).text([roman(text)]),
+            None => page.control("SS", [line]).text([roman(text)]),
+        };
+    }
+    page.control("SH", ["SEE ALSO"]).text([roman("messageroom(1), messageroom-init(1), messageroom-check(1)")]);
+    page.render()
+}
