@@ -25,7 +25,9 @@ pub fn write_new(path: &Path, content: &str, readers: Readers) -> Result<()> {
         Readers::Everyone => (0o644, None),
     };
     let fill = |mut file: File| -> io::Result<()> {
-        fchown(&file, None, group)?;
+        if group.is_some() {
+            fchown(&file, None, group)?;
+        }
         file.set_permissions(Permissions::from_mode(mode))?;
         file.write_all(content.as_bytes())?;
         file.sync_all()
