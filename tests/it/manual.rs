@@ -58,6 +58,22 @@ async fn the_example_lists_every_setting() {
 }
 
 #[tokio::test]
+async fn the_example_lists_nothing_else() {
+    let unknown = &settings_in_example() - &settings_in_binary().await;
+    assert!(unknown.is_empty(), "remove these from packaging/messageroom.example.toml: {unknown:?}");
+}
+
+#[tokio::test]
+async fn the_configuration_page_names_every_setting() {
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md")).unwrap();
+    let code = page.split('`').skip(1).step_by(2);
+    let words: BTreeSet<_> = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '-')).collect();
+    let mut missing = settings_in_binary().await;
+    missing.retain(|setting| !words.contains(setting.rsplit('.').next().unwrap()));
+    assert!(missing.is_empty(), "add these to docs/configuration.md, in backticks: {missing:?}");
+}
+
+#[tokio::test]
 async fn the_settings_page_gives_each_setting_its_default() {
     let page = man_page("messageroom.toml.5").await;
     let entries: Vec<_> = page.split(".TP\n").skip(1).collect();
