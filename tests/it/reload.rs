@@ -53,7 +53,8 @@ async fn a_bad_configuration_leaves_the_old_one_running_and_says_why() {
     member.subscribe().await;
     world.publish("a backlog").await;
     let good = world.config.clone();
-    let edits: [(fn(&mut World), &str); 3] = [
+    type Edit = fn(&mut World);
+    let edits: [(Edit, &str); 3] = [
         (|world| world.set_room(ROOM, "access", "secret"), "room.access"),
         (|world| world.set("state-dir", "elsewhere"), "only with a restart"),
         (|world| world.remove("room", ROOM), "which has a backlog"),
