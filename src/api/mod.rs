@@ -7,6 +7,7 @@ mod room;
 mod route;
 mod soap;
 mod subscriptions;
+mod turns;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub struct Api {
     settings: ArcSwap<Settings>,
     rooms: Rooms,
     delivery: Arc<Delivery>,
+    turns: turns::Turns,
     body_bytes: Semaphore,
 }
 
@@ -41,6 +43,7 @@ impl Api {
             settings: ArcSwap::from_pointee(settings),
             rooms,
             delivery,
+            turns: Default::default(),
             body_bytes: Semaphore::new(BODY_BYTES_MAX as usize),
         })
     }
@@ -69,6 +72,8 @@ impl Api {
         };
         let caller = authenticate(request.headers())?;
         let room = self.rooms.room(&room)?;
+        // Publishes are bounded by their bytes, and gain from being many at once.
+        let turn = if call == Call::Publish { None } else { Some(self.turns.take(caller.id()).await?) };
         match call {
             Call::Describe => self.describe(&room, &caller, request.uri()),
             Call::Keys => self.keys(&room, &caller).await,
@@ -78,7 +83,7 @@ impl Api {
             Call::Subscribe(fields) => self.subscribe(&room, &caller, fields, request).await,
             Call::Unsubscribe => self.unsubscribe(&room, &caller, request).await,
             Call::List => self.list(&room, &caller, request.uri()).await,
-            Call::Subscription(id, action) => self.act(room, &caller, id, action, request).await,
+            Call::Subscription(id, action) => self.act(room, &caller, id, action, request, turn).await,
         }
     }
 }

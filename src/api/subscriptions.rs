@@ -16,6 +16,7 @@ use super::{
     Answer, Api, Caller,
     caller::single,
     route::{Action, UnknownFields},
+    turns::Turn,
 };
 use crate::{
     delivery::PullRequest,
@@ -109,11 +110,14 @@ impl Api {
         id: Uuid,
         action: Action,
         request: Request,
+        turn: Option<Turn>,
     ) -> Answer {
         let (rooms, (head, body)) = (&self.rooms, request.into_parts());
         let subscription = Subscription { room, owner: caller.id().clone(), id };
         // First, so that another's subscription is 404 whatever else is wrong with the request.
         let cursor = rooms.cursor(subscription.clone()).await?;
+        // These wait for long, and have bounds of their own.
+        let _turn = turn.filter(|_| !matches!(action, Action::Pull | Action::Test));
         let view = match action {
             Action::Read => rooms.view(subscription).await?,
             Action::Update => {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 
 use super::schedule::{Priority, Schedule, Ticket};
@@ -22,7 +22,6 @@ struct State {
     tickets: Ticket,
     /// Rung once to grant a slot, and again to cut the call short.
     bells: HashMap<Ticket, Arc<Notify>>,
-    next_call: Option<Instant>,
     is_watched: bool,
 }
 
@@ -54,20 +53,18 @@ impl Budget {
         member: ClientId,
         priority: Priority,
     ) -> Slot {
-        let slot = self.enqueue(slots, member, priority);
+        let gap = rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
+        let slot = self.enqueue(slots, gap, member, priority);
         slot.bell.notified().await;
-        if let Some(rate) = rate {
-            sleep_until(self.book(Duration::from_secs_f64(1.0 / rate))).await;
-        }
         slot
     }
 
-    fn enqueue(self: &Arc<Self>, slots: usize, member: ClientId, priority: Priority) -> Slot {
+    fn enqueue(self: &Arc<Self>, slots: usize, gap: Duration, member: ClientId, priority: Priority) -> Slot {
         let state = &mut *self.0.lock();
         state.tickets += 1;
         let slot = Slot { budget: self.clone(), ticket: state.tickets, member, bell: Arc::default() };
         state.bells.insert(slot.ticket, slot.bell.clone());
-        state.schedule.slots = slots;
+        (state.schedule.slots, state.schedule.gap) = (slots, gap);
         state.schedule.enqueue(slot.ticket, &slot.member, priority, now());
         state.grant();
         if state.schedule.has_waiters() && !std::mem::replace(&mut state.is_watched, true) {
@@ -76,18 +73,13 @@ impl Budget {
         slot
     }
 
-    fn book(&self, gap: Duration) -> Instant {
-        let mut state = self.0.lock();
-        let turn = state.next_call.unwrap_or_else(Instant::now).max(Instant::now());
-        state.next_call = Some(turn + gap);
-        turn
-    }
-
     /// Runs only while someone is waiting.
     async fn watch(self: Arc<Self>) {
         loop {
-            sleep(TICK).await;
+            let next_grant = self.0.lock().schedule.paused_until(now());
+            sleep(next_grant.map_or(TICK, |next| next.saturating_duration_since(now()).min(TICK))).await;
             let state = &mut *self.0.lock();
+            state.grant();
             state.schedule.cuts(now()).into_iter().for_each(|ticket| state.ring(ticket));
             state.is_watched = state.schedule.has_waiters();
             if !state.is_watched {

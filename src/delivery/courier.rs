@@ -35,18 +35,29 @@ pub struct Courier {
     direct: Mutex<HashMap<ClientId, Arc<Budget>>>,
     /// The room that last met a fault of our gateway, and when.
     gateway_fault: Mutex<Option<(ClientId, Instant)>>,
+    /// A member whose call has timed out since the gateway last answered any.
+    unanswered: Mutex<Option<ClientId>>,
     alarms: Alarms,
 }
 
 impl Courier {
     pub fn new(alarms: Alarms) -> Self {
-        Self { gateway: Arc::default(), direct: Mutex::default(), gateway_fault: Mutex::default(), alarms }
+        Self {
+            gateway: Arc::default(),
+            direct: Mutex::default(),
+            gateway_fault: Mutex::default(),
+            unanswered: Mutex::default(),
+            alarms,
+        }
     }
 
     /// Some faults hit one room only, so another room's success clears the alarm only once the first has gone quiet.
-    fn note_gateway(&self, room: &ClientId, report: &Report, quiet: Duration) {
+    fn note_gateway(&self, room: &ClientId, member: ClientId, report: &Report, quiet: Duration) {
+        let mut unanswered = self.unanswered.lock();
+        unanswered.take_if(|_| report.status.is_some());
+        let is_silent = report.status.is_none() && *unanswered.get_or_insert_with(|| member.clone()) != member;
         let mut fault = self.gateway_fault.lock();
-        if report.blames_gateway() {
+        if report.blames_gateway() || is_silent {
             *fault = Some((room.clone(), Instant::now()));
             let error = report.error.as_deref().unwrap_or_default();
             self.alarms.raise(Subject::Gateway, format!("{error}; run `messageroom gateway check`"));
@@ -95,15 +106,15 @@ impl HttpSink<'_> {
             (None, None) => {
                 let error =
                     "this server has neither a [gateway] nor a `url` for the subscriber; its operator must add one";
-                return Report::outage(Blame::Subscriber, error);
+                return Report::outage(Blame::Unknown, error);
             }
         };
         let Some(result) = result else {
-            return Report::outage(Blame::Subscriber, "no prompt answer while other members were waiting");
+            return Report::outage(Blame::Unknown, "no prompt answer while other members were waiting");
         };
         let report = Report::read(&result, way, SystemTime::now());
         if way == Way::Gateway {
-            self.delivery.courier.note_gateway(&self.room, &report, settings.policy.max_retry * 2);
+            self.delivery.courier.note_gateway(&self.room, self.owner.member(), &report, settings.policy.max_retry * 2);
         }
         report
     }

@@ -33,6 +33,7 @@ pub struct Progress<'a> {
     pub health: &'a Health,
     /// How many messages the attempt held. A notice holds none.
     pub messages: usize,
+    pub is_replay: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,16 +50,18 @@ pub enum Next {
 }
 
 pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: Timestamp, jitter: u8) -> Next {
-    let Progress { health, messages } = *progress;
+    let Progress { health, messages, is_replay } = *progress;
     let (blame, retry_after) = match outcome {
         Outcome::Delivered => return Next::Advance,
         Outcome::Gone => return Next::Suspend,
         Outcome::Refused if messages > 1 => return Next::Narrow(messages / 2),
-        Outcome::Refused if messages == 1 && health.refusals < REFUSALS_MAX => return Next::Bury,
+        Outcome::Refused if messages == 1 && (is_replay || health.refusals < REFUSALS_MAX) => return Next::Bury,
         Outcome::Refused => (Blame::Subscriber, None),
         Outcome::Outage { blame, retry_after } => (blame, retry_after),
     };
     let (failures, since) = health.trouble.map_or((0, now), |trouble| (trouble.attempts, trouble.since));
+    // An outage of our own does not count towards giving up.
+    let since = if matches!(blame, Blame::Gateway | Blame::Key) { now } else { since };
     let is_hopeless = policy.give_up_after.is_some_and(|after| now.since(since) >= after);
     // A fault on our side is no reason to drop a subscriber's message.
     if is_hopeless && messages > 0 && blame == Blame::Subscriber {
@@ -92,7 +95,7 @@ mod tests {
     #[test]
     fn the_wait_doubles_up_to_the_cap() {
         let waits = [0, 1, 3, 9, u32::MAX].map(|attempts| {
-            let progress = Progress { health: &failed(attempts, 0), messages: 1 };
+            let progress = Progress { health: &failed(attempts, 0), messages: 1, is_replay: false };
             let Next::Retry(trouble) = decide(&POLICY, &progress, outage(Blame::Subscriber), Timestamp(0), 0) else {
                 panic!("an outage is retried")
             };
@@ -105,7 +108,7 @@ mod tests {
     fn giving_up_takes_the_full_time_and_the_subscribers_own_fault() {
         let policy = Policy { give_up_after: Some(SECOND * 60), ..POLICY };
         let gives_up = |blame, millis| {
-            let progress = Progress { health: &failed(5, 0), messages: 1 };
+            let progress = Progress { health: &failed(5, 0), messages: 1, is_replay: false };
             decide(&policy, &progress, outage(blame), Timestamp(millis), 0) == Next::GiveUp
         };
         assert!(gives_up(Blame::Subscriber, 60_000) && !gives_up(Blame::Subscriber, 59_999));
@@ -131,7 +134,7 @@ mod tests {
             (attempts, refusals, messages) in (0..100u32, 0..15u32, 0..5usize),
             (now, jitter) in any::<(i64, u8)>(),
         ) {
-            let progress = Progress { health: &failed(attempts, refusals), messages };
+            let progress = Progress { health: &failed(attempts, refusals), messages, is_replay: false };
             match decide(&POLICY, &progress, outcome, Timestamp(now), jitter) {
                 Next::Advance => prop_assert_eq!(outcome, Outcome::Delivered),
                 Next::Suspend => prop_assert_eq!(outcome, Outcome::Gone),

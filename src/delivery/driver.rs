@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     Delivery,
@@ -59,6 +59,8 @@ pub struct Driver<'a> {
     next_call: Instant,
     /// For back-off.
     next_retry: Instant,
+    /// The back-off is a replay's, so a live message ends it.
+    yields_to_live: bool,
     /// At most this many at a time, until this sequence is passed.
     narrowed: Option<(usize, Sequence)>,
     /// How far the last notice went in which run, and when to remind.
@@ -75,6 +77,7 @@ impl<'a> Driver<'a> {
             shift: delivery.begin_shift(id),
             next_call: now,
             next_retry: now,
+            yields_to_live: false,
             narrowed: None,
             noticed: None,
             alarm: None,
@@ -139,9 +142,14 @@ impl<'a> Driver<'a> {
         } else if !cursor.is_behind() && !cursor.has_replays() {
             self.idle(cursor, cursor.arrival(cursor.row.place.position)).await?;
         }
+        if self.yields_to_live && cursor.is_behind() {
+            (self.yields_to_live, self.next_retry) = (false, Instant::now());
+            cursor.set_health(Health { trouble: None, ..cursor.row.health.clone() });
+        }
         let not_before = self.next_call.max(self.next_retry);
         if not_before > Instant::now() {
-            self.idle(cursor, sleep_until(not_before)).await?;
+            let live = cursor.arrival(if self.yields_to_live { cursor.row.place.position } else { Sequence::MAX });
+            self.idle(cursor, timeout_at(not_before, live)).await?.ok();
             // Meanwhile the subscriber may have pulled what a notice would tell of.
             return Ok(());
         }
@@ -227,12 +235,14 @@ impl<'a> Driver<'a> {
     fn carry_out(&mut self, cursor: &mut Cursor<'_>, batch: &Batch, report: &Report) -> Verdict {
         let settings = self.delivery.settings.load();
         let (policy, now) = (settings.policy.with(cursor.row.options.retry), Timestamp::now());
-        let progress = Progress { health: &cursor.row.health, messages: batch.entries.len() };
+        let progress =
+            Progress { health: &cursor.row.health, messages: batch.entries.len(), is_replay: batch.is_replay };
         let next = decide(&policy, &progress, report.outcome, now, fastrand::u8(..));
 
         let mut health =
             Health { refusals: cursor.row.health.refusals, trouble: None, last_error: report.error.clone() };
         let error = report.error.as_deref().unwrap_or_default();
+        self.yields_to_live = batch.is_replay && matches!(report.outcome, Outcome::Outage { retry_after: None, .. });
         let verdict = match next {
             Next::Advance => {
                 cursor.pass(batch, None);
@@ -246,7 +256,7 @@ impl<'a> Driver<'a> {
             }
             Next::Bury | Next::GiveUp => {
                 cursor.pass(batch, Some(error));
-                health.refusals += u32::from(next == Next::Bury);
+                health.refusals += u32::from(next == Next::Bury && !batch.is_replay);
                 self.narrowed = None;
                 tracing::warn!("dead letter for {}: {}", cursor.row.target.as_str(), printable(error));
                 Verdict::Dead

@@ -27,6 +27,8 @@ use crate::{
 };
 
 const CALLS_PER_MEMBER: usize = 64;
+/// Well under the connections that the gateway may have, which all its callers share.
+const WAITS_MAX: usize = 384;
 /// Answers held in memory until the member has read them.
 const ANSWERS_PER_MEMBER: usize = 4;
 const ANSWERS_MAX: usize = 64;
@@ -40,6 +42,7 @@ const UNSIGNED: Refusal = Refusal::Unavailable("the room's signing key is unusab
 /// What each member may have under way, so that none crowds out another.
 pub struct Lanes {
     members: Mutex<HashMap<ClientId, Lane>>,
+    waits: Semaphore,
     answers: Arc<Semaphore>,
 }
 
@@ -51,7 +54,11 @@ struct Lane {
 
 impl Default for Lanes {
     fn default() -> Self {
-        Self { members: Mutex::default(), answers: Arc::new(Semaphore::new(ANSWERS_MAX)) }
+        Self {
+            members: Mutex::default(),
+            waits: Semaphore::new(WAITS_MAX),
+            answers: Arc::new(Semaphore::new(ANSWERS_MAX)),
+        }
     }
 }
 
@@ -110,7 +117,8 @@ impl Delivery {
     /// A signed batch of what is due, which moves nothing until it is acknowledged.
     pub async fn pull(&self, subscription: &CursorRow, request: PullRequest) -> Result<(http::HeaderMap, Bytes)> {
         let _call = self.lanes.call(&subscription.owner)?;
-        let deadline = Instant::now() + request.wait;
+        let may_wait = self.lanes.waits.try_acquire();
+        let deadline = Instant::now() + if may_wait.is_ok() { request.wait } else { Duration::ZERO };
         while Instant::now() < deadline + TURN_WAIT {
             let mut cursor = self.open_for_owner(subscription).await?;
             match (cursor.row.state, cursor.row.options.mode) {
@@ -158,6 +166,7 @@ impl Delivery {
 
     /// Calls the subscriber's service once with a signed `test`, and tells what came back.
     pub async fn test(self: &Arc<Self>, subscription: CursorRow) -> Result<TestResult> {
+        let _wait = self.lanes.waits.try_acquire().map_err(|_| BUSY)?;
         let (call, delivery) = (self.lanes.call(&subscription.owner)?, self.clone());
         // Its own task, so that a caller who hangs up cannot leave the attempt without an outcome.
         let task = tokio::spawn(async move { delivery.send_test(&subscription).await.inspect(|_| drop(call)) });

@@ -31,6 +31,8 @@ pub enum Blame {
     Subscriber,
     Gateway,
     Key,
+    /// It may be the subscriber's fault, which is reason for an alarm but not for giving up.
+    Unknown,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,9 +79,8 @@ impl Report {
                 Self::of_gateway(answer)
             }
             (Ok(answer), _) => Self::of_subscriber(answer, way, now),
-            (Err(error @ Unreachable::TimedOut(_)), _) | (Err(error), Way::Direct) => {
-                Self::outage(Blame::Subscriber, error)
-            }
+            (Err(error), Way::Direct) => Self::outage(Blame::Subscriber, error),
+            (Err(error @ Unreachable::TimedOut(_)), Way::Gateway) => Self::outage(Blame::Unknown, error),
             (Err(error), Way::Gateway) => Self::outage(Blame::Gateway, format!("the room's Security Server: {error}")),
         }
     }

@@ -1,10 +1,11 @@
 //! Sharing a fixed number of calls in flight between members. No clock, no I/O.
 //!
-//! Members whose last call was slow share half the slots, so they cannot take them all. That leaves
-//! members that hang for the first time: when those keep a prompt member waiting, their calls
-//! beyond that half are cut short, and retried as slow ones.
+//! Members whose last call was slow share only part of the slots, so they cannot take them all. That
+//! leaves members that hang for the first time: when those keep others waiting, their calls beyond
+//! half the slots are cut short, and retried as those of hanging members.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     time::{Duration, Instant},
 };
@@ -15,6 +16,13 @@ use crate::xroad::ClientId;
 const PATIENCE: Duration = Duration::from_millis(700);
 /// Once no call at all has ended for [`PATIENCE`], a new one gets only this long to prove itself.
 const STALLED_PATIENCE: Duration = Duration::from_millis(150);
+
+/// A member whose last call took this long, or was cut short, counts as hanging.
+const HANGING: Duration = Duration::from_secs(10);
+/// How much later than live traffic each priority counts as having come. None can starve.
+const HANDICAPS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(5)];
+/// Timers are this coarse, so a rate may make up for this much.
+const SLACK: Duration = Duration::from_millis(2);
 
 pub type Ticket = u64;
 
@@ -36,8 +44,11 @@ struct Member {
 }
 
 impl Member {
+    /// The priority of the ticket that is due first, and since when.
     fn first(&self) -> Option<(usize, Instant)> {
-        self.waiting.iter().enumerate().find_map(|(priority, queue)| Some((priority, queue.front()?.1)))
+        let fronts = self.waiting.iter().zip(HANDICAPS).enumerate();
+        let due = fronts.filter_map(|(priority, (queue, handicap))| Some((priority, queue.front()?.1 + handicap)));
+        due.min_by_key(|(_, since)| *since)
     }
 }
 
@@ -50,6 +61,9 @@ struct Flight {
 #[derive(Default)]
 pub struct Schedule {
     pub slots: usize,
+    /// The least time from one grant to the next.
+    pub gap: Duration,
+    next_grant: Option<Instant>,
     members: HashMap<ClientId, Member>,
     with_waiters: HashSet<ClientId>,
     flights: BTreeMap<Ticket, Flight>,
@@ -57,9 +71,18 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// What one member, or all the slow ones together, may hold.
-    fn share(&self) -> usize {
-        self.slots.div_ceil(2)
+    /// A member gets a slot only while slow calls hold fewer than this.
+    fn slow_limit(&self, member: &Member) -> usize {
+        match member.slow {
+            None => usize::MAX,
+            Some(took) if took < HANGING => (self.slots * 3 / 4).max(1),
+            Some(_) => self.slots.div_ceil(2),
+        }
+    }
+
+    /// When the rate next allows a grant, if it is what holds one back.
+    pub fn paused_until(&self, now: Instant) -> Option<Instant> {
+        self.next_grant.filter(|next| *next > now)
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -73,19 +96,21 @@ impl Schedule {
 
     /// The next ticket that may have a slot.
     pub fn grant(&mut self, now: Instant) -> Option<Ticket> {
-        if !self.has_waiters() || self.flights.len() >= self.slots {
+        if !self.has_waiters() || self.flights.len() >= self.slots || self.paused_until(now).is_some() {
             return None;
         }
+        let slow_flights = LazyCell::new(|| self.slow_flights(now).count());
         let (_, id, priority) = self
             .eligible()
-            .filter(|(_, member)| member.slow.is_none() || self.slow_flights(now).count() < self.share())
+            .filter(|(_, member)| member.slow.is_none() || *slow_flights < self.slow_limit(member))
             .filter_map(|(id, member)| {
                 let (priority, since) = member.first()?;
                 // A slow member pays for its last call by waiting that much longer for its turn.
-                Some(((priority, member.in_flight, since + member.slow.unwrap_or_default()), id, priority))
+                Some(((member.in_flight, since + member.slow.unwrap_or_default()), id, priority))
             })
             .min()?;
         let id = id.clone();
+        self.next_grant = Some(self.next_grant.map_or(now, |next| next.max(now - SLACK)) + self.gap);
         let member = self.members.get_mut(&id)?;
         let (ticket, _) = member.waiting[priority].pop_front()?;
         member.in_flight += 1;
@@ -113,23 +138,29 @@ impl Schedule {
         };
         member.in_flight -= 1;
         if let Some(took) = flight.began.map(|began| now.saturating_duration_since(began)) {
-            member.slow = (flight.is_cut || took >= PATIENCE).then_some(took);
+            member.slow = if flight.is_cut { Some(HANGING) } else { (took >= PATIENCE).then_some(took) };
             self.last_ended = if flight.is_cut { self.last_ended } else { Some(now) };
         }
     }
 
-    /// The calls to cut short now, for the sake of prompt members that have waited too long.
+    /// The calls to cut short now, for the sake of members that have waited too long.
     pub fn cuts(&mut self, now: Instant) -> Vec<Ticket> {
         let is_old = |since: Instant, age| now.saturating_duration_since(since) >= age;
         let is_starved =
-            |member: &Member| member.slow.is_none() && member.first().is_some_and(|(_, at)| is_old(at, PATIENCE));
-        let starved = self.eligible().filter(|(_, member)| member.in_flight == 0 && is_starved(member)).count();
+            |member: &&Member| member.in_flight == 0 && member.first().is_some_and(|(_, at)| is_old(at, PATIENCE));
+        let starved = || self.eligible().map(|(_, member)| member).filter(is_starved);
         let patience = if self.last_ended.is_none_or(|at| is_old(at, PATIENCE)) { STALLED_PATIENCE } else { PATIENCE };
         let overdue = |flight: &Flight| flight.began.is_some_and(|began| is_old(began, patience));
 
         let standing = || self.flights.iter().filter(|(_, flight)| !flight.is_cut);
-        let wanted = starved.saturating_sub(self.slots.saturating_sub(standing().count()));
         let stuck = standing().filter(|(_, flight)| flight.is_slow || overdue(flight)).count();
+        let free = self.slots.saturating_sub(standing().count());
+        let for_prompt = starved().filter(|member| member.slow.is_none()).count().saturating_sub(free);
+        // One that is slow but does answer is owed room too, though only at a hanging call's cost.
+        let slow = starved().find(|member| member.slow.is_some_and(|took| took < HANGING));
+        let hanging =
+            standing().filter(|(_, flight)| flight.began.is_some_and(|began| is_old(began, 2 * PATIENCE))).count();
+        let wanted = for_prompt.max(slow.map_or(0, |member| (hanging + 1).saturating_sub(self.slow_limit(member))));
         // A call made as a slow one always runs its full time, so every member gets through in the end.
         let cuttable = standing().rev().filter(|(_, flight)| !flight.is_slow && overdue(flight));
         let cuts: Vec<_> =
@@ -138,9 +169,10 @@ impl Schedule {
         cuts
     }
 
+    /// The waiting members below their own limit: half the slots, or for a slow one a quarter.
     fn eligible(&self) -> impl Iterator<Item = (&ClientId, &Member)> {
         let members = self.with_waiters.iter().filter_map(|id| self.members.get_key_value(id));
-        members.filter(|(_, member)| member.in_flight < self.share())
+        members.filter(|(_, member)| member.in_flight < self.slots.div_ceil(if member.slow.is_some() { 4 } else { 2 }))
     }
 
     fn slow_flights(&self, now: Instant) -> impl Iterator<Item = &Flight> {
@@ -195,6 +227,58 @@ mod tests {
         assert!(start_all(&mut schedule, now).is_empty(), "slow members leave the free slot alone");
         schedule.enqueue(200, &member(40), Priority::Live, now);
         assert_eq!(start_all(&mut schedule, now), [200]);
+    }
+
+    #[test]
+    fn a_retry_gets_its_turn_under_any_live_load() {
+        let (mut schedule, start) = (Schedule { slots: 2, ..Schedule::default() }, Instant::now());
+        (1..=5).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, start));
+        schedule.enqueue(0, &member(0), Priority::Retry, start);
+        let mut now = start;
+        while let calls = start_all(&mut schedule, now)
+            && !calls.contains(&0)
+        {
+            now += TICK;
+            assert!(now - start < Duration::from_secs(1));
+            for ticket in calls {
+                schedule.release(ticket, &member(ticket), now);
+                schedule.enqueue(ticket, &member(ticket), Priority::Live, now);
+            }
+        }
+    }
+
+    #[test]
+    fn a_member_that_was_slow_once_does_not_wait_for_those_that_hang() {
+        for hanging in [8, 15, 30] {
+            let (mut schedule, mut now) = (Schedule { slots: 16, ..Schedule::default() }, Instant::now());
+            schedule.enqueue(0, &member(0), Priority::Live, now);
+            start_all(&mut schedule, now);
+            now += PATIENCE;
+            schedule.release(0, &member(0), now);
+            (1..=hanging).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, now));
+
+            let asked = now + Duration::from_secs(5);
+            while !start_all(&mut schedule, now).contains(&0) {
+                now += TICK;
+                assert!(now < asked + Duration::from_secs(1), "with {hanging} hanging");
+                if now == asked {
+                    schedule.enqueue(0, &member(0), Priority::Live, now);
+                }
+                schedule.cuts(now).into_iter().for_each(|ticket| schedule.release(ticket, &member(ticket), now));
+            }
+        }
+    }
+
+    #[test]
+    fn waits_that_are_given_up_use_none_of_the_rate() {
+        let (mut schedule, now) = (Schedule { slots: 16, gap: TICK, ..Schedule::default() }, Instant::now());
+        for ticket in 0..200 {
+            schedule.enqueue(ticket, &member(1), Priority::Live, now);
+            assert_eq!(start_all(&mut schedule, now).len(), usize::from(ticket == 0));
+            schedule.release(ticket, &member(1), now);
+        }
+        schedule.enqueue(200, &member(2), Priority::Live, now);
+        assert_eq!(start_all(&mut schedule, now + TICK), [200]);
     }
 
     #[test]

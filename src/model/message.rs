@@ -59,12 +59,11 @@ impl Envelope {
 
     /// Whether this is the same message sent again. Other headers, such as trace ids, change with each try.
     pub fn repeats(&self, first: &Self) -> bool {
-        first.digest.is_none()
-            || (self.digest == first.digest
-                && self.content_type == first.content_type
-                && self.event_type == first.event_type
-                && self.key == first.key
-                && self.headers.get("content-encoding") == first.headers.get("content-encoding"))
+        self.digest == first.digest
+            && self.content_type == first.content_type
+            && self.event_type == first.event_type
+            && self.key == first.key
+            && self.headers.get("content-encoding") == first.headers.get("content-encoding")
     }
 }
 

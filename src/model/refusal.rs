@@ -40,7 +40,9 @@ pub enum Refusal {
     #[error("{0} has no such request or approval in this room")]
     NoRequest(ClientId),
 
-    #[error("this Idempotency-Key was used for a different message; use a new key for each message")]
+    #[error(
+        "this Idempotency-Key was used for a different message, or one since withdrawn; use a new key for each message"
+    )]
     KeyReused,
     #[error("this subscription exists with other options; change them with PATCH on room/subscriptions/{0}")]
     OtherOptions(uuid::Uuid),

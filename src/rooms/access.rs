@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::{Room, Rooms, Settings, overview::backlog};
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, Event, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
-        Timestamp,
+        Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, Page, PageQuery, Record, Refusal, Sequence,
+        State, Timestamp,
     },
     store::{Db, Impact, Result, Tx},
     xroad::ClientId,
@@ -112,7 +112,9 @@ impl Rooms {
 
 /// The last message that `client` may not read, or `None` if it may read none.
 pub fn floor_of(db: &mut Db<'_>, channel: &Channel, client: &ClientId) -> Result<Option<Sequence>> {
-    let floor = db.grants_covering(channel.id, client)?.iter().map(|grant| grant.floor).min();
+    // Only the configuration lets a whole member in. What a member's own id asked for is its alone.
+    let applies = |grant: &&Grant| grant.source == GrantSource::Listed || grant.grantee == *client;
+    let floor = db.grants_covering(channel.id, client)?.iter().filter(applies).map(|grant| grant.floor).min();
     Ok(floor.map(|floor| if channel.rules.history { 0 } else { floor }))
 }
 
@@ -131,7 +133,12 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
         if is_approved || room.rules.public || room.subscribers.includes(&grant.grantee) {
             continue;
         }
-        for listed in room.subscribers.0.iter().filter(|listed| grant.grantee.covers(listed)) {
+        for listed in room
+            .subscribers
+            .0
+            .iter()
+            .filter(|listed| grant.source == GrantSource::Listed && grant.grantee.covers(listed))
+        {
             tx.lower_floor(&channel, listed, grant.floor)?;
         }
         tx.end_grant(&channel, &grant)?;

@@ -58,8 +58,12 @@ impl Rooms {
         let seek = self.alter(subscription, move |tx, channel, cursor| {
             let from = cursor.place.position;
             cursor.start_run(position_before(tx, channel, to)?);
-            // These are due again in the new run.
-            tx.delete_dead_letters(cursor.id, cursor.place.position + 1, Sequence::MAX)?;
+            // Those that are due again in the new run stand no longer.
+            for (sequence, event_type) in tx.dead_letters_after(cursor)? {
+                if cursor.options.event_types.passes(event_type.as_deref()) {
+                    tx.delete_dead_letters(cursor.id, sequence, sequence)?;
+                }
+            }
             tx.save_cursor(cursor, Impact::Fence)?;
             tx.log(
                 &Record::of_change(channel, cursor, Change::Seek, Actor::Owner).about(from + 1, cursor.place.position),
@@ -122,8 +126,6 @@ impl Rooms {
                 return Ok(());
             }
             sequences.iter().try_for_each(|sequence| tx.start_replay(cursor.id, *sequence))?;
-            // Whoever replays has mended something, so refusals are counted afresh.
-            cursor.health.refusals = 0;
             tx.save_cursor(cursor, Impact::Revision)?;
             let record = Record::of_change(channel, cursor, Change::Replay, Actor::Owner);
             tx.log(&sequences.into_iter().fold(record, |record, sequence| record.about(sequence, sequence))).map(drop)

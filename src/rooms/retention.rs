@@ -43,8 +43,10 @@ impl Rooms {
             let mut due = Vec::new();
             for channel in tx.channels()? {
                 let oldest = tx.list_messages(channel.id, channel.tail, channel.tail + 1)?.pop();
-                let is_kept = oldest
-                    .map_or(channel.head == channel.tail, |oldest| !has_expired(&oldest, &channel, tx.surely_now()));
+                let now = tx.surely_now();
+                let is_kept = oldest.map_or(channel.head == channel.tail, |oldest| {
+                    !has_expired(&oldest, &channel, now) && oldest.kept_from.since(now) < Duration::from_mins(1)
+                });
                 due.extend((!is_kept).then_some(channel.id));
             }
             Ok(due)
@@ -65,14 +67,16 @@ fn has_expired(message: &Listed, channel: &Channel, now: Timestamp) -> bool {
 /// Returns whether there may be more.
 fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
     let (channel, now) = (tx.channel(channel)?, tx.surely_now());
-    let mut bytes = 0;
     let mut expired = tx.list_messages(channel.id, channel.tail, channel.tail + MESSAGES_MAX)?;
-    let kept = expired.iter().position(|message| {
-        let is_full = bytes >= BYTES_MAX;
+    // What came before an expired message is older still, whatever the clock said at the time.
+    expired
+        .truncate(expired.iter().rposition(|message| has_expired(message, &channel, now)).map_or(0, |last| last + 1));
+    let mut bytes = 0;
+    expired.retain(|message| {
+        let has_room = bytes < BYTES_MAX;
         bytes += message.size;
-        is_full || !has_expired(message, &channel, now)
+        has_room
     });
-    expired.truncate(kept.unwrap_or(usize::MAX));
     let Some(last) = expired.last().map(|message| message.sequence) else { return Ok(false) };
 
     for cursor in tx.cursors_with_dead_letters(channel.id, last)? {

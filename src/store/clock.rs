@@ -31,6 +31,7 @@ impl Clock {
         let (earliest, latest) = (steady.min(system), steady.max(system));
         if latest.since(earliest) < AGREEMENT || elapsed > DOUBT {
             *anchor = (system, now);
+            return system..=system;
         }
         earliest..=latest
     }

@@ -188,6 +188,14 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// Those that may yet send this message without being read afresh.
+    pub(super) fn revise_cursors_awaiting(&mut self, channel: ChannelId, sequence: Sequence) -> Result<()> {
+        let sql = "SELECT id FROM cursors c WHERE channel = $1
+                   AND (position < $2 OR EXISTS (SELECT 1 FROM exceptions WHERE cursor = c.id AND first = $2))";
+        let cursors = self.all(sql, &[&channel, &sequence], |row| row.take())?;
+        cursors.into_iter().try_for_each(|cursor| self.revise_cursor(cursor))
+    }
+
     pub(super) fn revise_cursors(&mut self, channel: ChannelId) -> Result<()> {
         let cursors = self.all("SELECT id FROM cursors WHERE channel = $1", &[&channel], |row| row.take())?;
         cursors.into_iter().try_for_each(|cursor| self.revise_cursor(cursor))

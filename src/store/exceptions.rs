@@ -34,6 +34,16 @@ impl Db<'_> {
         )
     }
 
+    /// Those beyond the cursor's position, each with its message's event type.
+    pub fn dead_letters_after(&mut self, cursor: &CursorRow) -> Result<Vec<(Sequence, Option<String>)>> {
+        self.all(
+            "SELECT e.first, m.event_type FROM exceptions e JOIN messages m ON m.channel = $2 AND m.sequence = e.first
+             WHERE e.cursor = $1 AND e.first > $3",
+            &[&cursor.id, &cursor.channel, &cursor.place.position],
+            |row| Ok((row.take()?, row.take()?)),
+        )
+    }
+
     /// Those that could be replayed, in order.
     pub fn replayable(&mut self, cursor: CursorId, limit: usize) -> Result<Vec<Sequence>> {
         let sql = "SELECT first FROM exceptions WHERE cursor = $1 AND state = 'dead' ORDER BY first LIMIT $2";

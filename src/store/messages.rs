@@ -63,12 +63,14 @@ impl Db<'_> {
         self.value("SELECT published FROM messages WHERE channel = $1 AND sequence = $2", &[&channel, &sequence])
     }
 
-    /// The last message published before `time`. Times rise with sequences, so this needs no index.
+    /// The last message published before `time`. Times rise with sequences, so this needs no index;
+    /// `kept_from` is never early, so a step of the clock can make it start too soon but never too late.
     pub fn last_before(&mut self, channel: &Channel, time: Timestamp) -> Result<Sequence> {
         let (mut low, mut high) = (channel.tail, channel.head);
         while low < high {
             let middle = low + (high - low).div_ceil(2);
-            if self.published_at(channel.id, middle)?.is_some_and(|published| published < time) {
+            if self.list_messages(channel.id, middle - 1, middle)?.pop().is_some_and(|message| message.kept_from < time)
+            {
                 low = middle;
             } else {
                 high = middle - 1;
@@ -171,7 +173,7 @@ impl Tx<'_> {
         )?;
         self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
         self.notices.push(Notice::Withdrawn);
-        self.revise_cursors(channel.id)?;
+        self.revise_cursors_awaiting(channel.id, sequence)?;
         let record = Record::of_channel(channel, Event::Withdraw).of_client(&message.envelope.publisher);
         self.log(&Record { message_id: Some(id), ..record.about(sequence, sequence) }).map(drop)
     }

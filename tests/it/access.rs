@@ -156,3 +156,16 @@ async fn a_room_lists_the_other_rooms_that_the_caller_may_see() {
     let ids = [first, second].map(|page| column(page["rooms"].as_array().unwrap(), "id"));
     assert_eq!(ids, [json!([room("asking"), room("listing")]), json!([room("open")])]);
 }
+
+#[tokio::test]
+async fn approving_a_members_own_id_lets_none_of_its_subsystems_in() {
+    let (world, subsystem) = World::via_gateway(|world| {
+        private(world, &[]);
+        world.set_room(ROOM, "requests", true);
+    })
+    .await;
+    let member = world.client(world.gateway().identity()).post(&format!("/r1/{ROOM}/subscribe"));
+    member.header("X-Road-Client", "DEV/COM/2002").json(&json!({ "name": "n" })).send().await.expect(200);
+    world.server.run(&["requests", "approve", ROOM, "DEV/COM/2002"]).await.expect_success();
+    assert_eq!(subsystem.subscribe().await["state"], "pending");
+}

@@ -87,7 +87,8 @@ async fn withdrawing_removes_the_body_stops_what_is_unsent_and_leaves_a_tombston
     for _ in 0..2 {
         guest.call("DELETE", &message).send().await.expect(200);
     }
-    assert_eq!(publish(&guest, "a mistake").await, message, "a late repeat does not bring it back");
+    let corrected = guest.call("POST", "room/messages").header("Idempotency-Key", "a mistake").body("corrected");
+    corrected.send().await.expect_error(409, "Client.IdempotencyKeyReused");
     plain.inbox.answer(Reply::ok());
     asking.inbox.answer(Reply::ok());
 

@@ -263,3 +263,18 @@ async fn deliveries_fail_over_to_the_gateways_other_address() {
     spare.fail_all(Fault::new("Server.ClientProxy.OutdatedGlobalConf", "expired"));
     assert_eq!(carrier(3).await, world.gateway().identity().certificate);
 }
+
+#[tokio::test]
+async fn a_gateway_that_hangs_raises_its_own_alarm_and_nobody_gives_up() {
+    let (world, first) = World::via_gateway(|world| world.set("delivery.timeout", "300ms")).await;
+    let members = [first, world.gateway_member(TAX)];
+    for member in &members {
+        member.open(json!({ "retry": { "give_up_after": "1ms" } })).await;
+    }
+    world.gateway().set_delay(DEADLINE * 2);
+    let calls = world.gateway().calls();
+    world.publish("a").await;
+    eventually("both have timed out twice", async || world.gateway().calls() >= calls + 6).await;
+    world.wait_for_alarms(&["gateway"]).await;
+    assert_eq!(world.status().await["rooms"][0]["backlog"], 2);
+}

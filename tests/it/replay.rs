@@ -137,3 +137,25 @@ async fn a_test_delivery_returns_the_gateways_real_answer() {
         json!([null, "failed", null, "delivered"])
     );
 }
+
+#[tokio::test]
+async fn a_failing_replay_holds_up_no_live_message_and_a_seek_keeps_what_is_not_due_again() {
+    let (world, member) = World::direct(|world| {
+        world.set("delivery.first-retry", "10m");
+        world.set("delivery.max-retry", "10m");
+    })
+    .await;
+    let mut statuses = [422, 500, 200, 422].into_iter();
+    member.inbox.answer_with(move |_| Reply::status(statuses.next().unwrap_or(200)));
+    let subscription = member.open(json!({})).await;
+    world.publish_event("born").await;
+    subscription.until("dead_letters", 1).await;
+    subscription.post("/dead-letters/replay", json!({})).await.expect(200);
+    subscription.until_failed(1).await;
+    world.publish_event("died").await;
+    assert_eq!(sequences(&member.inbox.wait_for(4).await), [1, 1, 2, 1]);
+    eventually("it is dead again", async || subscription.dead_letters().await[0]["state"] == "dead").await;
+
+    subscription.patch(json!({ "event_types": ["died"] })).await.expect(200);
+    assert_eq!(subscription.post("/seek", json!({ "from": "earliest" })).await.json()["dead_letters"], 1);
+}
