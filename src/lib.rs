@@ -32,6 +32,7 @@ mod model;
 
 // Protocols.
 mod signing;
+mod stamping;
 mod tls;
 mod xroad;
 
