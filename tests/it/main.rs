@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod authority;
 mod batches;
 mod callers;
 mod captures;

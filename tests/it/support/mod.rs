@@ -3,6 +3,7 @@
 // Each crate that includes the harness uses a different part of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod authority;
 pub mod capture;
 pub mod database;
 pub mod gateway;
@@ -22,6 +23,7 @@ pub mod wait;
 pub mod wire;
 pub mod world;
 
+pub use self::authority::{Behaviour, TimeAuthority};
 pub use self::gateway::{Fault, Gateway, Service, Spelling};
 pub use self::http::{Answer, Client, Request};
 pub use self::loopback::Loopback;
