@@ -81,6 +81,10 @@ impl Alarms {
         over.iter().for_each(|subject| self.clear(subject));
     }
 
+    pub fn stands(&self, subject: &Subject) -> bool {
+        self.0.lock().contains_key(subject)
+    }
+
     /// The widest in effect first.
     pub fn list(&self) -> Vec<Alarm> {
         self.0.lock().values().cloned().collect()

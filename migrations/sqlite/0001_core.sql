@@ -102,6 +102,12 @@ CREATE TABLE keys (
     PRIMARY KEY (member, key_id)
 ) STRICT;
 
+-- Apart from `keys`, so that a key can be revoked before any node is given it.
+CREATE TABLE revocations (
+    key_id       TEXT NOT NULL PRIMARY KEY,
+    revoked_from INTEGER NOT NULL
+) STRICT;
+
 -- Each node writes its own numbered stream of records. A restore starts a new one, and so does each
 -- start in a cluster.
 CREATE TABLE nodes (

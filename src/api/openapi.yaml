@@ -378,7 +378,7 @@ components:
         next: { $ref: "#/components/schemas/Next" }
     Key:
       type: object
-      required: [key_id, algorithm, certificate, status, since, until, not_before, not_after]
+      required: [key_id, algorithm, certificate, status, since, until, revoked_from, not_before, not_after]
       properties:
         key_id: { type: string, description: "The certificate's SHA-256 in hex, which is a signature's `keyid`." }
         algorithm: { type: string, enum: [ecdsa-p256-sha256, ecdsa-p384-sha384, ed25519, rsa-v1_5-sha256] }
@@ -388,7 +388,12 @@ components:
           enum: [next, active, retired, revoked]
           description: Accept deliveries signed with the first two only.
         since: { $ref: "#/components/schemas/Time" }
-        until: { type: string, format: date-time, nullable: true }
+        until: { type: string, format: date-time, nullable: true, description: When it was taken out of use. }
+        revoked_from:
+          type: string
+          format: date-time
+          nullable: true
+          description: Trust no signature that it made at or after this time, from which its status is `revoked`.
         not_before: { $ref: "#/components/schemas/Time" }
         not_after: { $ref: "#/components/schemas/Time" }
 

@@ -66,6 +66,7 @@ fn key(key: &Key) -> Result<Value, tls::Error> {
         "status": key.status,
         "since": key.since,
         "until": key.until,
+        "revoked_from": key.revoked_from,
         "not_before": Timestamp::from(certificate.not_before()),
         "not_after": Timestamp::from(certificate.not_after()),
     }))

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod backup;
+mod check;
 mod connection;
 mod demo;
 mod dev_certs;
@@ -25,7 +26,6 @@ use std::{
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use terminal::say;
 use tokio::task::block_in_place;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
@@ -112,7 +112,7 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.run().await,
             Self::Init(init) => init.run(),
-            Self::Check(file) => check(&file),
+            Self::Check(file) => check::run(&file).await,
             Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
             Self::Status(status) => status.run().await,
             Self::Requests(requests) => requests.run().await,
@@ -166,15 +166,4 @@ fn start_tracing(level: &str) -> WorkerGuard {
     let format = tracing_subscriber::fmt().with_target(false).with_ansi(io::stderr().is_terminal());
     format.with_env_filter(filter).with_writer(writer).init();
     guard
-}
-
-fn check(file: &ConfigFile) -> Result<()> {
-    let config = Config::load(&file.path)?;
-    config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    say!(
-        "{} is valid: {} room(s), {} client(s)",
-        file.path.display(),
-        config.rooms.rooms.len(),
-        config.api.clients.len()
-    )
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 
 use super::{reader::Section, watched::expiry_warning};
 use crate::{
@@ -13,9 +13,21 @@ use crate::{
     tls::{Certificate, Identity, PrivateKey, Subject, Trust},
 };
 
+/// When a key of ours is in use.
+#[derive(Clone, Copy)]
+pub struct Term {
+    pub from: DateTime<Utc>,
+    /// When another takes over.
+    pub until: Option<DateTime<Utc>>,
+}
+
 impl Section<'_> {
     /// `key`, `certificate` and `password-file`: a key of our own.
     pub fn identity(&self) -> Option<Identity> {
+        self.identity_for(Term { from: DateTime::<Utc>::MIN_UTC, until: None })
+    }
+
+    pub fn identity_for(&self, term: Term) -> Option<Identity> {
         let password = match self.optional::<PathBuf>("password-file") {
             Some(path) => self.file("password-file", &path, first_line),
             None => Some(String::new()),
@@ -35,7 +47,7 @@ impl Section<'_> {
                 }
             };
         let identity = key.zip(key_path).and_then(|(key, key_path)| {
-            self.mind_permissions(&key_path);
+            self.mind_permissions("key", &key_path);
             let (key_path, path) = (self.resolve(&key_path), self.resolve(&path));
             let identity = Identity::new(chain.clone(), &key);
             self.check(
@@ -44,7 +56,7 @@ impl Section<'_> {
             )
         });
         let leaf = identity.as_ref().map(Identity::certificate).or(chain.first())?;
-        self.mind_expiry(name, &path, leaf, true);
+        self.mind_term(name, &path, leaf, term);
         identity
     }
 
@@ -54,7 +66,7 @@ impl Section<'_> {
         let mut pinned = Vec::new();
         for path in self.optional::<Vec<PathBuf>>(key).unwrap_or_default() {
             let leaves = self.file(key, &path, Certificate::leaves_in).unwrap_or_default();
-            leaves.iter().for_each(|leaf| self.mind_expiry(key, &path, leaf, false));
+            leaves.iter().for_each(|leaf| self.mind_expiry(key, &path, leaf, None));
             pinned.extend(leaves);
         }
         Trust::pinning(&pinned)
@@ -73,7 +85,7 @@ impl Section<'_> {
             let path = self.required::<PathBuf>("ca", "name the certificate of the CA that vouches for the subject");
             let authorities = path.and_then(|path| {
                 let authorities = self.file("ca", &path, Certificate::all_in)?;
-                authorities.iter().for_each(|authority| self.mind_expiry("ca", &path, authority, false));
+                authorities.iter().for_each(|authority| self.mind_expiry("ca", &path, authority, None));
                 Some(authorities)
             });
             subject
@@ -85,12 +97,27 @@ impl Section<'_> {
         trust
     }
 
-    fn mind_expiry(&self, key: &str, path: &Path, certificate: &Certificate, is_ours: bool) {
+    pub fn mind_term(&self, key: &str, path: &Path, certificate: &Certificate, term: Term) {
+        let (now, not_before, not_after) = (Utc::now(), certificate.not_before(), certificate.not_after());
+        if term.from > now && !(not_before..=not_after).contains(&term.from) {
+            self.fault(
+                "from",
+                format!("the certificate is valid from {not_before} to {not_after}; choose a time in between"),
+            );
+        }
+        // Its end does not matter if it has been superseded, or will be in time.
+        if term.until.is_none_or(|until| until > not_after.max(now)) {
+            self.mind_expiry(key, path, certificate, Some(term));
+        }
+    }
+
+    /// Only a key of our own has a `term`.
+    fn mind_expiry(&self, key: &str, path: &Path, certificate: &Certificate, term: Option<Term>) {
         let (path, now, not_after) = (self.resolve(path), Utc::now(), certificate.not_after());
         match expiry_warning(not_after, now).map(|warning| format!("{}: {warning}", path.display())) {
-            Some(expired) if is_ours && not_after < now => self.fault(key, expired),
+            Some(expired) if term.is_some() && not_after < now => self.fault(key, expired),
             Some(warning) => self.warn(key, warning),
-            None if certificate.not_before() > now => {
+            None if certificate.not_before() > term.map_or(now, |term| term.from.max(now)) => {
                 self.warn(
                     key,
                     format!("{}: it is not valid before {}; check the clock", path.display(), certificate.not_before()),
@@ -101,10 +128,10 @@ impl Section<'_> {
         self.reader.notes.borrow_mut().watched.add_expiry(path, not_after);
     }
 
-    fn mind_permissions(&self, key: &Path) {
-        let path = self.resolve(key);
+    pub fn mind_permissions(&self, key: &str, secret: &Path) {
+        let path = self.resolve(secret);
         if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o004 != 0) {
-            self.warn("key", format!("{}: everyone may read it; run `chmod o-r` on it", path.display()));
+            self.warn(key, format!("{}: everyone may read it; run `chmod o-r` on it", path.display()));
         }
     }
 }

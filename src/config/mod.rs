@@ -7,6 +7,7 @@ mod peers;
 mod reader;
 mod rooms;
 mod setting;
+mod signers;
 mod watched;
 
 use std::{
@@ -146,18 +147,17 @@ impl Config {
         }
         let identity = tls_identity(root);
         let (api, routes, gateway) = peers::read(root, identity.as_ref(), locations.listen.port());
-        let signers = rooms::signers(root);
-        let rooms = rooms::rooms(root, &signers, &api);
+        let revoked_keys = signers::revoked_keys(root);
+        let keyrings = signers::keyrings(root, &revoked_keys);
+        let rooms = rooms::rooms(root, &keyrings, &api);
 
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
         delivery.signers =
-            rooms.keys().filter_map(|room| Some((room.clone(), signers.get(&room.member())?.clone()?))).collect();
+            rooms.keys().filter_map(|room| Some((room.clone(), keyrings.get(&room.member())?.clone()))).collect();
         let rooms = crate::rooms::Settings {
             rooms,
-            certificates: signers
-                .into_iter()
-                .filter_map(|(member, signer)| Some((member, signer?.certificate().clone())))
-                .collect(),
+            keyrings,
+            revoked_keys,
             node_name: format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), locations.listen),
             min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
             retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),

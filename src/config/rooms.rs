@@ -1,11 +1,6 @@
-//! `[[signer]]` and `[[room]]`.
+//! `[[room]]`.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use http::HeaderName;
@@ -15,7 +10,7 @@ use crate::{
     api,
     model::{ChannelRules, Interval, check_event_type},
     rooms::{EventType, Room, Roster, Schema},
-    signing::Signer,
+    signing::Keyring,
     xroad::{ClientId, header},
 };
 
@@ -24,25 +19,11 @@ const RETENTION_DEFAULT: Duration = Duration::from_hours(30 * 24);
 const MESSAGE_SIZE_DEFAULT: ByteSize = ByteSize::mib(7);
 const SUBSCRIPTIONS_DEFAULT: u64 = 256;
 
-/// By member. `None` where the key is faulty, which has been reported.
-pub type Signers = HashMap<ClientId, Option<Signer>>;
-
-pub fn signers(root: &Section<'_>) -> Signers {
-    let mut signers = Signers::new();
-    for section in root.sections("signer") {
-        let signer = section.identity().map(Signer::new);
-        let Some(id) = section.required::<ClientId>("member", "give the member whose key this is") else { continue };
-        if id.is_subsystem() {
-            section.fault("member", format!("a key belongs to a member, not a subsystem; write \"{}\"", id.member()));
-        }
-        if signers.insert(id.member(), signer).is_some() {
-            section.fault("member", format!("{id} has two signers; keep one"));
-        }
-    }
-    signers
-}
-
-pub fn rooms(root: &Section<'_>, signers: &Signers, callers: &api::Settings) -> BTreeMap<ClientId, Arc<Room>> {
+pub fn rooms(
+    root: &Section<'_>,
+    keyrings: &BTreeMap<ClientId, Keyring>,
+    callers: &api::Settings,
+) -> BTreeMap<ClientId, Arc<Room>> {
     let mut rooms = BTreeMap::new();
     for section in root.sections("room") {
         let Some(room) = room(&section) else { continue };
@@ -50,7 +31,7 @@ pub fn rooms(root: &Section<'_>, signers: &Signers, callers: &api::Settings) -> 
         if !id.is_subsystem() {
             section.fault("id", "a room is a subsystem; write INSTANCE/CLASS/CODE/SUBSYSTEM");
         }
-        if !signers.contains_key(&member) {
+        if !keyrings.contains_key(&member) {
             section.fault("id", format!("room {id} has no signer; add a [[signer]] with member = \"{member}\""));
         }
         if !callers.clients.contains_key(&id) && room.publishers.0.is_empty() {

@@ -6,7 +6,12 @@ use bytesize::ByteSize;
 use http::HeaderName;
 use toml::de::DeValue;
 
-use crate::{model::Interval, outbound::Url, tls::Subject, xroad::ClientId};
+use crate::{
+    model::{Interval, Timestamp},
+    outbound::Url,
+    tls::Subject,
+    xroad::ClientId,
+};
 
 pub trait Setting: Sized {
     /// An error says how to write it.
@@ -29,6 +34,7 @@ strings! {
     String: str::parse::<Self>, "text";
     PathBuf: str::parse::<Self>, "tls.crt";
     Interval: str::parse::<Self>, "30s";
+    Timestamp: str::parse::<Self>, "2030-01-31T12:00:00Z";
     Url: str::parse::<Self>, "https://host:8443";
     Subject: str::parse::<Self>, "CN=registry, O=Population Register";
     ClientId: Self::from_typed, "DEV/GOV/1001/births";

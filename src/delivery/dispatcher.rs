@@ -77,7 +77,6 @@ impl Delivery {
             tokio::select! {
                 () = self.stop.cancelled() => break,
                 () = self.reconfigured.notified() => {
-                    self.alarms.clear_where(|subject| matches!(subject, Subject::Key(_)));
                     self.active_cursors().await.into_iter().for_each(|cursor| drivers.call_for(cursor));
                 }
                 touched = self.store.signals().touched() => touched.into_iter().for_each(|cursor| drivers.call_for(cursor)),

@@ -23,12 +23,12 @@ pub use on_demand::PullRequest;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::{alarms::Alarms, outbound::Routes, signing::Signer, store::Store, xroad::ClientId};
+use crate::{alarms::Alarms, outbound::Routes, signing::Keyring, store::Store, xroad::ClientId};
 
 #[derive(Clone)]
 pub struct Settings {
     /// By the name of the channel that they sign for.
-    pub signers: HashMap<ClientId, Signer>,
+    pub signers: HashMap<ClientId, Keyring>,
     pub routes: Routes,
     pub timeout: Duration,
     pub policy: Policy,

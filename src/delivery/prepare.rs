@@ -140,7 +140,8 @@ impl Delivery {
         cursor: &CursorRow,
         parcel: Parcel<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
-        let signer = self.settings.load().signers.get(&channel.name).cloned().ok_or(Unprepared::NoSigner)?;
+        let signer =
+            self.settings.load().signers.get(&channel.name).ok_or(Unprepared::NoSigner)?.signer_at(Utc::now())?;
         let about = || json!({ "room": channel.name, "subscription": cursor.public_id, "run": cursor.run });
         let (kind, mut content, batch) = match parcel {
             Parcel::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {

@@ -114,6 +114,11 @@ pub enum Event {
         version: &'static str,
         configuration: Digest,
     },
+    /// Signatures by this key are not to be trusted from then on.
+    RevokeKey {
+        key_id: String,
+        from: Timestamp,
+    },
     Restore {
         backup: String,
         previous_node: Option<NodeId>,

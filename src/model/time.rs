@@ -31,9 +31,15 @@ impl From<DateTime<Utc>> for Timestamp {
     }
 }
 
+impl From<Timestamp> for DateTime<Utc> {
+    fn from(time: Timestamp) -> Self {
+        Self::from_timestamp_millis(time.0).unwrap_or(Self::MAX_UTC)
+    }
+}
+
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = DateTime::from_timestamp_millis(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC);
+        let time = DateTime::<Utc>::from(*self);
         f.pad(&time.to_rfc3339_opts(SecondsFormat::Millis, true))
     }
 }

@@ -35,6 +35,7 @@ impl Rooms {
     /// the rooms with one that were gone already.
     pub async fn configure(&self, settings: Settings, event: Event, with_rules: bool) -> Result<Vec<ClientId>> {
         let settings = Arc::new(settings);
+        let mut offered = self.offered.lock().await;
         let (old, new) = (self.settings(), settings.clone());
         let apply = self.store.write(move |tx| {
             let mut orphans = Vec::new();
@@ -51,15 +52,14 @@ impl Rooms {
                 .into());
             }
             tx.log(&Record::of_server(event.clone()))?;
-            new.certificates.iter().try_for_each(|(member, certificate)| tx.add_key(member, certificate))?;
-            tx.set_offer(&new.offer()?)?;
-            tx.settle_keys()?;
+            let offer = new.list_keys(tx)?;
             if with_rules {
                 new.rooms.values().try_for_each(|room| apply_room(tx, room))?;
             }
-            Ok(orphans)
+            Ok((orphans, offer))
         });
-        let orphans = apply.await?;
+        let (orphans, offer) = apply.await?;
+        *offered = Some(offer);
         self.settings.store(settings);
         Ok(orphans)
     }

@@ -5,6 +5,7 @@
 mod access;
 mod changes;
 mod events;
+mod keys;
 mod overview;
 mod progress;
 mod publish;
@@ -20,6 +21,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 pub use access::Decision;
 use arc_swap::ArcSwap;
 pub use changes::Changes;
+use chrono::Utc;
 pub use events::{EventType, Schema};
 pub use overview::{NodeStatus, RoomStatus};
 pub use restore::mark_restored;
@@ -28,21 +30,19 @@ pub use subscriptions::Subscription;
 pub use view::SubscriptionView;
 
 use crate::{
-    model::Refusal,
-    signing::Digest,
-    store::{Key, Offer, Result, Store},
-    tls::Certificate,
+    model::{Refusal, Timestamp},
+    signing::{Digest, Keyring},
+    store::{Offer, Result, Store},
     xroad::ClientId,
 };
-
-/// Keeps `/room/keys` small however often a member rotates.
-const KEYS_LISTED_MAX: usize = 100;
 
 #[derive(Clone, Default)]
 pub struct Settings {
     pub rooms: BTreeMap<ClientId, Arc<Room>>,
-    /// Each member's signing certificate.
-    pub certificates: BTreeMap<ClientId, Certificate>,
+    /// By member.
+    pub keyrings: BTreeMap<ClientId, Keyring>,
+    /// By key id.
+    pub revoked_keys: BTreeMap<String, Timestamp>,
     pub min_free_space: u64,
     pub node_name: String,
     /// The shortest and the longest back-off that a subscriber may choose.
@@ -53,12 +53,11 @@ impl Settings {
     fn offer(&self) -> Result<Offer> {
         let access: Vec<_> =
             self.rooms.values().map(|room| (&room.id, &room.rules, &room.subscribers.0, &room.publishers.0)).collect();
-        let key =
-            |(member, certificate): (&ClientId, &Certificate)| (member.clone(), certificate.fingerprint().to_string());
+        let now = Utc::now();
         Ok(Offer {
             name: self.node_name.clone(),
             channels: self.rooms.keys().cloned().collect(),
-            keys: self.certificates.iter().map(key).collect(),
+            keys: self.keyrings.iter().map(|(member, keyring)| (member.clone(), keys::in_use(keyring, now))).collect(),
             access: Digest::of(&serde_json::to_vec(&access)?),
         })
     }
@@ -68,12 +67,14 @@ impl Settings {
 pub struct Rooms {
     store: Store,
     settings: Arc<ArcSwap<Settings>>,
+    /// What the store has. Locked while that changes, so that old settings cannot overwrite a reload's.
+    offered: Arc<tokio::sync::Mutex<Option<Offer>>>,
 }
 
 impl Rooms {
     /// There are no rooms until [`Rooms::configure`].
     pub fn new(store: Store) -> Self {
-        Self { store, settings: Arc::default() }
+        Self { store, settings: Arc::default(), offered: Arc::default() }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -82,10 +83,5 @@ impl Rooms {
 
     pub fn room(&self, id: &ClientId) -> Result<Arc<Room>, Refusal> {
         self.settings.load().rooms.get(id).cloned().ok_or_else(|| Refusal::NoRoom(id.clone()))
-    }
-
-    pub async fn keys(&self, room: &Room) -> Result<Vec<Key>> {
-        let member = room.id.member();
-        self.store.read(move |db| db.keys(&member, KEYS_LISTED_MAX)).await
     }
 }

@@ -1,5 +1,6 @@
 //! Wiring the parts together, running them, and stopping them.
 
+mod keys;
 mod reload;
 mod systemd;
 
@@ -81,12 +82,13 @@ impl Server {
         reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
         let health = Health { store: store.clone(), rooms: rooms.clone(), alarms: alarms.clone(), stop: stop.clone() };
-        let admin = Admin { token, rooms: rooms.clone(), alarms, health: health.clone() };
+        let admin = Admin { token, rooms: rooms.clone(), alarms: alarms.clone(), health: health.clone() };
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
         tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), store.follow_peers()));
+        tasks.spawn(until(stop.clone(), keys::watch(rooms.clone(), alarms)));
         tasks.spawn(until(stop.clone(), rooms.prune_forever()));
         tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));
         tasks.spawn(until(stop.clone(), systemd::feed_watchdog(health.clone())));

@@ -14,7 +14,7 @@ use crate::{
     inbound::Tls,
     model::Event,
     rooms::Rooms,
-    signing::Digest,
+    signing::{Digest, retry_refused_pins},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -47,6 +47,10 @@ impl Reloader {
         let with_rules = occasion != Occasion::FileChange;
         let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;
         self.delivery.configure(config.delivery.clone());
+        // Only when the operator asks, and once the old PINs are out of use: each try counts towards a lock.
+        if occasion == Occasion::Hangup {
+            retry_refused_pins();
+        }
         self.api.configure(config.api.clone());
         self.tls.store(config.tls.clone());
 

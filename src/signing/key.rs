@@ -3,11 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
 use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use rustls::SignatureScheme;
 use tokio::sync::Semaphore;
 use x509_parser::{asn1_rs::FromDer, signature_value::EcdsaSigValue};
 
+use super::pkcs11::{TokenFault, TokenKey};
 use crate::tls::{self, Certificate, Identity, KeyKind};
 
 /// An algorithm of RFC 9421, section 3.3.
@@ -76,17 +78,40 @@ impl PublicKey {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SigningFailed {
-    #[error("the signing certificate expired on {0}")]
+    #[error("the signing certificate expired on {0}; add a [[signer]] with a new one")]
     Expired(DateTime<Utc>),
+    #[error("the signing key is revoked from {0}; add a [[signer]] with a new one")]
+    Revoked(DateTime<Utc>),
+    #[error("no signing key is in use yet; give a [[signer]] an earlier `from`, or none")]
+    NotYet,
+    #[error("token {label:?}: {fault}")]
+    Token { label: String, fault: TokenFault },
     #[error("the key could not sign: {0}")]
     Key(String),
 }
 
+impl SigningFailed {
+    /// Whether the key is only out of reach.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Token { fault, .. } if fault.is_outage())
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Secret {
+    File(Arc<Identity>),
+    Token(Arc<TokenKey>),
+}
+
 #[derive(Clone, Debug)]
 pub struct Signer {
-    identity: Arc<Identity>,
+    secret: Secret,
     key_id: Arc<str>,
+    revoked_from: Arc<Mutex<Option<DateTime<Utc>>>>,
 }
+
+/// Neither a signature base nor anything else that we sign starts like this.
+const PROBE: &str = "probe of a messageroom key";
 
 /// One slow signature a core: more threads would only take time from publishers.
 static CORES: LazyLock<Semaphore> =
@@ -94,7 +119,13 @@ static CORES: LazyLock<Semaphore> =
 
 impl Signer {
     pub fn new(identity: Identity) -> Self {
-        Self { key_id: identity.certificate().fingerprint().to_string().into(), identity: Arc::new(identity) }
+        let key_id = identity.certificate().fingerprint().to_string().into();
+        Self { key_id, secret: Secret::File(Arc::new(identity)), revoked_from: Arc::default() }
+    }
+
+    pub fn in_token(key: TokenKey) -> Self {
+        let key_id = key.certificate.fingerprint().to_string().into();
+        Self { key_id, secret: Secret::Token(Arc::new(key)), revoked_from: Arc::default() }
     }
 
     pub fn key_id(&self) -> &Arc<str> {
@@ -102,35 +133,72 @@ impl Signer {
     }
 
     pub fn algorithm(&self) -> Algorithm {
-        self.identity.key_kind().into()
+        match &self.secret {
+            Secret::File(identity) => identity.key_kind().into(),
+            Secret::Token(key) => key.public.algorithm,
+        }
     }
 
     pub fn certificate(&self) -> &Certificate {
-        self.identity.certificate()
+        match &self.secret {
+            Secret::File(identity) => identity.certificate(),
+            Secret::Token(key) => &key.certificate,
+        }
     }
 
-    pub(super) async fn sign(&self, message: String, now: DateTime<Utc>) -> Result<Vec<u8>, SigningFailed> {
-        if now > self.certificate().not_after() {
-            return Err(SigningFailed::Expired(self.certificate().not_after()));
-        }
-        if matches!(self.algorithm(), Algorithm::P256 | Algorithm::Ed25519) {
-            return self.sign_here(&message);
-        }
-        // The others take most of a millisecond, too long for an I/O thread.
-        let _core = CORES.acquire().await;
-        let signer = self.clone();
-        tokio::task::spawn_blocking(move || signer.sign_here(&message)).await.map_err(failed)?
+    pub fn is_revoked(&self, now: DateTime<Utc>) -> bool {
+        matches!(self.check_valid(now), Err(SigningFailed::Revoked(_)))
     }
 
-    fn sign_here(&self, message: &str) -> Result<Vec<u8>, SigningFailed> {
-        let algorithm = self.algorithm();
-        let signer = self.identity.key().choose_scheme(&[algorithm.parts().0]);
-        let signature = signer.ok_or_else(|| failed(algorithm.name()))?.sign(message.as_bytes()).map_err(failed)?;
-        match algorithm {
-            Algorithm::P256 => fixed_width(&signature, 32),
-            Algorithm::P384 => fixed_width(&signature, 48),
-            _ => Ok(signature),
+    pub async fn sign(&self, message: String, now: DateTime<Utc>) -> Result<Vec<u8>, SigningFailed> {
+        self.check_valid(now)?;
+        self.use_key(message).await
+    }
+
+    /// Tries whether the key works and is the certificate's.
+    pub async fn probe(&self) -> Result<(), SigningFailed> {
+        self.use_key(PROBE.into()).await.map(drop)
+    }
+
+    pub(super) fn revoke(&self, from: DateTime<Utc>) {
+        let mut revoked_from = self.revoked_from.lock();
+        *revoked_from = Some(revoked_from.map_or(from, |known| known.min(from)));
+    }
+
+    pub(super) fn check_valid(&self, now: DateTime<Utc>) -> Result<(), SigningFailed> {
+        let not_after = self.certificate().not_after();
+        match *self.revoked_from.lock() {
+            Some(from) if from <= now => Err(SigningFailed::Revoked(from)),
+            _ if now > not_after => Err(SigningFailed::Expired(not_after)),
+            _ => Ok(()),
         }
+    }
+
+    async fn use_key(&self, message: String) -> Result<Vec<u8>, SigningFailed> {
+        match &self.secret {
+            Secret::Token(key) => {
+                key.sign(message).await.map_err(|fault| SigningFailed::Token { label: key.token_label().into(), fault })
+            }
+            Secret::File(identity) if matches!(self.algorithm(), Algorithm::P256 | Algorithm::Ed25519) => {
+                sign_here(identity, &message)
+            }
+            // The others take most of a millisecond, too long for an I/O thread.
+            Secret::File(identity) => {
+                let (_core, identity) = (CORES.acquire().await, identity.clone());
+                tokio::task::spawn_blocking(move || sign_here(&identity, &message)).await.map_err(failed)?
+            }
+        }
+    }
+}
+
+fn sign_here(identity: &Identity, message: &str) -> Result<Vec<u8>, SigningFailed> {
+    let algorithm = Algorithm::from(identity.key_kind());
+    let signer = identity.key().choose_scheme(&[algorithm.parts().0]);
+    let signature = signer.ok_or_else(|| failed(algorithm.name()))?.sign(message.as_bytes()).map_err(failed)?;
+    match algorithm {
+        Algorithm::P256 => fixed_width(&signature, 32),
+        Algorithm::P384 => fixed_width(&signature, 48),
+        _ => Ok(signature),
     }
 }
 

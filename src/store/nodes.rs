@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Db, Result, Tx, tx::Notice};
+use super::{Db, KeyStatus, Result, Tx, tx::Notice};
 use crate::{
     model::{CursorId, NodeId, Timestamp},
     signing::Digest,
@@ -23,8 +23,8 @@ pub struct Offer {
     /// For people: its host and address.
     pub name: String,
     pub channels: BTreeSet<ClientId>,
-    /// The id of each member's signing key.
-    pub keys: BTreeMap<ClientId, String>,
+    /// By member and key id: the key that it signs with, and those that come next.
+    pub keys: BTreeMap<ClientId, BTreeMap<String, KeyStatus>>,
     /// Stands for who may do what in which room, which should be the same on every node.
     pub access: Digest,
 }

@@ -131,7 +131,7 @@ words! {
     }
     DeadState { Dead = "dead", Replaying = "replaying", Expired = "expired" }
     GrantSource { Listed = "listed", Public = "public", Approved = "approved" }
-    KeyStatus { Active = "active", Retired = "retired" }
+    KeyStatus { Active = "active", Next = "next", Retired = "retired", Revoked = "revoked" }
 }
 
 fn deserialized<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {

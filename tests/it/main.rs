@@ -18,6 +18,7 @@ mod gateway_check;
 mod gateway_sync;
 mod guests;
 mod init;
+mod keys;
 mod layers;
 mod log;
 mod manual;

@@ -1,0 +1,34 @@
+//! `check`: the configuration, and the keys that it names.
+
+use anyhow::{Result, ensure};
+use chrono::Utc;
+
+use super::{ConfigFile, terminal::say};
+use crate::{config::Config, model::printable, signing::SigningFailed};
+
+pub async fn run(file: &ConfigFile) -> Result<()> {
+    let config = Config::load(&file.path)?;
+    config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+
+    let (now, mut faults) = (Utc::now(), Vec::new());
+    for (member, keyring) in &config.rooms.keyrings {
+        let warn =
+            |error: SigningFailed| eprintln!("warning: the signer of {member}: {}", printable(&error.to_string()));
+        let current = keyring.signer_at(now).map_err(warn).ok();
+        for signer in current.iter().chain(keyring.upcoming(now)) {
+            match signer.probe().await {
+                Ok(()) => {}
+                // The unit checks before each reload, which an outage must not prevent.
+                Err(error) if error.is_outage() => warn(error),
+                Err(error) => faults.push(format!("the signer of {member}: {error}")),
+            }
+        }
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    say!(
+        "{} is valid: {} room(s), {} client(s)",
+        file.path.display(),
+        config.rooms.rooms.len(),
+        config.api.clients.len()
+    )
+}
