@@ -18,6 +18,7 @@ mod gateway;
 
 // The core.
 mod delivery;
+mod evidence;
 mod rooms;
 pub mod verify;
 

@@ -110,6 +110,7 @@ CREATE TABLE nodes (
     started     BIGINT NOT NULL,
     alive_until BIGINT NOT NULL DEFAULT 0,
     is_leaving  BIGINT NOT NULL DEFAULT 0,
+    sealed      BIGINT NOT NULL DEFAULT 0,
     offer_json  TEXT COLLATE "C"
 );
 
@@ -130,3 +131,17 @@ CREATE INDEX records_by_time ON records (at, node, n);
 CREATE INDEX records_of_publishes ON records (published) WHERE published IS NOT NULL;
 CREATE INDEX records_of_one ON records (channel, last) WHERE first = last;
 CREATE INDEX records_of_many ON records (channel, last, first) WHERE first < last;
+
+CREATE TABLE seals (
+    number BIGINT PRIMARY KEY,
+    node   BIGINT NOT NULL,
+    first  BIGINT NOT NULL,
+    last   BIGINT NOT NULL,
+    at     BIGINT NOT NULL,
+    bytes  BYTEA NOT NULL,
+    token  BYTEA,
+    hints  BYTEA NOT NULL
+);
+
+CREATE INDEX seals_by_node ON seals (node, last);
+CREATE INDEX seals_without_token ON seals (number) WHERE token IS NULL;

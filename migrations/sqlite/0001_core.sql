@@ -115,6 +115,7 @@ CREATE TABLE nodes (
     started     INTEGER NOT NULL,
     alive_until INTEGER NOT NULL DEFAULT 0, -- its lease on its cursors
     is_leaving  INTEGER NOT NULL DEFAULT 0,
+    sealed      INTEGER NOT NULL DEFAULT 0, -- its last sealed record
     offer_json  TEXT
 ) STRICT;
 
@@ -136,3 +137,18 @@ CREATE INDEX records_by_time ON records (at, node, n);
 CREATE INDEX records_of_publishes ON records (published) WHERE published IS NOT NULL;
 CREATE INDEX records_of_one ON records (channel, last) WHERE first = last;
 CREATE INDEX records_of_many ON records (channel, last, first) WHERE first < last;
+
+-- One chain over all nodes. `bytes` is the seal; the columns before it only help to find it.
+CREATE TABLE seals (
+    number INTEGER PRIMARY KEY,
+    node   INTEGER NOT NULL,
+    first  INTEGER NOT NULL,
+    last   INTEGER NOT NULL,
+    at     INTEGER NOT NULL,
+    bytes  BLOB NOT NULL,
+    token  BLOB,
+    hints  BLOB NOT NULL
+) STRICT;
+
+CREATE INDEX seals_by_node ON seals (node, last);
+CREATE INDEX seals_without_token ON seals (number) WHERE token IS NULL;

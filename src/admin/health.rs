@@ -1,12 +1,13 @@
 //! Whether the server should be restarted, and whether it should be sent messages.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     alarms::{Alarms, Subject},
+    evidence::Evidence,
     rooms::Rooms,
     store::{Scope, Store},
 };
@@ -15,6 +16,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Health {
+    pub evidence: Arc<Evidence>,
     pub store: Store,
     pub rooms: Rooms,
     pub alarms: Alarms,
@@ -55,6 +57,6 @@ impl Health {
                 Err(reason) => self.alarms.raise(subject, reason),
             }
         }
-        disk.and(store)
+        disk.and(store).and(self.evidence.check_publishing().map_err(|refusal| refusal.to_string()))
     }
 }

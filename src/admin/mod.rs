@@ -21,6 +21,7 @@ pub use token::Token;
 
 use crate::{
     alarms::{Alarm, Alarms, Subject},
+    evidence::{Erased, Evidence},
     inbound::{Problem, parse_query, read_json},
     model::Refusal,
     rooms::{Decision, NodeStatus, Room, RoomStatus, Rooms},
@@ -29,6 +30,7 @@ use crate::{
 
 pub struct Admin {
     pub token: Token,
+    pub evidence: Arc<Evidence>,
     pub rooms: Rooms,
     pub alarms: Alarms,
     pub health: Health,
@@ -64,6 +66,8 @@ impl Admin {
         Router::new()
             .route("/api/v1/status", get(status))
             .route("/api/v1/release", post(release))
+            .route("/api/v1/seal", post(seal))
+            .route("/api/v1/erase", post(erase))
             .route("/api/v1/requests", get(requests))
             .route("/api/v1/requests/{decision}", post(decide))
             .route("/api/v1/approvals", get(approvals))
@@ -113,6 +117,17 @@ async fn release(admin: Shared) -> Result<Json<Value>, Problem> {
     let released = admin.rooms.release().await?;
     admin.alarms.clear(&Subject::Restore);
     Ok(Json(json!({ "released": released })))
+}
+
+async fn seal(admin: Shared) -> Result<Json<Value>, Problem> {
+    let failed =
+        |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Server.Unavailable", &format!("cannot seal: {error:#}"));
+    admin.evidence.seal(true).await.map_err(failed)?;
+    Ok(Json(json!({ "stamping_error": admin.evidence.stamp().await.err().map(|error| format!("{error:#}")) })))
+}
+
+async fn erase(admin: Shared, body: Body) -> Result<Json<Erased>, Problem> {
+    Ok(Json(admin.evidence.clone().erase(read_json(body).await?).await?))
 }
 
 async fn requests(admin: Shared, uri: Uri) -> Result<Json<Value>, Problem> {

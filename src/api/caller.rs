@@ -83,3 +83,13 @@ pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'
             .transpose(),
     }
 }
+
+/// What a signed answer is to echo.
+pub fn nonce(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
+    match single(headers, &header::NONCE)? {
+        Some(nonce) if nonce.len() > 255 => {
+            Err(Refusal::InvalidHeader(header::NONCE.to_string(), "is over 255 characters; send a shorter one"))
+        }
+        nonce => Ok(nonce),
+    }
+}

@@ -10,7 +10,10 @@ use http::{
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Answer, Api, BODY_BYTES_MAX, Caller, caller::single};
+use super::{
+    Answer, Api, BODY_BYTES_MAX, Caller,
+    caller::{nonce, single},
+};
 use crate::{
     inbound::{parse_query, read_body},
     model::{Draft, Envelope, MessageId, Receipt, Refusal, check_event_type},
@@ -47,7 +50,9 @@ impl Api {
     }
 
     async fn publish(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        self.evidence.check_publishing()?;
         let (head, body) = request.into_parts();
+        let nonce = nonce(&head.headers)?;
         let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
         let declared_digest =
             single(&head.headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
@@ -70,12 +75,24 @@ impl Api {
             .into());
         }
         let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
-        let Receipt { id, sequence } = self.rooms.publish(room, draft).await?;
+        let receipt @ Receipt { id, sequence, .. } = self.rooms.publish(room, draft).await?;
+        if head.headers.contains_key("accept-signature") {
+            // The message is stored, so the publisher must hear that even if the key is away.
+            match self.delivery.sign_receipt(&room.id, caller.id(), receipt, digest, nonce).await {
+                Ok(signed) => return Ok(signed.into_response()),
+                Err(error) => tracing::warn!("the receipt for message {id} is not signed: {error}"),
+            }
+        }
         Ok(Json(json!({ "id": id, "room": room.id, "sequence": sequence })).into_response())
     }
 
     pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
         Ok(Json(self.rooms.standing(room, caller.id(), id, parse_query(uri)?).await?).into_response())
+    }
+
+    pub(super) async fn evidence(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {
+        let zip = self.evidence.export_own(room.id.clone(), caller.id().clone(), id).await?;
+        Ok(([(CONTENT_TYPE, "application/zip")], zip).into_response())
     }
 
     pub(super) async fn withdraw(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {
@@ -98,7 +115,9 @@ fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, 
         |name: &HeaderName| Ok::<_, Refusal>(single(sent, name)?.filter(|value| !value.is_empty()).map(str::to_owned));
     let mut headers = BTreeMap::new();
     for name in sent.keys() {
-        if name.as_str().starts_with(header::ROOM_PREFIX) && ![header::EVENT_TYPE, header::KEY].contains(name) {
+        if name.as_str().starts_with(header::ROOM_PREFIX)
+            && ![header::EVENT_TYPE, header::KEY, header::NONCE].contains(name)
+        {
             return Err(Refusal::InvalidHeader(name.to_string(), "is set by the server; leave it out"));
         }
         let is_passed_on = name.as_str().starts_with("ce-")

@@ -22,7 +22,9 @@ pub use caller::Settings;
 use route::{Call, Route};
 use tokio::sync::Semaphore;
 
-use crate::{delivery::Delivery, inbound::Problem, model::Refusal, rooms::Rooms, tls::Peer, xroad::header};
+use crate::{
+    delivery::Delivery, evidence::Evidence, inbound::Problem, model::Refusal, rooms::Rooms, tls::Peer, xroad::header,
+};
 
 /// Large bodies being read or stored at once take no more than this.
 pub const BODY_BYTES_MAX: u32 = 64 << 20;
@@ -33,16 +35,18 @@ pub struct Api {
     settings: ArcSwap<Settings>,
     rooms: Rooms,
     delivery: Arc<Delivery>,
+    evidence: Arc<Evidence>,
     turns: turns::Turns,
     body_bytes: Semaphore,
 }
 
 impl Api {
-    pub fn new(settings: Settings, rooms: Rooms, delivery: Arc<Delivery>) -> Arc<Self> {
+    pub fn new(settings: Settings, rooms: Rooms, delivery: Arc<Delivery>, evidence: Arc<Evidence>) -> Arc<Self> {
         Arc::new(Self {
             settings: ArcSwap::from_pointee(settings),
             rooms,
             delivery,
+            evidence,
             turns: Default::default(),
             body_bytes: Semaphore::new(BODY_BYTES_MAX as usize),
         })
@@ -79,6 +83,7 @@ impl Api {
             Call::Keys => self.keys(&room, &caller).await,
             Call::Publish => self.publish_as_guest(&room, &caller, request).await,
             Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
+            Call::Evidence(id) => self.evidence(&room, &caller, id).await,
             Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,
             Call::Subscribe(fields) => self.subscribe(&room, &caller, fields, request).await,
             Call::Unsubscribe => self.unsubscribe(&room, &caller, request).await,

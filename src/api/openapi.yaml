@@ -65,6 +65,11 @@ components:
       in: header
       description: While the message is kept, a repeat gets the first answer, and a different message 409.
       schema: { type: string, minLength: 1, maxLength: 255 }
+    acceptSignature:
+      name: Accept-Signature
+      in: header
+      description: With any value, the receipt is signed, and also has `published` and the body's `digest`.
+      schema: { type: string }
 
   requestBodies:
     Message:
@@ -420,6 +425,7 @@ paths:
         - &event-type { $ref: "#/components/parameters/eventType" }
         - &key { $ref: "#/components/parameters/key" }
         - &idempotency-key { $ref: "#/components/parameters/idempotencyKey" }
+        - &accept-signature { $ref: "#/components/parameters/acceptSignature" }
       requestBody: { $ref: "#/components/requestBodies/Message" }
       responses: &published
         <<: *errors
@@ -535,7 +541,7 @@ paths:
     post:
       operationId: publishAsGuest
       summary: Publish as one of the room's listed publishers
-      parameters: [*event-type, *key, *idempotency-key]
+      parameters: [*event-type, *key, *idempotency-key, *accept-signature]
       requestBody: { $ref: "#/components/requestBodies/Message" }
       responses: *published
 
@@ -568,6 +574,20 @@ paths:
                   id: { type: string }
                   room: { $ref: "#/components/schemas/ClientId" }
                   withdrawn: { type: boolean }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/messages/{message}/evidence:
+    parameters: [*instance, *class, *member, *subsystem, *client, { $ref: "#/components/parameters/message" }]
+    get:
+      operationId: getEvidence
+      summary: The evidence of a message's deliveries to the caller
+      description: It is 503 until their records are sealed.
+      responses:
+        <<: *errors
+        "200":
+          description: A file for `messageroom verify`.
+          content:
+            application/zip:
+              schema: { type: string, format: binary }
 
   /r1/{instance}/{class}/{member}/{subsystem}/room/subscriptions:
     parameters: *room

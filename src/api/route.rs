@@ -28,6 +28,7 @@ pub enum Call {
     Publish,
     Standing(MessageId),
     Withdraw(MessageId),
+    Evidence(MessageId),
     Subscribe(UnknownFields),
     Unsubscribe,
     List,
@@ -101,6 +102,9 @@ impl Call {
                 Method::DELETE => Ok(Self::Withdraw(named(id, Refusal::NoMessage)?)),
                 _ => Err(Refusal::WrongMethod("GET, DELETE")),
             },
+            ["room", "messages", id, "evidence"] => {
+                only(method, "GET", id).and_then(|id| named(id, Refusal::NoMessage)).map(Self::Evidence)
+            }
             ["room", "subscriptions"] => match *method {
                 Method::GET => Ok(Self::List),
                 Method::POST => Ok(Self::Subscribe(UnknownFields::Refuse)),

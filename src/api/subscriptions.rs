@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::{
     Answer, Api, Caller,
-    caller::single,
+    caller::nonce,
     route::{Action, UnknownFields},
     turns::Turn,
 };
@@ -23,13 +23,11 @@ use crate::{
     inbound::{parse_json, parse_query, read_json},
     model::{BATCH_MAX, Interval, Refusal, Sequence, StartAt, Target},
     rooms::{Changes, Room, Subscription},
-    xroad::header,
 };
 
 const PULL_LIMIT_DEFAULT: u32 = 100;
 /// A gateway gives up on a silent provider after 60 s.
 const WAIT_MAX: Duration = Duration::from_secs(50);
-const NONCE_BYTES_MAX: usize = 255;
 
 type Object = Map<String, Value>;
 
@@ -187,9 +185,6 @@ fn pull_request(head: &Parts, batch: Option<u32>) -> Result<PullRequest, Refusal
     let wait = wait.filter(|wait| *wait <= WAIT_MAX);
     let wait =
         wait.ok_or_else(|| Refusal::Invalid(format!("`wait` must be from 0 to {}, in seconds", Interval(WAIT_MAX))))?;
-    let nonce = single(&head.headers, &header::NONCE)?.map(str::to_owned);
-    if nonce.as_ref().is_some_and(|nonce| nonce.len() > NONCE_BYTES_MAX) {
-        return Err(Refusal::InvalidHeader(header::NONCE.to_string(), "is over 255 characters; send a shorter one"));
-    }
+    let nonce = nonce(&head.headers)?.map(str::to_owned);
     Ok(PullRequest { limit: limit as usize, wait, nonce })
 }

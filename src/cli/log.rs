@@ -8,8 +8,9 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::Value;
+use tokio::task::block_in_place;
 
-use super::ConfigFile;
+use super::{ConfigFile, evidence};
 use crate::{
     config::Locations,
     model::{Interval, MessageId, Outline, Timestamp, printable, printable_json},
@@ -21,6 +22,12 @@ use crate::{
 pub enum Log {
     /// Show records, oldest first
     List(List),
+    /// Check every record against its seal, and every seal and time-stamp
+    Verify(evidence::VerifyLog),
+    /// Seal now, and print the newest seal, to keep elsewhere
+    Seal(ConfigFile),
+    /// Write the evidence for one message to a zip file
+    Export(evidence::Export),
 }
 
 #[derive(Args)]
@@ -59,9 +66,13 @@ fn parse_time(text: &str) -> Result<Timestamp> {
 }
 
 impl Log {
-    pub fn run(self) -> Result<()> {
-        let Self::List(list) = self;
-        list.run()
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::List(list) => block_in_place(|| list.run()),
+            Self::Verify(verify) => block_in_place(|| verify.run()),
+            Self::Seal(config) => evidence::print_seal(&config).await,
+            Self::Export(export) => export.run().await,
+        }
     }
 }
 
@@ -75,7 +86,9 @@ impl List {
         filter.channel = self.room.as_ref().map(|room| database.read(|db| Ok(db.room(room)?.id))).transpose()?;
         if let Some(id) = self.message {
             let Some((channel, sequence)) = database.read(|db| db.locate(id))? else {
-                bail!("no message {id} was published here")
+                bail!(
+                    "no message {id} was published here, unless its records are archived; `log export` searches those"
+                )
             };
             if filter.channel.replace(channel).is_some_and(|room| room != channel) {
                 return Ok(());

@@ -6,6 +6,7 @@ mod connection;
 mod demo;
 mod dev_certs;
 mod discover;
+mod evidence;
 mod gateway;
 mod init;
 mod log;
@@ -63,9 +64,13 @@ enum Command {
     /// Set the Security Server up for our rooms, and test the way through it
     #[command(subcommand)]
     Gateway(gateway::Gateway),
-    /// Read the message log
+    /// Read, check and export the message log
     #[command(subcommand)]
     Log(log::Log),
+    /// Check exported evidence or an archive, with no server or configuration
+    Verify(evidence::Verify),
+    /// Remove a message or a person's messages from our files for good
+    Erase(evidence::Erase),
     /// Copy the database to a file, even while the server runs
     Backup(backup::Backup),
     /// Replace the database with a backup, and hold deliveries
@@ -116,7 +121,9 @@ impl Command {
             Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
             Self::Status(status) => status.run().await,
             Self::Requests(requests) => requests.run().await,
-            Self::Log(log) => block_in_place(|| log.run()),
+            Self::Log(log) => log.run().await,
+            Self::Verify(verify) => verify.run(),
+            Self::Erase(erase) => erase.run().await,
             Self::Backup(backup) => block_in_place(|| backup.run()),
             Self::Restore(restore) => block_in_place(|| restore.run()),
             Self::Gateway(gateway) => gateway.run().await,

@@ -18,7 +18,7 @@ pub enum Readers {
 }
 
 /// The file has its readers before it has its content, and a failure leaves none behind.
-pub fn write_new(path: &Path, content: &str, readers: Readers) -> Result<()> {
+pub fn write_new(path: &Path, content: impl AsRef<[u8]>, readers: Readers) -> Result<()> {
     let (mode, group) = match readers {
         Readers::Owner => (0o600, None),
         Readers::Group(group) => (0o640, Some(group)),
@@ -29,7 +29,7 @@ pub fn write_new(path: &Path, content: &str, readers: Readers) -> Result<()> {
             fchown(&file, None, group)?;
         }
         file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(content.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.sync_all()
     };
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);

@@ -20,7 +20,7 @@ use crate::{
     xroad::ClientId,
 };
 
-fn connect(file: &ConfigFile) -> Result<Client> {
+pub fn connect(file: &ConfigFile) -> Result<Client> {
     let Locations { admin, store, .. } = Locations::load(&file.path)?;
     let token =
         Token::read(&store.state_dir).context("run this as root or the service's user, while the server is running")?;

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod database;
+mod evidence;
 mod management;
 mod peers;
 mod reader;
@@ -22,6 +23,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+pub use evidence::load_for_reading;
 pub use management::names_api_key;
 pub use reader::Finding;
 use reader::{Notes, Reader, Section};
@@ -125,6 +127,7 @@ pub struct Config {
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
     pub gateway: Option<gateway::Settings>,
+    pub evidence: crate::evidence::Settings,
     pub warnings: Vec<Finding>,
     pub watched: Watched,
 }
@@ -154,6 +157,8 @@ impl Config {
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
         delivery.signers =
             rooms.keys().filter_map(|room| Some((room.clone(), keyrings.get(&room.member())?.clone()))).collect();
+        let mut evidence = evidence::read(root, &locations.store.state_dir);
+        evidence.keyrings = keyrings.values().cloned().collect();
         let rooms = crate::rooms::Settings {
             rooms,
             keyrings,
@@ -165,7 +170,7 @@ impl Config {
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
-        Some(Self { source, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
+        Some(Self { source, evidence, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
     }
 }
 

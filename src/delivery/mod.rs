@@ -12,6 +12,7 @@ mod leases;
 mod on_demand;
 mod outcome;
 mod prepare;
+mod receipt;
 mod schedule;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};

@@ -1,11 +1,10 @@
 //! Turning what is due into something signed for its one recipient, and the record of that.
 
-use std::fmt::Display;
-
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use chrono::Utc;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri,
+    HeaderMap, HeaderValue, Method, StatusCode, Uri,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 use serde_json::json;
@@ -15,8 +14,10 @@ use super::{Delivery, outcome::Report};
 use crate::{
     alarms::Subject,
     model::{
-        Channel, CursorRow, Erasable, Event, Kind, Record, Sequence, Target, Verdict,
-        batch::{Batch, Entry},
+        Channel, CursorRow, Erasable, Event, Kind, Record, Sequence, Verdict,
+        batch::Batch,
+        merkle::Tree,
+        signed::{Carrier, Content, Signed},
     },
     signing::{Digest, SigningFailed, Start},
     xroad::header,
@@ -53,72 +54,6 @@ pub enum Unprepared {
     Json(#[from] serde_json::Error),
 }
 
-#[derive(Default)]
-struct Content {
-    /// The signature covers all of these.
-    signed: HeaderMap,
-    /// Gateways respell these, so they are sent unsigned, and repeated in `signed` where they matter.
-    plain: HeaderMap,
-    body: Bytes,
-    /// These two go in the log, unless the message's own record has them.
-    digest: Option<Digest>,
-    entries: Option<Digest>,
-}
-
-impl Content {
-    fn set(&mut self, name: HeaderName, value: impl Display) -> Result<(), http::Error> {
-        self.signed.insert(name, HeaderValue::try_from(value.to_string())?);
-        Ok(())
-    }
-
-    fn message(Entry { message, previous }: &Entry) -> Result<Self, http::Error> {
-        let mut content = Self { signed: HeaderMap::with_capacity(24), body: message.body.clone(), ..Self::default() };
-        let envelope = &message.envelope;
-        content.set(header::ID, message.id)?;
-        content.set(header::MESSAGE_ID, message.id)?;
-        content.set(header::SEQUENCE, message.sequence)?;
-        content.set(header::PREVIOUS, previous)?;
-        content.set(header::PUBLISHER, &envelope.publisher)?;
-        content.set(header::PUBLISHED, message.published)?;
-        content.set(header::CONTENT_DIGEST, envelope.digest.unwrap_or_else(|| Digest::of(&[])))?;
-        for (name, value) in [(header::EVENT_TYPE, &envelope.event_type), (header::KEY, &envelope.key)] {
-            value.as_ref().map(|value| content.set(name, value)).transpose()?;
-        }
-        if let Some(media_type) = &envelope.content_type {
-            content.set(header::CONTENT_TYPE, media_type)?;
-            content.plain.insert(CONTENT_TYPE, media_type.try_into()?);
-        }
-        for (name, value) in &envelope.headers {
-            if name == CONTENT_ENCODING.as_str() {
-                content.set(header::CONTENT_ENCODING, value)?;
-                content.plain.insert(CONTENT_ENCODING, value.try_into()?);
-            } else {
-                content.set(name.try_into()?, value)?;
-            }
-        }
-        Ok(content)
-    }
-
-    fn json(body: Vec<u8>) -> Result<Self, http::Error> {
-        let digest = Digest::of(&body);
-        let mut content = Self { body: body.into(), digest: Some(digest), ..Self::default() };
-        content.plain.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        content.set(header::CONTENT_DIGEST, digest)?;
-        Ok(content)
-    }
-
-    fn batch(channel: &Channel, batch: &Batch) -> Result<Self, Unprepared> {
-        let (body, root) = batch.encode(&channel.name)?;
-        let mut content = Self { entries: Some(root), ..Self::json(body)? };
-        content.set(header::ENTRIES, root)?;
-        if let Some((first, last)) = batch.entries.first().zip(batch.entries.last()) {
-            content.set(header::PREVIOUS, first.previous)?;
-            content.set(header::SEQUENCE, last.message.sequence)?;
-        }
-        Ok(content)
-    }
-}
-
 impl Delivery {
     /// Signs afresh, and returns the record that must be in the log before the result leaves.
     pub(super) async fn prepare(
@@ -140,56 +75,73 @@ impl Delivery {
         cursor: &CursorRow,
         parcel: Parcel<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
-        let signer =
-            self.settings.load().signers.get(&channel.name).ok_or(Unprepared::NoSigner)?.signer_at(Utc::now())?;
+        let now = Utc::now();
+        let signer = self.settings.load().signers.get(&channel.name).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
         let about = || json!({ "room": channel.name, "subscription": cursor.public_id, "run": cursor.run });
-        let (kind, mut content, batch) = match parcel {
+        let (mut leaves, mut bare) = (None, None);
+        let (kind, body, batch): (_, Bytes, _) = match parcel {
             Parcel::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {
-                (entry.message.kind(), Content::message(entry)?, Some(batch))
+                bare = Some(entry);
+                (entry.message.kind(), entry.message.body.clone(), Some(batch))
             }
             Parcel::Bare(batch) | Parcel::Batch(batch) | Parcel::Answer(batch, _) => {
-                (Kind::Batch, Content::batch(channel, batch)?, Some(batch))
+                let (body, hashes) = batch.encode(&channel.name)?;
+                leaves = Some(hashes);
+                (Kind::Batch, body.into(), Some(batch))
             }
             Parcel::Notice { head } => {
                 let mut notice = about();
                 notice["head"] = head.into();
-                (Kind::Notice, Content::json(notice.to_string().into())?, None)
+                (Kind::Notice, notice.to_string().into(), None)
             }
-            Parcel::Test => (Kind::Test, Content::json(about().to_string().into())?, None),
+            Parcel::Test => (Kind::Test, about().to_string().into(), None),
         };
-        let run = batch.map_or(cursor.run, |batch| batch.run);
-        content.set(header::KIND, kind.name())?;
-        content.set(header::RUN, run)?;
-
+        let (run, spans) = (batch.map_or(cursor.run, |batch| batch.run), batch.map(Batch::spans).unwrap_or_default());
+        let content = bare.map_or_else(
+            || Content::Json {
+                digest: Digest::of(&body),
+                entries: leaves.clone().map(|leaves| Tree::new(leaves).root()),
+                spans: &spans,
+            },
+            Content::Message,
+        );
+        let digest = if let Content::Json { digest, .. } = content { Some(digest) } else { None };
         let (uri, mut xroad_id, mut nonce) = (Uri::default(), None, None);
-        let start = if let Parcel::Answer(_, sent) = parcel {
-            // Gateways replace X-Road-Client and X-Road-Id in an answer; the body names the room.
-            nonce = sent.map(|sent| content.set(header::NONCE, sent).map(|()| sent.to_owned())).transpose()?;
-            Start::Answer(StatusCode::OK)
+        let (carrier, start) = if let Parcel::Answer(_, sent) = parcel {
+            nonce = sent.map(str::to_owned);
+            (Carrier::Answer { nonce: sent }, Start::Answer(StatusCode::OK))
         } else {
-            content.set(header::CLIENT, &channel.name)?;
-            if !content.signed.contains_key(header::ID) {
-                content.set(header::ID, xroad_id.insert(Uuid::now_v7()))?;
-            }
-            Start::Request(&Method::POST, &uri)
+            xroad_id = bare.is_none().then(Uuid::now_v7);
+            (Carrier::Request { xroad_id }, Start::Request(&Method::POST, &uri))
         };
-        let pulled = matches!(start, Start::Answer(_));
-        match &cursor.target {
-            Target::Service(service) if !pulled => content.set(header::RECIPIENT, service)?,
-            _ => content.set(header::RECIPIENT, &cursor.owner)?,
-        }
-
-        let Content { signed: mut headers, plain, body, digest, entries } = content;
-        let signature = signer.sign_headers(start, &mut headers, Utc::now()).await?;
-        headers.extend(plain);
+        let signed =
+            Signed { room: &channel.name, owner: &cursor.owner, target: &cursor.target, run, kind, content, carrier };
+        let mut headers = signed.headers()?;
+        let signature = signer.sign_headers(start, &mut headers, now).await?;
+        add_plain_headers(&mut headers, bare.is_some());
 
         let (created, key_id, algorithm) = (signature.created, signature.key_id, signature.algorithm.name());
+        let pulled = matches!(start, Start::Answer(_));
         let event = Event::Attempt { sent: kind, pulled, run, created, key_id, algorithm, xroad_id };
+        let leaves =
+            leaves.map(|leaves| STANDARD.encode(leaves.iter().map(Digest::as_bytes).collect::<Vec<_>>().concat()));
         let record = Record {
-            erasable: Some(Erasable::Signature { signature: signature.base64, digest, entries, nonce }),
+            erasable: Some(Erasable::Signature { signature: signature.base64, digest, leaves, nonce }),
             ..about_batch(Record::of_cursor(channel, cursor, event), batch)
         };
         Ok((Prepared { headers, body }, record))
+    }
+}
+
+/// Gateways respell these, so they go unsigned; a message has signed copies under our own names.
+fn add_plain_headers(headers: &mut HeaderMap, is_message: bool) {
+    if !is_message {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    for (ours, plain) in [(header::CONTENT_TYPE, CONTENT_TYPE), (header::CONTENT_ENCODING, CONTENT_ENCODING)] {
+        if let Some(value) = headers.get(ours).cloned() {
+            headers.insert(plain, value);
+        }
     }
 }
 

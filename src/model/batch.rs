@@ -30,6 +30,12 @@ pub struct Entry {
     pub previous: Sequence,
 }
 
+impl Entry {
+    pub fn leaf(&self) -> serde_json::Result<Digest> {
+        Head::of(self).leaf()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub run: Run,
@@ -58,8 +64,8 @@ impl Batch {
         self.entries.chunk_by(follows).filter_map(span).collect()
     }
 
-    /// The JSON body, and the Merkle root over its entries less their bodies.
-    pub fn encode(&self, room: &ClientId) -> serde_json::Result<(Vec<u8>, Digest)> {
+    /// The JSON body, and the Merkle leaves of its entries less their bodies.
+    pub fn encode(&self, room: &ClientId) -> serde_json::Result<(Vec<u8>, Vec<Digest>)> {
         let mut json = String::with_capacity(1024 + self.entries.iter().map(|e| e.message.weight()).sum::<usize>());
         let mut leaves = Vec::with_capacity(self.entries.len());
         json.push_str(&format!(r#"{{"room":"{room}","run":"{}","messages":["#, self.run));
@@ -71,7 +77,7 @@ impl Batch {
             leaves.push(merkle::leaf(head.as_bytes()));
         }
         json.push_str("]}");
-        Ok((json.into_bytes(), merkle::root(&leaves)))
+        Ok((json.into_bytes(), leaves))
     }
 }
 
@@ -92,6 +98,10 @@ pub struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
+    fn leaf(&self) -> serde_json::Result<Digest> {
+        Ok(merkle::leaf(&serde_json::to_vec(self)?))
+    }
+
     fn of(Entry { message, previous }: &'a Entry) -> Self {
         let envelope = &message.envelope;
         Self {
@@ -127,7 +137,7 @@ pub struct DecodedEntry {
 
 impl Decoded {
     pub fn root(&self) -> serde_json::Result<Digest> {
-        let leaves = self.messages.iter().map(|entry| Ok(merkle::leaf(&serde_json::to_vec(&entry.head)?)));
-        Ok(merkle::root(&leaves.collect::<serde_json::Result<Vec<_>>>()?))
+        let leaves = self.messages.iter().map(|entry| entry.head.leaf());
+        Ok(merkle::Tree::new(leaves.collect::<Result<_, _>>()?).root())
     }
 }

@@ -85,6 +85,7 @@ pub struct SourcePosition {
 pub struct Receipt {
     pub id: MessageId,
     pub sequence: Sequence,
+    pub published: Timestamp,
 }
 
 #[derive(Clone, Debug)]

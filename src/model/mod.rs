@@ -3,12 +3,13 @@
 pub mod batch;
 mod channel;
 mod cursor;
-mod merkle;
+pub mod merkle;
 mod message;
 mod options;
 mod page;
 mod record;
 mod refusal;
+pub mod signed;
 mod text;
 mod time;
 

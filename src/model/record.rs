@@ -14,7 +14,7 @@ use crate::{signing::Digest, xroad::ClientId};
 const VERSION: u8 = 1;
 
 /// A writer of records, and so also their stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i64);
 
 /// Consecutive messages.
@@ -123,6 +123,14 @@ pub enum Event {
         backup: String,
         previous_node: Option<NodeId>,
     },
+    Erase {
+        by: Actor,
+    },
+    /// The records under these seals moved to a file.
+    Archive {
+        first_seal: u64,
+        last_seal: u64,
+    },
     Release {
         by: Actor,
     },
@@ -171,7 +179,7 @@ pub enum Erasable {
         #[serde(skip_serializing_if = "Option::is_none")]
         digest: Option<Digest>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        entries: Option<Digest>,
+        leaves: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         nonce: Option<String>,
     },
@@ -248,9 +256,16 @@ impl Record {
     }
 }
 
-/// The fields of a stored record that searches need.
+/// The fields of a stored record that searches and checks need.
 #[derive(Debug, Deserialize)]
 pub struct Outline {
+    pub node: NodeId,
+    pub n: u64,
+    pub room: Option<ClientId>,
+    pub message_id: Option<MessageId>,
+    pub key_id: Option<String>,
+    pub last_seal: Option<u64>,
+    pub erasable_hash: Option<Digest>,
     pub at: Timestamp,
     pub kind: String,
     pub client: Option<ClientId>,

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::{Room, Rooms, Settings, overview::backlog};
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, Page, PageQuery, Record, Refusal, Sequence,
-        State, Timestamp,
+        Actor, Change, Channel, CursorRow, Event, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
+        Timestamp,
     },
-    store::{Db, Impact, Result, Tx},
+    store::{Impact, Result, Tx},
     xroad::ClientId,
 };
 
@@ -110,14 +110,6 @@ impl Rooms {
     }
 }
 
-/// The last message that `client` may not read, or `None` if it may read none.
-pub fn floor_of(db: &mut Db<'_>, channel: &Channel, client: &ClientId) -> Result<Option<Sequence>> {
-    // Only the configuration lets a whole member in. What a member's own id asked for is its alone.
-    let applies = |grant: &&Grant| grant.source == GrantSource::Listed || grant.grantee == *client;
-    let floor = db.grants_covering(channel.id, client)?.iter().filter(applies).map(|grant| grant.floor).min();
-    Ok(floor.map(|floor| if channel.rules.history { 0 } else { floor }))
-}
-
 fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
     let channel = tx.put_room(&room.id, &room.rules)?;
     for listed in &room.subscribers.0 {
@@ -148,7 +140,7 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
 
 /// Brings a cursor into line with its owner's grants.
 fn enforce(tx: &mut Tx<'_>, channel: &Channel, mut cursor: CursorRow, may_wait: bool, by: Actor) -> Result<()> {
-    let (floor, from) = (floor_of(tx, channel, &cursor.owner)?, cursor.place.position);
+    let (floor, from) = (tx.floor_of(channel, &cursor.owner)?, cursor.place.position);
     // The messages that were due to it, and no longer are.
     let mut lost = from;
     let change = match (cursor.state, floor) {

@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::{Room, Rooms, events};
 use crate::{
-    model::{Draft, MessageId, Receipt, Refusal},
+    model::{Draft, Event, MessageId, Receipt, Record, Refusal},
     store::{Error, Result, Scope},
     xroad::ClientId,
 };
@@ -47,7 +47,13 @@ impl Rooms {
             let channel = tx.room(&name)?;
             match tx.message(channel.id, id)? {
                 message if message.envelope.publisher == caller && message.is_withdrawn() => Ok(()),
-                message if message.envelope.publisher == caller => tx.withdraw(&channel, &message),
+                message if message.envelope.publisher == caller => {
+                    tx.make_tombstone(&channel, &message)?;
+                    let record = Record::of_channel(&channel, Event::Withdraw)
+                        .of_client(&caller)
+                        .about(message.sequence, message.sequence);
+                    tx.log(&Record { message_id: Some(id), ..record }).map(drop)
+                }
                 _ if caller == name => Err(Refusal::Forbidden("only its publisher can withdraw a message").into()),
                 _ => Err(Refusal::NoMessage.into()),
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Changes, Room, Rooms, SubscriptionView, access::floor_of};
+use super::{Changes, Room, Rooms, SubscriptionView};
 use crate::{
     model::{
         Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
@@ -51,7 +51,7 @@ impl Rooms {
         let (room, owner, bounds) = (room.clone(), owner.clone(), self.settings.load().retry_bounds);
         let subscribe = self.store.write(move |tx| {
             let channel = tx.room(&room.id)?;
-            let floor = floor_of(tx, &channel, &owner)?;
+            let floor = tx.floor_of(&channel, &owner)?;
             if floor.is_none() && !channel.rules.public && !channel.rules.requests {
                 return Err(Refusal::NotAdmitted(owner.clone()).into());
             }
@@ -87,7 +87,7 @@ impl Rooms {
             let mut cursor = existing.map_or_else(|| tx.new_cursor(channel.id, &owner, &target), Ok)?;
             cursor.options = options;
             cursor.state = if is_admitted { State::Active } else { State::Pending };
-            cursor.floor = floor_of(tx, &channel, &owner)?.unwrap_or(0);
+            cursor.floor = tx.floor_of(&channel, &owner)?.unwrap_or(0);
             cursor.start_run(position);
             save(tx, &channel, &cursor, Change::Subscribe, Impact::Fence)?;
             SubscriptionView::of(tx, &channel, cursor)

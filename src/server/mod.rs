@@ -22,6 +22,7 @@ use crate::{
     api::Api,
     config::Config,
     delivery::Delivery,
+    evidence::Evidence,
     inbound,
     rooms::{Rooms, mark_restored},
     store::Store,
@@ -29,11 +30,13 @@ use crate::{
 
 /// How long a stop waits for what is in flight. An attempt cut off then is made again after the start.
 const GRACE: Duration = Duration::from_secs(10);
+const LAST_SEAL: Duration = Duration::from_secs(4);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Server {
     pub address: SocketAddr,
     pub admin_address: SocketAddr,
+    evidence: Arc<Evidence>,
     tasks: JoinSet<()>,
     stop: CancellationToken,
 }
@@ -70,30 +73,46 @@ impl Server {
 
         let (alarms, stop, rooms) = (Alarms::default(), CancellationToken::new(), Rooms::new(store.clone()));
         let delivery = Delivery::new(store.clone(), alarms.clone(), config.delivery.clone(), stop.clone());
-        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone());
+        let evidence =
+            Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
+        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone());
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
         let reloader = Reloader {
             rooms: rooms.clone(),
             delivery: delivery.clone(),
             api: api.clone(),
+            evidence: evidence.clone(),
             tls: tls.clone(),
             alarms: alarms.clone(),
         };
         reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
-        let health = Health { store: store.clone(), rooms: rooms.clone(), alarms: alarms.clone(), stop: stop.clone() };
-        let admin = Admin { token, rooms: rooms.clone(), alarms: alarms.clone(), health: health.clone() };
+        let health = Health {
+            evidence: evidence.clone(),
+            store: store.clone(),
+            rooms: rooms.clone(),
+            alarms: alarms.clone(),
+            stop: stop.clone(),
+        };
+        let admin = Admin {
+            token,
+            evidence: evidence.clone(),
+            rooms: rooms.clone(),
+            alarms: alarms.clone(),
+            health: health.clone(),
+        };
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
         tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
         tasks.spawn(delivery.run());
+        tasks.spawn(until(stop.clone(), evidence.clone().run()));
         tasks.spawn(until(stop.clone(), store.follow_peers()));
         tasks.spawn(until(stop.clone(), keys::watch(rooms.clone(), alarms)));
         tasks.spawn(until(stop.clone(), rooms.prune_forever()));
         tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));
         tasks.spawn(until(stop.clone(), systemd::feed_watchdog(health.clone())));
         tasks.spawn(until(stop.clone(), keep_probing(health)));
-        Ok(Self { address, admin_address, tasks, stop })
+        Ok(Self { address, admin_address, evidence, tasks, stop })
     }
 
     /// A part that ends by itself stops the whole, so that nothing looks alive while it does no work.
@@ -107,6 +126,10 @@ impl Server {
         if timeout(GRACE, async { while self.tasks.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!("stopping with calls in flight; deliveries among them are made again after the start");
             self.tasks.shutdown().await;
+        }
+        let closing = async { self.evidence.seal(false).await.and(self.evidence.stamp().await) };
+        if let Err(error) = timeout(LAST_SEAL, closing).await.map_err(Into::into).flatten() {
+            tracing::warn!("the log's end is sealed and stamped after the next start: {error:#}");
         }
         if failure.is_some() {
             bail!("a part of the server ended, for the reason logged above; start it again");

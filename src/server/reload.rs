@@ -11,6 +11,7 @@ use crate::{
     api::Api,
     config::{Config, Source},
     delivery::Delivery,
+    evidence::Evidence,
     inbound::Tls,
     model::Event,
     rooms::Rooms,
@@ -32,6 +33,7 @@ pub struct Reloader {
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
     pub api: Arc<Api>,
+    pub evidence: Arc<Evidence>,
     pub tls: Tls,
     pub alarms: Alarms,
 }
@@ -51,6 +53,7 @@ impl Reloader {
         if occasion == Occasion::Hangup {
             retry_refused_pins();
         }
+        self.evidence.configure(config.evidence.clone());
         self.api.configure(config.api.clone());
         self.tls.store(config.tls.clone());
 

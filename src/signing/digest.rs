@@ -28,6 +28,11 @@ impl Digest {
         Self(bytes)
     }
 
+    /// Reads digests that were written one after another.
+    pub fn split(bytes: &[u8]) -> Vec<Self> {
+        bytes.as_chunks().0.iter().copied().map(Self).collect()
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

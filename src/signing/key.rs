@@ -71,7 +71,7 @@ impl PublicKey {
         Ok(Self { algorithm: certificate.key_kind()?.into(), bytes: certificate.public_key().to_vec() })
     }
 
-    pub(super) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(self.algorithm.parts().1, &self.bytes).verify(message, signature).is_ok()
     }
 }

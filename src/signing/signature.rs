@@ -27,7 +27,6 @@ pub struct Signature {
 
 impl Signer {
     /// Signs the method or status and every header in `headers`, then adds the two signature fields.
-    /// Headers are covered in alphabetical order, so that the signed text can be rebuilt from the log.
     pub async fn sign_headers(
         &self,
         start: Start<'_>,
@@ -35,28 +34,54 @@ impl Signer {
         now: DateTime<Utc>,
     ) -> Result<Signature, SigningFailed> {
         let failed = |error: &dyn std::error::Error| SigningFailed::Key(error.to_string());
-        let first = if matches!(start, Start::Answer(_)) { "@status" } else { "@method" };
-        let names = std::iter::once(first).chain(headers.keys().map(HeaderName::as_str));
-        let mut components: Vec<_> = names.map(|name| Component { name, argument: None }).collect();
-        components.sort_unstable_by_key(|component| component.name);
-
-        // Header names, hex and our constants need no escaping as structured-field strings.
-        let mut input = String::with_capacity(640);
-        input.extend([TAG, "="]);
-        for (index, component) in components.iter().enumerate() {
-            input.extend([if index == 0 { "(\"" } else { " \"" }, component.name, "\""]);
-        }
         let (created, key_id, algorithm) = (now.timestamp(), self.key_id().clone(), self.algorithm());
-        write!(input, ");created={created};keyid=\"{key_id}\";alg=\"{}\";tag=\"{TAG}\"", algorithm.name())
-            .map_err(|error| failed(&error))?;
-
-        let base = base(start, headers, &components, &input[TAG.len() + 1..]).map_err(|error| failed(&error))?;
+        let (input, base) = our_input(start, headers, created, &key_id, algorithm).map_err(|error| failed(&error))?;
         let base64 = STANDARD.encode(self.sign(base, now).await?);
         for (name, value) in [(SIGNATURE_INPUT, input), (SIGNATURE, format!("{TAG}=:{base64}:"))] {
             headers.insert(name, HeaderValue::try_from(value).map_err(|error| failed(&error))?);
         }
         Ok(Signature { created, key_id, algorithm, base64 })
     }
+}
+
+impl PublicKey {
+    /// Checks a signature of ours that the log kept, over the headers rebuilt from it.
+    pub fn verify_headers(
+        &self,
+        start: Start<'_>,
+        headers: &HeaderMap,
+        created: i64,
+        key_id: &str,
+        signature: &[u8],
+    ) -> Result<(), Invalid> {
+        let (_, base) = our_input(start, headers, created, key_id, self.algorithm)?;
+        if self.verifies(base.as_bytes(), signature) { Ok(()) } else { Err(Invalid::Mismatch) }
+    }
+}
+
+/// The `Signature-Input` field and the base. Headers go in alphabetical order, so that both can be rebuilt.
+fn our_input(
+    start: Start<'_>,
+    headers: &HeaderMap,
+    created: i64,
+    key_id: &str,
+    algorithm: Algorithm,
+) -> Result<(String, String), Invalid> {
+    let first = if matches!(start, Start::Answer(_)) { "@status" } else { "@method" };
+    let names = std::iter::once(first).chain(headers.keys().map(HeaderName::as_str));
+    let mut components: Vec<_> = names.map(|name| Component { name, argument: None }).collect();
+    components.sort_unstable_by_key(|component| component.name);
+
+    // Header names, hex and our constants need no escaping as structured-field strings.
+    let mut input = String::with_capacity(640);
+    input.extend([TAG, "="]);
+    for (index, component) in components.iter().enumerate() {
+        input.extend([if index == 0 { "(\"" } else { " \"" }, component.name, "\""]);
+    }
+    write!(input, ");created={created};keyid=\"{key_id}\";alg=\"{}\";tag=\"{TAG}\"", algorithm.name())
+        .map_err(|_| Invalid::Malformed)?;
+    let base = base(start, headers, &components, &input[TAG.len() + 1..])?;
+    Ok((input, base))
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

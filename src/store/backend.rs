@@ -55,7 +55,7 @@ impl Hint {
         for notice in notices {
             match notice {
                 Notice::Appended { .. } => hint.appended = true,
-                Notice::Withdrawn => hint.withdrawn = true,
+                Notice::Withdrawn | Notice::Erased => hint.withdrawn = true,
                 Notice::Cursor(CursorId(id)) if hint.cursors.len() < Self::CURSORS_MAX => hint.cursors.push(*id),
                 Notice::Cursor(_) | Notice::Nodes => hint.nodes = true,
             }

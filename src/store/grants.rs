@@ -17,6 +17,14 @@ impl Db<'_> {
         self.all(&format!("{SELECT} ORDER BY grantee"), &[&channel], grant)
     }
 
+    /// The last message that `client` may not read, or `None` if it may read none.
+    pub fn floor_of(&mut self, channel: &Channel, client: &ClientId) -> Result<Option<Sequence>> {
+        // Only the configuration lets a whole member in. What a member's own id asked for is its alone.
+        let applies = |grant: &&Grant| grant.source == GrantSource::Listed || grant.grantee == *client;
+        let floor = self.grants_covering(channel.id, client)?.iter().filter(applies).map(|grant| grant.floor).min();
+        Ok(floor.map(|floor| if channel.rules.history { 0 } else { floor }))
+    }
+
     /// Those to `client` itself and to its member.
     pub fn grants_covering(&mut self, channel: ChannelId, client: &ClientId) -> Result<Vec<Grant>> {
         self.all(&format!("{SELECT} AND grantee IN ($2, $3)"), &[&channel, client, &client.member()], grant)

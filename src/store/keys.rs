@@ -51,6 +51,10 @@ impl Db<'_> {
         Ok(self.all(&sql, &[&key_id.to_owned()], key)?.pop())
     }
 
+    pub fn certificates(&mut self) -> Result<Vec<Vec<u8>>> {
+        self.all("SELECT certificate FROM keys", &[], |row| row.take())
+    }
+
     pub fn revocations(&mut self) -> Result<Vec<(String, Timestamp)>> {
         self.all("SELECT key_id, revoked_from FROM revocations", &[], |row| Ok((row.take()?, row.take()?)))
     }

@@ -41,6 +41,10 @@ impl Db<'_> {
         Ok(found.ok_or(Refusal::NoMessage)?)
     }
 
+    pub fn body(&mut self, id: MessageId) -> Result<Option<Vec<u8>>> {
+        self.value("SELECT b.bytes FROM messages m JOIN bodies b ON b.id = m.body WHERE m.id = $1", &[&id])
+    }
+
     /// The messages after `after`, up to `last`. The caller bounds the range.
     pub fn list_messages(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
         self.all(
@@ -112,10 +116,15 @@ impl Tx<'_> {
     fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
         let Some(key) = &draft.idempotency_key else { return Ok(None) };
         let earlier = self.one(
-            "SELECT id, sequence, envelope_json FROM messages
+            "SELECT id, sequence, published, envelope_json FROM messages
              WHERE channel = $1 AND publisher = $2 AND idempotency_key = $3",
             &[&channel, &draft.envelope.publisher, key],
-            |row| Ok((Receipt { id: row.take()?, sequence: row.take()? }, row.take_json::<Envelope>()?)),
+            |row| {
+                Ok((
+                    Receipt { id: row.take()?, sequence: row.take()?, published: row.take()? },
+                    row.take_json::<Envelope>()?,
+                ))
+            },
         )?;
         match earlier {
             Some((_, first)) if !draft.envelope.repeats(&first) => Err(Refusal::KeyReused.into()),
@@ -159,11 +168,11 @@ impl Tx<'_> {
 
         let message = Arc::new(Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() });
         self.notices.push(Notice::Appended { channel: channel.id, edition: channel.edition, message });
-        Ok(Receipt { id, sequence })
+        Ok(Receipt { id, sequence, published })
     }
 
     /// Turns a message into a tombstone. No attempt that holds its body can be logged after this.
-    pub fn withdraw(&mut self, channel: &Channel, message: &Message) -> Result<()> {
+    pub fn make_tombstone(&mut self, channel: &Channel, message: &Message) -> Result<()> {
         let Message { sequence, id, published, .. } = *message;
         self.remove_bodies(channel.id, sequence, sequence)?;
         let json = serde_json::to_vec(&message.envelope.clone().emptied())?;
@@ -173,9 +182,7 @@ impl Tx<'_> {
         )?;
         self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
         self.notices.push(Notice::Withdrawn);
-        self.revise_cursors_awaiting(channel.id, sequence)?;
-        let record = Record::of_channel(channel, Event::Withdraw).of_client(&message.envelope.publisher);
-        self.log(&Record { message_id: Some(id), ..record.about(sequence, sequence) }).map(drop)
+        self.revise_cursors_awaiting(channel.id, sequence)
     }
 
     /// The earliest that it may really be: retention must not act on a clock that has jumped ahead.

@@ -6,6 +6,7 @@
 mod backend;
 mod cache;
 mod channels;
+mod checkpointer;
 mod clock;
 mod copy;
 mod cursors;
@@ -20,6 +21,7 @@ mod nodes;
 pub mod offline;
 pub mod postgres;
 mod records;
+mod seals;
 mod signals;
 mod sql;
 mod sqlite;
@@ -38,6 +40,7 @@ pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
 pub use records::{LogFilter, LogKey, StoredRecord};
+pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
 pub use step::{Attempt, Settled, Stepped};
 use threads::Threads;
@@ -113,9 +116,11 @@ impl Store {
             (Box::new(writer), node)
         };
         let postgres = location.postgres.clone();
+        let checkpointer =
+            postgres.is_none().then(|| checkpointer::Checkpointer::start(&state_dir.database())).transpose()?;
         let shared =
             Arc::new(Shared { node, cache: Default::default(), signals: Signals::default(), postgres, superseded });
-        Ok(Self { threads: Arc::new(Threads::start(state_dir, writer, readers, &shared)?), shared })
+        Ok(Self { threads: Arc::new(Threads::start(state_dir, writer, checkpointer, readers, &shared)?), shared })
     }
 
     pub fn node(&self) -> NodeId {

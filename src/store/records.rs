@@ -13,7 +13,7 @@ const UNWRITTEN_MAX: usize = 256;
 /// A record's place among those of all nodes.
 #[derive(Clone, Copy)]
 pub struct LogKey {
-    at: Timestamp,
+    pub at: Timestamp,
     pub node: NodeId,
     pub n: u64,
 }
@@ -24,7 +24,9 @@ impl LogKey {
 
 pub struct StoredRecord {
     pub key: LogKey,
-    channel: Option<ChannelId>,
+    pub channel: Option<ChannelId>,
+    pub range: (Option<Sequence>, Option<Sequence>),
+    pub published: Option<MessageId>,
     pub bytes: Vec<u8>,
     pub erasable: Option<Vec<u8>>,
 }
@@ -38,9 +40,19 @@ pub struct LogFilter {
     pub until: Option<Timestamp>,
 }
 
-fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
+/// What [`stored`] reads after `at`.
+pub(super) const COLUMNS: &str = "node, n, channel, first, last, published, bytes, erasable";
+
+pub(super) fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
     let key = LogKey { at: row.take()?, node: row.take()?, n: row.take()? };
-    Ok(StoredRecord { key, channel: row.take()?, bytes: row.take()?, erasable: row.take()? })
+    Ok(StoredRecord {
+        key,
+        channel: row.take()?,
+        range: (row.take()?, row.take()?),
+        published: row.take()?,
+        bytes: row.take()?,
+        erasable: row.take()?,
+    })
 }
 
 impl Db<'_> {
@@ -62,17 +74,20 @@ impl Db<'_> {
         let until = filter.until.unwrap_or(Timestamp(i64::MAX));
         let mut found = if let Some(sequence) = filter.sequence {
             // The plus signs keep planners from walking the whole log in order of time.
-            const SELECT: &str = "SELECT +at, node, n, channel, bytes, erasable FROM records
-                                  WHERE (+at, +node, +n) > ($1, $2, $3) AND +at < $4 AND channel = $6";
+            let select = format!(
+                "SELECT +at, {COLUMNS} FROM records WHERE (+at, +node, +n) > ($1, $2, $3) AND +at < $4 AND channel = $6"
+            );
             let sql = format!(
-                "{SELECT} AND first = last AND last = $7 UNION ALL
-                 {SELECT} AND first < last AND last >= $7 AND first <= $7 ORDER BY 1, 2, 3 LIMIT $5"
+                "{select} AND first = last AND last = $7 UNION ALL
+                 {select} AND first < last AND last >= $7 AND first <= $7 ORDER BY 1, 2, 3 LIMIT $5"
             );
             self.all(&sql, &[&at, &node, &n, &until, &PAGE, &filter.channel, &sequence], stored)?
         } else {
-            let sql = "SELECT at, node, n, channel, bytes, erasable FROM records
-                       WHERE (at, node, n) > ($1, $2, $3) AND at < $4 ORDER BY at, node, n LIMIT $5";
-            self.all(sql, &[&at, &node, &n, &until, &PAGE], stored)?
+            let sql = format!(
+                "SELECT at, {COLUMNS} FROM records
+                 WHERE (at, node, n) > ($1, $2, $3) AND at < $4 ORDER BY at, node, n LIMIT $5"
+            );
+            self.all(&sql, &[&at, &node, &n, &until, &PAGE], stored)?
         };
         let next = found.get(PAGE - 1).map(|last| last.key);
         found.retain(|record| filter.channel.is_none() || record.channel == filter.channel);
@@ -104,7 +119,12 @@ impl Tx<'_> {
         let node = self.node;
         let n = 1 + match self.log.last {
             Some(last) => last,
-            None => self.value("SELECT MAX(n) FROM records WHERE node = $1", &[&node])?.unwrap_or(0),
+            None => {
+                // Sealed records may all have left for an archive.
+                let sql = "SELECT COALESCE((SELECT MAX(n) FROM records WHERE node = $1 AND n > nodes.sealed), sealed)
+                           FROM nodes WHERE id = $1";
+                self.value(sql, &[&node])?.unwrap_or(0)
+            }
         };
         let (bytes, erasable) = record.encode(node, n, self.now())?;
         self.writes += 1;

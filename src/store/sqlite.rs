@@ -1,6 +1,9 @@
 //! The SQLite back end.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, types::ValueRef};
 
@@ -121,8 +124,19 @@ impl Backend for Sqlite {
     }
 
     fn tidy(&mut self) {
-        if let Err(error) = self.batch("PRAGMA wal_checkpoint(TRUNCATE)") {
-            tracing::debug!("cannot empty the WAL: {error}");
+        // It waits for readers, but gives up at once if another checkpoint is under way.
+        let start = Instant::now();
+        while self
+            .0
+            .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))
+            .is_ok_and(|is_busy: bool| is_busy)
+        {
+            if start.elapsed() > LOCK_WAIT {
+                return tracing::warn!(
+                    "a long reader keeps the WAL from being emptied; what it holds is overwritten later"
+                );
+            }
+            std::thread::sleep(Duration::from_millis(10));
         }
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Db, Error, Result, Shared, StateDir, Tx,
     backend::{Backend, Scope},
+    checkpointer::Checkpointer,
     clock::Clock,
     tx::Notice,
 };
@@ -118,12 +119,14 @@ impl Threads {
     pub fn start(
         state_dir: StateDir,
         writer: Box<dyn Backend>,
+        checkpointer: Option<Checkpointer>,
         readers: Vec<Box<dyn Backend>>,
         shared: &Arc<Shared>,
     ) -> std::io::Result<Self> {
         let busy_since = BusySince::default();
         let writer = Writer {
             database: writer,
+            checkpointer,
             clock: Clock::default(),
             shared: shared.clone(),
             busy_since: busy_since.clone(),
@@ -149,6 +152,7 @@ impl Threads {
 
 struct Writer {
     database: Box<dyn Backend>,
+    checkpointer: Option<Checkpointer>,
     clock: Clock,
     shared: Arc<Shared>,
     busy_since: BusySince,
@@ -180,6 +184,7 @@ impl Writer {
                 }
             }
         }
+        self.checkpointer = None;
         // So that a copy of the one file, taken after a clean stop, is whole.
         self.database.tidy();
     }
@@ -193,7 +198,12 @@ impl Writer {
             job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
             done += 1;
         }
+        let has_written = tx.writes > 0;
         let notices = tx.commit().map_err(Spoilt::Whole)?;
+        self.checkpointer.iter().filter(|_| has_written).for_each(Checkpointer::note_commit);
+        if notices.iter().any(|notice| matches!(notice, Notice::Erased)) {
+            self.database.tidy();
+        }
         notices.into_iter().for_each(|notice| self.announce(notice));
         Ok(done)
     }
@@ -207,7 +217,7 @@ impl Writer {
                 signals.advance(channel, head);
             }
             Notice::Cursor(cursor) => signals.touch(cursor),
-            Notice::Withdrawn => cache.clear(),
+            Notice::Withdrawn | Notice::Erased => cache.clear(),
             Notice::Nodes => signals.nodes.notify_one(),
         }
     }

@@ -64,6 +64,7 @@ pub(super) enum Notice {
     },
     Cursor(CursorId),
     Withdrawn,
+    Erased,
     /// A node joined, left, or gave up cursors.
     Nodes,
 }

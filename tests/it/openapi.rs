@@ -77,6 +77,7 @@ async fn fuzz(mut world: World, path: &str, identity: &Identity, caller: &str, p
     world.add_room("DEV/GOV/1001/deaths", "public");
     world.set_room(ROOM, "history", true);
     world.set_room(ROOM, "max-subscriptions", 100_000);
+    world.set("log.seal-interval", "200ms");
     world.set("delivery.max-retry", "5m");
     world.set("delivery.first-retry", "1s");
     world.start().await;
@@ -91,6 +92,7 @@ async fn fuzz(mut world: World, path: &str, identity: &Identity, caller: &str, p
     command.args(["--suppress-health-check", "all", "--request-timeout", "30", "--tls-verify", "false"]);
     command.args(["--request-cert", "caller.crt", "--request-cert-key", "caller.key"]).current_dir(world.folder());
     command.env("SCHEMATHESIS_HOOKS", source("tests/it/python/fuzz_hooks.py"));
+    command.env("ADMIN", format!("http://{}", world.server.admin.address));
     command.envs([("SERVER", &*server), ("ROOM", ROOM), ("CALLER", caller)]);
     println!("{}", Tool::spawn(&mut command).finish(Duration::from_mins(5)).await);
 

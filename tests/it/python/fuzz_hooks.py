@@ -3,6 +3,7 @@
 Each request gets a subscription or message of its own, since it may end or change it.
 """
 
+import functools
 import itertools
 import os
 from collections import defaultdict
@@ -34,6 +35,19 @@ def subscribe(**target):
     return call("POST", "subscriptions", {"from": "earliest", **target})["id"]
 
 
+@functools.cache
+def sealed_delivery():
+    """A message that was served to the caller, with its records sealed."""
+    message = call("POST", "messages", {})
+    own = subscribe(name="evidence", **{"from": message["sequence"]})
+    call("GET", f"subscriptions/{own}/messages?limit=1")
+    with open("state/admin.token") as file:
+        token = {"Authorization": f"Bearer {file.read().strip()}"}
+    seal = f"{os.environ['ADMIN']}/api/v1/seal"
+    session.post(seal, headers=token, timeout=30).raise_for_status()
+    return message["id"]
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     operation = case.operation.definition.raw["operationId"]
@@ -44,6 +58,8 @@ def before_call(context, case, kwargs):
     real = dict(zip(ROOM_PARAMETERS, ROOM.split("/"), strict=True))
     if "{message}" in case.path:
         real["message"] = call("POST", "messages", {})["id"]
+    if operation == "getEvidence":
+        real["message"] = sealed_delivery()
     if operation == "test":
         real["subscription"] = subscribe(**{"x-road-service": f"{SERVICE}-tested"})
     elif "{subscription}" in case.path:

@@ -1,0 +1,219 @@
+//! Gathering the evidence for one message, and nothing about any other.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{
+    Bundle, Evidence, archive,
+    block::{Block, stored_certificates},
+    bundle::{Exhibit, RECORDS_MAX},
+    seal::{Certificates, Seal},
+};
+use crate::{
+    model::{MessageId, NodeId, Outline, Refusal, Sequence},
+    store::{self, LogFilter, LogKey, offline::Reader},
+    xroad::ClientId,
+};
+
+/// What gateways carry, less room for headers.
+const ANSWER_BYTES_MAX: usize = (10 << 20) - (64 << 10);
+const TURN_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Export {
+    pub message: MessageId,
+    /// Only this subscriber's deliveries; a member's id takes in its subsystems.
+    pub recipient: Option<ClientId>,
+    /// Set when the recipient itself asks, in this room. It gets only what was sent to exactly it.
+    pub asked_in: Option<ClientId>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Missing {
+    #[error("no such message was published here, or it was never sent to that recipient")]
+    Message,
+    #[error("its newest records are not sealed yet; try again after the next seal")]
+    Seal,
+}
+
+/// A message's place, as its publish record gives it.
+pub(super) type Place = (ClientId, Sequence);
+
+pub(super) fn place_of(publish: &Outline) -> Option<Place> {
+    publish.room.clone().zip(publish.sequences.first().map(|span| span.first)).filter(|_| publish.kind == "publish")
+}
+
+/// Calls `each` with the database's records about a message.
+pub(super) fn records_about(
+    reader: &mut Reader,
+    (room, sequence): &Place,
+    mut each: impl FnMut(Outline) -> Result<()>,
+) -> Result<()> {
+    let filter = LogFilter {
+        channel: Some(reader.read(|db| db.room(room))?.id),
+        sequence: Some(*sequence),
+        ..LogFilter::default()
+    };
+    let mut next = Some(LogKey::START);
+    while let Some(after) = next {
+        let records;
+        (records, next) = reader.read(|db| db.search_log(filter, after))?;
+        for record in records {
+            let outline: Outline = serde_json::from_slice(&record.bytes)?;
+            if outline.is_about(*sequence) {
+                each(outline)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Export {
+    /// Without `archives`, only what is still in the database is found.
+    pub fn gather(&self, reader: &mut Reader, archives: Option<&Path>) -> Result<Bundle> {
+        let mut gathering =
+            Gathering { export: self, place: None, bundle: Bundle::default(), keys: BTreeSet::new(), was_sent: false };
+        let mut certificates = reader.read(|db| Ok(stored_certificates(db)))??;
+        let publish = reader
+            .read(|db| db.publishes_from(self.message, 1))?
+            .pop()
+            .filter(|record| record.published == Some(self.message));
+        gathering.place =
+            publish.map(|record| serde_json::from_slice(&record.bytes)).transpose()?.as_ref().and_then(place_of);
+
+        for path in archives.filter(|_| gathering.place.is_none()).map(archive::list).transpose()?.unwrap_or_default() {
+            gathering.take_archive(&path, &mut certificates).with_context(|| path.display().to_string())?;
+        }
+        let place = gathering
+            .place
+            .clone()
+            .filter(|(room, _)| self.asked_in.as_ref().is_none_or(|asked| asked == room))
+            .ok_or(Missing::Message)?;
+
+        let mut wanted: Vec<(NodeId, u64)> = Vec::new();
+        records_about(reader, &place, |record| {
+            gathering.was_sent |= self.wants(&record) && record.kind == "attempt";
+            wanted.extend(self.wants(&record).then_some((record.node, record.n)));
+            Ok(())
+        })?;
+        // Before anything else is said, so that nobody learns of a message that it was not sent.
+        ensure!(gathering.was_sent || self.recipient.is_none(), Missing::Message);
+        let mut covered = (NodeId::default(), 0..=0);
+        for (node, n) in wanted {
+            if covered.0 != node || !covered.1.contains(&n) {
+                let seal = reader.read(|db| db.seal_over(node, n))?.ok_or(Missing::Seal)?;
+                covered = (node, seal.first..=seal.last);
+                if !gathering.bundle.seals.contains_key(&seal.number) {
+                    gathering.take(reader.read(|db| Block::load(db, seal))?)?;
+                }
+            }
+        }
+
+        let Gathering { mut bundle, keys, .. } = gathering;
+        certificates.retain(|key_id, _| keys.contains(key_id));
+        bundle.certificates = certificates;
+        bundle.body = reader.read(|db| db.body(self.message))?;
+        if let Some((room, recipient)) = self.asked_in.as_ref().zip(self.recipient.as_ref()) {
+            // What it was sent stays provable, but the body is not handed out anew once its access has ended.
+            let may_read = reader.read(|db| db.room(room).and_then(|room| db.floor_of(&room, recipient)))?;
+            bundle.body.take_if(|_| may_read.is_none_or(|floor| floor >= place.1));
+        }
+        Ok(bundle)
+    }
+
+    fn wants(&self, record: &Outline) -> bool {
+        let is_recipients = |recipient: &ClientId| {
+            record
+                .client
+                .as_ref()
+                .is_some_and(|client| client == recipient || (self.asked_in.is_none() && recipient.covers(client)))
+        };
+        match record.kind.as_str() {
+            "publish" | "withdraw" | "erase" => true,
+            "attempt" | "outcome" | "ack" | "dead_letter" => self.recipient.as_ref().is_none_or(is_recipients),
+            _ => false,
+        }
+    }
+}
+
+struct Gathering<'a> {
+    export: &'a Export,
+    place: Option<Place>,
+    bundle: Bundle,
+    keys: BTreeSet<String>,
+    was_sent: bool,
+}
+
+impl Gathering<'_> {
+    fn take_archive(&mut self, path: &Path, certificates: &mut Certificates) -> Result<()> {
+        let mut archive = archive::Archive::open(path)?;
+        certificates.extend(std::mem::take(&mut archive.certificates));
+        archive.try_for_each(|block| self.take(block?))
+    }
+
+    fn take(&mut self, block: Block) -> Result<()> {
+        let (seal, mut tree) = (Seal::parse(&block.seal)?, None);
+        for (index, logged) in block.records.iter().enumerate() {
+            let record: Outline = serde_json::from_slice(&logged.bytes)?;
+            if self.place.is_none() && record.message_id == Some(self.export.message) {
+                self.place = place_of(&record);
+            }
+            let is_about = self
+                .place
+                .as_ref()
+                .is_some_and(|(room, sequence)| record.room.as_ref() == Some(room) && record.is_about(*sequence));
+            if !is_about || !self.export.wants(&record) {
+                continue;
+            }
+            ensure!(
+                self.bundle.exhibits.len() < RECORDS_MAX,
+                "it has over {RECORDS_MAX} records; export it for one recipient"
+            );
+            let tree = tree.get_or_insert_with(|| block.tree());
+            ensure!(
+                tree.root() == seal.statement.root,
+                "the records of seal {} have changed; run `messageroom log verify`",
+                seal.statement.number
+            );
+            // A reply may quote the other messages of a batch.
+            let erasable = logged.erasable.clone().filter(|_| record.kind != "outcome" || record.message_id.is_some());
+            self.was_sent |= record.kind == "attempt";
+            self.keys.extend(record.key_id);
+            self.bundle.exhibits.push(Exhibit {
+                record: String::from_utf8(logged.bytes.clone())?,
+                erasable: erasable.map(String::from_utf8).transpose()?,
+                seal: seal.statement.number,
+                path: tree.path(index),
+            });
+        }
+        if tree.is_some() {
+            self.keys.extend(seal.signatures.into_iter().map(|signature| signature.key_id));
+            self.bundle.tokens.extend(block.token.map(|token| (seal.statement.number, token)));
+            self.bundle.seals.insert(seal.statement.number, block.seal);
+        }
+        Ok(())
+    }
+}
+
+impl Evidence {
+    /// The zip file that a subscriber may fetch about its own deliveries.
+    pub async fn export_own(&self, room: ClientId, caller: ClientId, message: MessageId) -> store::Result<Vec<u8>> {
+        let _turn =
+            timeout(TURN_WAIT, self.exports.acquire()).await.map_err(|_| Refusal::Unavailable("the server is busy"))?;
+        let (location, export) =
+            (self.location.clone(), Export { message, recipient: Some(caller), asked_in: Some(room) });
+        let gather = spawn_blocking(move || {
+            let mut bundle = export.gather(&mut Reader::open(&location)?, None)?;
+            let zip = bundle.to_zip()?;
+            // The subscriber has the body anyway, and the evidence has its digest.
+            if zip.len() > ANSWER_BYTES_MAX && bundle.body.take().is_some() { bundle.to_zip() } else { Ok(zip) }
+        });
+        gather.await.map_err(anyhow::Error::from).flatten().map_err(|error| match error.downcast_ref() {
+            Some(Missing::Message) => Refusal::NoMessage.into(),
+            Some(Missing::Seal) => Refusal::Unavailable("the newest records of this message are not sealed yet").into(),
+            None => store::Error::Failed(format!("{error:#}")),
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! Making the log provable: seals, time-stamps, archives, erasure, and the evidence for one message.
+//!
+//! `docs/evidence.md` describes the formats.
+
+mod archive;
+mod archiver;
+mod audit;
+mod block;
+mod bundle;
+mod erase;
+mod export;
+mod prove;
+mod seal;
+mod sealer;
+mod stamper;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+pub use audit::{Audit, Findings};
+pub use bundle::Bundle;
+pub use erase::{Erased, Whom};
+pub use export::{Export, Missing};
+pub use prove::prove;
+use tokio::sync::{Mutex, Notify, Semaphore};
+
+use crate::{
+    alarms::Alarms,
+    outbound::Endpoint,
+    signing::Keyring,
+    store::{Location, Store},
+    tls::Certificate,
+};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub seal_interval: Duration,
+    /// One for each member. Each signs every seal.
+    pub keyrings: Vec<Keyring>,
+    /// How long sealed records stay in the database; without it, for ever.
+    pub retention: Option<Duration>,
+    pub archive_dir: PathBuf,
+    pub timestamping: Timestamping,
+}
+
+#[derive(Clone, Default)]
+pub struct Timestamping {
+    /// Tried in order.
+    pub authorities: Vec<Endpoint>,
+    pub trusted: Vec<Certificate>,
+    /// Publishing is refused once a seal has waited this long for its time-stamp.
+    pub refuse_after: Option<Duration>,
+}
+
+pub struct Evidence {
+    store: Store,
+    /// Long reads use a connection of their own, so that they hold up no delivery.
+    location: Location,
+    alarms: Alarms,
+    settings: ArcSwap<Settings>,
+    sealing: Mutex<()>,
+    sealed: Notify,
+    stamping: Mutex<()>,
+    is_overdue: AtomicBool,
+    /// Held while archives are written or rewritten.
+    archives: Mutex<()>,
+    exports: Semaphore,
+}
+
+impl Evidence {
+    pub fn new(store: Store, location: Location, alarms: Alarms, settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            location,
+            alarms,
+            settings: ArcSwap::from_pointee(settings),
+            sealing: Mutex::default(),
+            sealed: Notify::new(),
+            stamping: Mutex::default(),
+            is_overdue: AtomicBool::new(false),
+            archives: Mutex::default(),
+            exports: Semaphore::new(1),
+        })
+    }
+
+    pub fn configure(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+        self.sealed.notify_one();
+    }
+
+    /// None of this is on the way of a publish or a delivery.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.seal_forever(), self.stamp_forever(), self.archive_forever());
+    }
+
+    /// Waits for a length that a reload may change meanwhile.
+    async fn pause(&self, length: impl Fn(&Settings) -> Duration) {
+        let start = tokio::time::Instant::now();
+        while let Some(left) = { length(&self.settings.load()) }.checked_sub(start.elapsed()) {
+            tokio::time::sleep(left.min(Duration::from_secs(1))).await;
+        }
+    }
+}

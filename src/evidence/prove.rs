@@ -1,0 +1,268 @@
+//! Checking exported evidence with nothing but trusted certificates, and telling what it proves.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{Method, StatusCode, Uri};
+use serde::{Deserialize, de::DeserializeOwned};
+use uuid::Uuid;
+
+use super::{
+    Bundle,
+    bundle::Exhibit,
+    seal::{Seal, Statement},
+};
+use crate::{
+    model::{
+        Envelope, Kind, Message, Outline, Timestamp, Verdict,
+        batch::Entry,
+        merkle::{Tree, climb, leaf},
+        signed::{Carrier, Content, Signed},
+    },
+    signing::{Digest, PublicKey, Start},
+    stamping,
+    tls::Certificate,
+    xroad::ClientId,
+};
+
+#[derive(Deserialize)]
+struct Publish {
+    published: Timestamp,
+    size: u64,
+}
+
+#[derive(Deserialize)]
+struct Attempt {
+    sent: Kind,
+    pulled: bool,
+    created: i64,
+    xroad_id: Option<Uuid>,
+}
+
+#[derive(Deserialize)]
+struct AttemptPart {
+    signature: String,
+    digest: Option<Digest>,
+    leaves: Option<String>,
+    nonce: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    attempt: u64,
+    request_id: Option<String>,
+}
+
+struct Proven<'a> {
+    outline: Outline,
+    exhibit: &'a Exhibit,
+}
+
+impl Proven<'_> {
+    fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(serde_json::from_str(&self.exhibit.record)?)
+    }
+
+    fn erasable<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        Ok(self.exhibit.erasable.as_deref().map(serde_json::from_str).transpose()?)
+    }
+}
+
+/// Returns what the evidence proves, in sentences. Any fault in it is an error.
+pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
+    let (mut statements, mut closing) = (BTreeMap::new(), Vec::new());
+    ensure!(bundle.tokens.keys().all(|number| bundle.seals.contains_key(number)), "a time-stamp has no seal");
+    for (number, bytes) in &bundle.seals {
+        let (statement, sentence) =
+            prove_seal(bundle, *number, bytes, trusted).with_context(|| format!("seal {number}"))?;
+        statements.insert(*number, statement);
+        closing.push(sentence);
+    }
+    let records = bundle.exhibits.iter().zip(1..).map(|(exhibit, index)| {
+        prove_record(exhibit, &statements).with_context(|| format!("item {index} of evidence.json"))
+    });
+    let mut records = records.collect::<Result<Vec<_>>>()?;
+    records.sort_by_key(|record| (record.outline.at, record.outline.node.0, record.outline.n));
+    records.dedup_by_key(|record| (record.outline.node, record.outline.n));
+
+    let publish = records.iter().find(|record| record.outline.kind == "publish").context("it has no publish record")?;
+    let (Publish { published, size }, Outline { room, client, message_id, sequences, .. }) =
+        (publish.read()?, &publish.outline);
+    let (Some(room), Some(publisher), Some(id), [span]) = (room, client, *message_id, &sequences[..]) else {
+        bail!("its publish record is incomplete")
+    };
+    let sequence = span.first;
+    ensure!(
+        records.iter().all(|record| record.outline.room.as_ref() == Some(room) && record.outline.is_about(sequence)),
+        "it has a record about another message"
+    );
+
+    let mut story =
+        vec![format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}.")];
+    let envelope: Option<Envelope> = publish.erasable()?;
+    story.push(
+        match (
+            &bundle.body,
+            envelope.as_ref().and_then(|envelope| Some((envelope.digest?, envelope.content_type.as_deref()))),
+        ) {
+            (Some(body), Some((digest, media_type))) if Digest::of(body) == digest => {
+                format!(
+                    "The file `body` is exactly what was published: {size} bytes of {}.",
+                    media_type.unwrap_or("no stated type")
+                )
+            }
+            (Some(_), _) => bail!("the file `body` is not what was published"),
+            (None, Some((digest, _))) => format!("Its {size} bytes are not included. Their digest is {digest}."),
+            (None, None) => format!("Its {size} bytes and their digest are not included."),
+        },
+    );
+    let message = envelope.map(|envelope| Message { sequence, id, published, envelope, body: Default::default() });
+
+    // What each attempt is known to have held; an outcome or an acknowledgement speaks of that.
+    let mut attempts = Vec::new();
+    let mut is_withdrawn = false;
+    for record in &records {
+        let Outline { at, node, subscription, run, .. } = record.outline;
+        let whom = || {
+            format!(
+                "{}{}",
+                record.outline.client.as_ref().map_or("", ClientId::as_str),
+                record.outline.target.as_ref().map_or(String::new(), |target| format!(" ({})", target.as_str()))
+            )
+        };
+        match record.outline.kind.as_str() {
+            "attempt" => {
+                let held = prove_attempt(bundle, record, room, message.as_ref(), trusted)
+                    .with_context(|| format!("the attempt at {at}"))?;
+                let what = match held {
+                    Some(Kind::Tombstone) => "its tombstone",
+                    Some(_) => "it",
+                    None if is_withdrawn => "its tombstone, by the log alone,",
+                    None => "it, by the log alone,",
+                };
+                story.push(format!("At {at} the room signed {what} for {}.", whom()));
+                attempts.push((&record.outline, what));
+            }
+            "outcome" => {
+                let Outcome { attempt, request_id } = record.read()?;
+                let (_, what) = attempts
+                    .iter()
+                    .find(|(made, _)| (made.node, made.n) == (node, attempt))
+                    .context("an outcome has no attempt")?;
+                let through = request_id.map_or(String::new(), |id| format!(" X-Road's request id was {id}."));
+                story.push(match record.outline.result {
+                    Some(Verdict::Delivered) => {
+                        format!("At {at} {} accepted {}.{through}", whom(), what.trim_end_matches(','))
+                    }
+                    Some(Verdict::Dead) => format!("At {at} it became a dead letter for {}.{through}", whom()),
+                    _ => format!("At {at} that attempt failed, though it may have arrived.{through}"),
+                });
+            }
+            // An acknowledgement names a range, which may have messages that were never served.
+            "ack" => {
+                let served = attempts.iter().rfind(|(made, _)| (made.subscription, made.run) == (subscription, run));
+                story.extend(served.map(|(_, what)| {
+                    format!("At {at} {} accepted {} by acknowledging.", whom(), what.trim_end_matches(','))
+                }));
+            }
+            "dead_letter" => story.push(format!("At {at} a dead letter for {} covered it.", whom())),
+            "withdraw" => {
+                is_withdrawn = true;
+                story.push(format!("At {at} it was withdrawn."));
+            }
+            "erase" => story.push(format!("At {at} the operator erased it.")),
+            _ => {}
+        }
+    }
+    story.extend(closing);
+    Ok(story)
+}
+
+fn is_trusted(certificate: &Certificate, trusted: &[Certificate]) -> bool {
+    trusted.iter().any(|one| one.der() == certificate.der())
+}
+
+fn prove_seal(bundle: &Bundle, number: u64, bytes: &[u8], trusted: &[Certificate]) -> Result<(Statement, String)> {
+    let seal = Seal::parse(bytes)?;
+    ensure!(seal.statement.number == number, "it has another number");
+    let signers = seal.signers(&bundle.certificates)?;
+    let signer = signers.iter().find(|signer| is_trusted(signer, trusted)).with_context(|| {
+        let names: Vec<_> =
+            signers.iter().map(|signer| format!("{:?} (SHA-256 {})", signer.subject(), signer.fingerprint())).collect();
+        format!("it is signed by {}, which was not given with --trust", names.join(" and "))
+    })?;
+    let stamp = match bundle.tokens.get(&number).map(|token| stamping::verify(token, Digest::of(bytes), trusted)) {
+        Some(Ok(stamp)) => format!("{:?} attests that it existed at {}.", stamp.authority, Timestamp::from(stamp.time)),
+        Some(Err(error @ stamping::Error::Untrusted(_))) => {
+            bail!("{error}; give the time-stamping authority's certificate with --trust too")
+        }
+        Some(Err(error)) => bail!("its time-stamp fails: {error}"),
+        None => "It has no time-stamp, so its times rest on the signer's word.".into(),
+    };
+    Ok((seal.statement, format!("Seal {number} over these records is signed by {:?}. {stamp}", signer.subject())))
+}
+
+fn prove_record<'a>(exhibit: &'a Exhibit, statements: &BTreeMap<u64, Statement>) -> Result<Proven<'a>> {
+    let (outline, seal): (Outline, _) =
+        (serde_json::from_str(&exhibit.record)?, statements.get(&exhibit.seal).context("its seal is missing")?);
+    let index = outline.n.checked_sub(seal.first).filter(|_| outline.node == seal.node);
+    let root = index.and_then(|index| climb(leaf(exhibit.record.as_bytes()), index, seal.count(), &exhibit.path));
+    ensure!(root == Some(seal.root), "the record is not the one that was sealed");
+    let is_bound = |part: &String| Some(Digest::of(part.as_bytes())) == outline.erasable_hash;
+    ensure!(exhibit.erasable.as_ref().is_none_or(is_bound), "the record's erasable part was changed");
+    Ok(Proven { outline, exhibit })
+}
+
+/// Rebuilds what was signed, and returns whether it held the message or its tombstone. `None` if
+/// the parts that this needs have been erased.
+fn prove_attempt(
+    bundle: &Bundle,
+    record: &Proven<'_>,
+    room: &ClientId,
+    message: Option<&Message>,
+    trusted: &[Certificate],
+) -> Result<Option<Kind>> {
+    let (Some(message), Some(part)) = (message, record.erasable::<AttemptPart>()?) else { return Ok(None) };
+    let Outline { client: Some(owner), target: Some(target), run: Some(run), key_id: Some(key_id), sequences, .. } =
+        &record.outline
+    else {
+        bail!("its record is incomplete")
+    };
+    let Attempt { sent, pulled, created, xroad_id } = record.read()?;
+    let starts_span = sequences.iter().find(|span| span.first == message.sequence);
+    let previous = starts_span
+        .map_or(Some(message.sequence.saturating_sub(1)), |span| span.previous)
+        .context("its record is incomplete")?;
+    let tombstone = Message { envelope: message.envelope.clone().emptied(), ..message.clone() };
+    let [whole, tombstone] = [message.clone(), tombstone].map(|message| Entry { message: Arc::new(message), previous });
+
+    let (held, content) = match (sent, part.digest.zip(part.leaves)) {
+        (Kind::Message, _) => (&whole, Content::Message(&whole)),
+        (Kind::Tombstone, _) => (&tombstone, Content::Message(&tombstone)),
+        (Kind::Batch, Some((digest, leaves))) => {
+            let leaves = Digest::split(&STANDARD.decode(leaves)?);
+            let held =
+                [&whole, &tombstone].into_iter().find(|entry| entry.leaf().is_ok_and(|leaf| leaves.contains(&leaf)));
+            (
+                held.context("the batch did not hold this message")?,
+                Content::Json { digest, entries: Some(Tree::new(leaves).root()), spans: sequences },
+            )
+        }
+        _ => bail!("it did not carry a message"),
+    };
+    let uri = Uri::default();
+    let (carrier, start) = match pulled {
+        true => (Carrier::Answer { nonce: part.nonce.as_deref() }, Start::Answer(StatusCode::OK)),
+        false => (Carrier::Request { xroad_id }, Start::Request(&Method::POST, &uri)),
+    };
+    let headers = Signed { room, owner, target, run: *run, kind: sent, content, carrier }.headers()?;
+    let certificate = bundle.certificates.get(key_id).context("its certificate is missing")?;
+    ensure!(
+        is_trusted(certificate, trusted),
+        "it is signed by {:?} (SHA-256 {key_id}), which was not given with --trust",
+        certificate.subject()
+    );
+    PublicKey::of(certificate)?.verify_headers(start, &headers, created, key_id, &STANDARD.decode(part.signature)?)?;
+    Ok(Some(held.message.kind()))
+}
