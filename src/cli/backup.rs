@@ -10,7 +10,7 @@ use crate::{config::Locations, rooms::mark_restored, store::offline};
 
 #[derive(Args)]
 #[command(after_long_help = "A backup holds message bodies, unencrypted. It does not hold the configuration, keys, \
-certificates or admin.token.")]
+certificates, archives or admin.token.")]
 pub struct Backup {
     /// The file to make; it must not exist
     file: PathBuf,
@@ -52,7 +52,7 @@ impl Restore {
         }
         say!(
             "Deliveries are held, since a backup brings back subscribers who have left or been revoked, and messages that \
-             were withdrawn. Start the server, put those right, then run `messageroom release`."
+             were withdrawn or erased. Start the server, put those right, then run `messageroom release`."
         )
     }
 }

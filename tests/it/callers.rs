@@ -39,6 +39,7 @@ async fn every_route_answers_every_kind_of_caller_as_it_should() {
         ("GET", "room/keys", json!({}), [200, 200, 200, 200, 403, 200, 200, 200, 403]),
         ("POST", "room/messages", json!({}), [403, 403, 403, 403, 403, 200, 200, 403, 403]),
         ("GET", "room/messages/{message}", json!({}), [404, 404, 404, 404, 404, 404, 200, 200, 403]),
+        ("GET", "room/messages/{message}/evidence", json!({}), [404, 404, 404, 404, 404, 404, 404, 404, 403]),
         ("DELETE", "room/messages/{message}", json!({}), [404, 404, 404, 404, 404, 404, 200, 404, 403]),
         ("GET", "room/subscriptions", json!({}), [200, 200, 200, 200, 200, 200, 200, 200, 403]),
         ("POST", "room/subscriptions", json!({ "name": "n" }), [200, 200, 200, 200, 403, 403, 403, 403, 403]),

@@ -41,6 +41,7 @@ async fn until_all_get_more(members: &[Member]) {
 async fn three_nodes_lose_nothing_through_kills_freezes_and_a_database_crash() {
     const FAULTS: usize = 5;
     let (postgres, mut world, members) = cluster(6);
+    world.set("log.seal-interval", "200ms");
     let (mut second, mut third) = (world.node("second"), world.node("third"));
     // Together, on an empty database.
     tokio::join!(second.server.start(), third.server.start(), world.start());
@@ -116,6 +117,7 @@ async fn three_nodes_lose_nothing_through_kills_freezes_and_a_database_crash() {
     }
     assert_eq!(reader.get("").await["lag"], last);
 
+    world.server.run(&["log", "verify"]).await.expect_success();
     let mut numbers = BTreeMap::<u64, Vec<u64>>::new();
     for record in world.server.log(&[]).await {
         numbers.entry(record["node"].as_u64().unwrap()).or_default().push(record["n"].as_u64().unwrap());

@@ -63,7 +63,9 @@ async fn certificates_near_their_end_warn_and_raise_an_alarm() {
     .await;
     let warnings = world.server.run(&["check"]).await.expect_success().stderr;
     assert!(
-        warnings.contains("expires on") && warnings.contains("expired on") && warnings.lines().count() == 2,
+        warnings.contains("expires on")
+            && warnings.contains("expired on")
+            && warnings.matches("the certificate").count() == 2,
         "{warnings}"
     );
     assert_eq!(world.alarms().await.iter().filter(|subject| subject.starts_with("certificate ")).count(), 2);

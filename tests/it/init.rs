@@ -63,7 +63,8 @@ impl Site {
 
     async fn serve(&self) -> Server {
         let mut server = Server::new(&self.folder().join("messageroom.toml"), self.admin);
-        assert_eq!(server.run(&["check"]).await.expect_success().stderr, "");
+        let warnings = server.run(&["check"]).await.expect_success().stderr;
+        assert!(warnings.lines().count() == 1 && warnings.contains("add [timestamping]"), "{warnings}");
         server.start().await;
         server
     }

@@ -12,6 +12,8 @@ async fn the_admin_api_needs_its_token_which_only_the_owner_can_read() {
     for (method, path) in [
         ("GET", "status"),
         ("POST", "release"),
+        ("POST", "seal"),
+        ("POST", "erase"),
         ("GET", "requests"),
         ("POST", "requests/approve"),
         ("GET", "approvals"),
@@ -79,6 +81,8 @@ async fn a_restore_logs_the_break_starts_new_runs_and_holds_until_released() {
     assert_ne!(deliveries[2].run(), old_run);
     assert_eq!(entries(&pulled.pull().await), [1, 2, 3]);
 
+    world.server.run(&["log", "seal"]).await.expect_success();
+    world.server.run(&["log", "verify"]).await.expect_success();
     let log = world.server.log(&[]).await;
     let at = |kind: &str| log.iter().position(|record| record["kind"] == kind).unwrap();
     assert_eq!((&log[at("restore")]["n"], &log[at("restore")]["previous_node"]), (&json!(1), &log[0]["node"]));

@@ -1,0 +1,145 @@
+"""Checks a file from `messageroom log export`, by docs/evidence.md alone.
+
+Usage: verify_evidence.py FILE.zip SIGNER.crt [TSA-CA.crt]
+Needs the `cryptography` package and, for time-stamps, the `openssl` command.
+"""
+
+import base64
+import hashlib
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
+
+Json = dict[str, Any]
+
+
+def require(holds: bool, fault: str) -> None:
+    if not holds:
+        sys.exit(f"The evidence does not verify: {fault}")
+
+
+def sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def field(digest: bytes) -> str:
+    return f"sha-256=:{base64.b64encode(digest).decode()}:"
+
+
+def compact(value: Json) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def verify(certificate: x509.Certificate, text: bytes, encoded: str) -> None:
+    """Raises if the signature does not match."""
+    key, signature = certificate.public_key(), base64.b64decode(encoded)
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        half = len(signature) // 2
+        r, s = int.from_bytes(signature[:half]), int.from_bytes(signature[half:])
+        digest = hashes.SHA256() if half == 32 else hashes.SHA384()
+        key.verify(utils.encode_dss_signature(r, s), text, ec.ECDSA(digest))
+    elif isinstance(key, rsa.RSAPublicKey):
+        key.verify(signature, text, padding.PKCS1v15(), hashes.SHA256())
+    elif isinstance(key, ed25519.Ed25519PublicKey):
+        key.verify(signature, text)
+    else:
+        require(False, "the key is of an unknown kind")
+
+
+def climb(node: bytes, index: int, count: int, path: list[str]) -> bytes:
+    siblings = (base64.b64decode(step.split(":")[1]) for step in path)
+    while count > 1:
+        if index % 2:
+            node = sha256(b"\1" + next(siblings) + node)
+        elif index + 1 < count:
+            node = sha256(b"\1" + node + next(siblings))
+        index, count = index // 2, (count + 1) // 2
+    return node
+
+
+def check_time_stamp(seal: bytes, token: bytes, authority: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "seal").write_bytes(seal)
+        Path(folder, "token").write_bytes(token)
+        command = [
+            "openssl",
+            "ts",
+            "-verify",
+            "-data",
+            "seal",
+            "-token_in",
+            "-in",
+            "token",
+        ]
+        command += ["-CAfile", str(Path(authority).resolve())]
+        result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        require(result.returncode == 0, "a time-stamp fails")
+
+
+def main(file: str, signer: str, authority: str | None = None) -> None:
+    certificate = x509.load_pem_x509_certificate(Path(signer).read_bytes())
+    key_id = certificate.fingerprint(hashes.SHA256()).hex()
+    bundle, records = zipfile.ZipFile(file), []
+    for item in json.loads(bundle.read("evidence.json"))["records"]:
+        document = bundle.read(f"seals/{item['seal']}.json")
+        seal, record = json.loads(document), json.loads(item["record"])
+        statement = seal["statement"]
+        signatures = {each["key_id"]: each["signature"] for each in seal["signatures"]}
+        require(key_id in signatures, "a seal is signed by someone else")
+        verify(
+            certificate,
+            b"messageroom seal v1\n" + compact(statement),
+            signatures[key_id],
+        )
+        if authority:
+            check_time_stamp(
+                document, bundle.read(f"seals/{item['seal']}.tst"), authority
+            )
+
+        index, count = (
+            record["n"] - statement["first"],
+            statement["last"] - statement["first"] + 1,
+        )
+        root = climb(
+            sha256(b"\0" + item["record"].encode()), index, count, item["path"]
+        )
+        require(
+            field(root) == statement["root"], "a record is not the one that was sealed"
+        )
+        if item["erasable"] is not None:
+            bound = field(sha256(item["erasable"].encode())) == record["erasable_hash"]
+            require(bound, "an erasable part was changed")
+            record["erasable"] = json.loads(item["erasable"])
+        records.append(record)
+
+    publish = next(record for record in records if record["kind"] == "publish")
+    if "body" in bundle.namelist():
+        matches = field(sha256(bundle.read("body"))) == publish["erasable"]["digest"]
+        require(matches, "the body is not what was published")
+    print(
+        f"{publish['client']} published {publish['message_id']} at {publish['published']}"
+    )
+
+    number = publish["sequences"][0]["first"]
+    for record in records:
+        is_about = any(
+            span["first"] <= number <= span["last"] for span in record["sequences"]
+        )
+        require(
+            is_about and record["room"] == publish["room"],
+            "a record is about another message",
+        )
+        if record.get("result") == "delivered" or record["kind"] == "ack":
+            print(f"{record['client']} accepted it at {record['at']}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

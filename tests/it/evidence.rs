@@ -1,0 +1,361 @@
+//! Seals, time-stamps, receipts, exports, archives and erasure.
+
+use std::{fs, io::Read, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    server::{BINARY, Output},
+    tool::{Tool, source},
+    *,
+};
+
+const PERSON: &str = "50612250001";
+
+pub struct Scene {
+    pub world: World,
+    pub members: [Member; 2],
+    /// The middle one of three, which went out alone, in a batch and in a pull.
+    pub message: String,
+}
+
+impl Scene {
+    pub async fn new(prepare: impl FnOnce(&mut World)) -> Self {
+        let (world, single) = World::via_gateway(prepare).await;
+        let batched = world.gateway_member(TAX);
+        let mut statuses = [200, 503].into_iter();
+        single.inbox.answer_with(move |_| Reply::status(statuses.next().unwrap_or(200)).body(PERSON));
+        let (pushed, pulled) = (single.open(json!({})).await, batched.open(json!({ "name": "n" })).await);
+        let paused = batched.open(json!({ "batch": 10 })).await;
+        paused.patch(json!({ "state": "paused" })).await.expect(200);
+        let mut ids = Vec::new();
+        for (key, body) in
+            [("neighbour-1", "neighbour-2"), (PERSON, "the birth itself"), ("neighbour-3", "neighbour-4")]
+        {
+            let publish = world.publish_request(ROOM).header("X-Road-Room-Key", key).header("Idempotency-Key", key);
+            ids.push(publish.header("ce-id", key).body(body).send().await.expect(200).json()["id"].clone());
+        }
+        paused.patch(json!({ "state": "active" })).await.expect(200);
+        pulled.ack(&pulled.pull().await).await;
+        tokio::join!(pushed.until("lag", 0), paused.until("lag", 0));
+        Self { world, members: [single, batched], message: text(&ids[1]).into() }
+    }
+
+    pub async fn seal(&self) -> Value {
+        self.world.admin("POST", "/api/v1/seal").send().await.expect(200).json()
+    }
+
+    pub async fn export(&self, more: &[&str]) -> PathBuf {
+        let file = self.world.folder().join(format!("{}.zip", fastrand::u64(..)));
+        let words = [&["log", "export", "--message", &self.message, "--out", file.to_str().unwrap()], more].concat();
+        self.world.server.run(&words).await.expect_success();
+        file
+    }
+
+    pub fn signer_file(&self) -> PathBuf {
+        self.world.folder().join(self.world.write_identity(self.world.signer(OWNER)).0)
+    }
+
+    pub async fn verify(&self, file: &std::path::Path, more: &[PathBuf]) -> Output {
+        Output::of(Command::new(BINARY).arg("verify").arg(file).arg("--trust").arg(self.signer_file()).args(more)).await
+    }
+
+    pub async fn verify_log(&self) -> Output {
+        self.world.server.run(&["log", "verify"]).await
+    }
+
+    /// Archives everything about the message, and stops archiving.
+    pub async fn archive(&mut self) -> Vec<PathBuf> {
+        self.seal().await;
+        self.world.set("log.retention", "1ms");
+        self.world.reload().await;
+        eventually("it is archived", async || self.world.rows("records WHERE published IS NOT NULL OR first > 0") == 0)
+            .await;
+        self.world.config["log"].as_table_mut().unwrap().remove("retention");
+        self.world.reload().await;
+        self.world.state_dir().join("archive").read_dir().unwrap().map(|file| file.unwrap().path()).collect()
+    }
+}
+
+pub fn unzip(file: &std::path::Path) -> Vec<(String, Vec<u8>)> {
+    let mut zip = zip::ZipArchive::new(fs::File::open(file).unwrap()).unwrap();
+    let count = zip.len();
+    let entry = |index| {
+        let (mut entry, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
+        entry.read_to_end(&mut bytes).unwrap();
+        (String::from_utf8_lossy(entry.name_raw()).into_owned(), bytes)
+    };
+    (0..count).map(entry).collect()
+}
+
+pub fn gunzip(file: &std::path::Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(fs::File::open(file).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn all_text(file: &std::path::Path) -> String {
+    unzip(file).iter().map(|(_, bytes)| String::from_utf8_lossy(bytes)).collect()
+}
+
+#[tokio::test]
+async fn parallel_writers_restarts_and_a_stop_leave_one_chain_that_verifies() {
+    let (mut world, member) = World::direct(|world| world.set("log.seal-interval", "20ms")).await;
+    member.subscribe().await;
+    for _ in 0..2 {
+        futures_util::future::join_all((0..32).map(|_| world.publish_numbers(1..=3))).await;
+        world.restart().await;
+    }
+    eventually("it seals by itself", async || world.rows("seals") > 2).await;
+    world.server.run(&["log", "verify"]).await.expect_success();
+    world.server.stop().await;
+    let report = world.server.run(&["log", "verify"]).await.expect_success().stdout;
+    assert!(report.starts_with(&format!("{} records verify", world.rows("records"))), "{report}");
+}
+
+#[tokio::test]
+async fn a_cut_off_tail_shows_only_against_a_seal_that_was_kept_elsewhere() {
+    let mut scene = Scene::new(|_| {}).await;
+    scene.seal().await;
+    scene.world.publish("to be denied").await;
+    let kept = scene.world.folder().join("kept.json");
+    fs::write(&kept, scene.world.server.run(&["log", "seal"]).await.expect_success().stdout).unwrap();
+    scene.world.server.stop().await;
+    let against_kept = ["log", "verify", "--seal", kept.to_str().unwrap()];
+    scene.world.server.run(&against_kept).await.expect_success();
+
+    scene.world.sql("DELETE FROM seals WHERE number > 1");
+    scene.world.sql("DELETE FROM records WHERE n > (SELECT last FROM seals)");
+    scene.verify_log().await.expect_failure("but its seals end at");
+    scene.world.sql("UPDATE nodes SET sealed = (SELECT last FROM seals)");
+    scene.verify_log().await.expect_success();
+    scene.world.server.run(&against_kept).await.expect_failure("cut off or rewritten");
+}
+
+#[tokio::test]
+async fn an_export_proves_one_message_in_plain_words_and_shows_no_other() {
+    let scene = Scene::new(|_| {}).await;
+    let file = scene.export(&[]).await;
+    let story = scene.verify(&file, &[]).await.expect_success().stdout;
+    for sentence in [
+        &*format!("{ROOM} published message {}", scene.message),
+        "The file `body` is exactly what was published: 16 bytes",
+        &format!("{BENEFITS} ({BENEFITS}/inbox) accepted it. X-Road's request id was"),
+        &format!("{TAX} ({TAX}/inbox) accepted it."),
+        &format!("{TAX} (n) accepted it by acknowledging"),
+        "that attempt failed",
+        "It has no time-stamp",
+    ] {
+        assert!(story.contains(sentence), "no {sentence:?} in\n{story}");
+    }
+    assert_eq!(story.matches("the room signed it for").count(), 4, "each signature is rebuilt and checked");
+    let batch = scene.members[1].inbox.received()[0].json();
+    let (contents, other) = (all_text(&file), &batch["messages"][0]);
+    assert!(["neighbour", text(&other["id"]), text(&other["digest"])].iter().all(|other| !contents.contains(other)));
+    assert!(!all_text(&scene.export(&["--recipient", "DEV/GOV/3003"]).await).contains(BENEFITS));
+
+    let stranger = scene.world.folder().join(scene.world.write_identity(&Identity::new(Kind::P256, "other")).0);
+    let mut verify = Command::new(BINARY);
+    Output::of(verify.arg("verify").arg(file).arg("--trust").arg(stranger))
+        .await
+        .expect_failure("not given with --trust");
+}
+
+#[tokio::test]
+async fn a_subscriber_fetches_its_own_evidence_and_nobody_elses() {
+    let mut scene = Scene::new(|_| {}).await;
+    let (path, file) = (format!("room/messages/{}/evidence", scene.message), scene.world.folder().join("own.zip"));
+    let fetch = scene.members[0].call("GET", &path);
+    fetch.clone().send().await.expect_error(503, "Server.Unavailable");
+    for id in ["DEV/COM/2002/sibling", "DEV/COM/5/stranger"] {
+        scene.world.gateway_member(id).call("GET", &path).send().await.expect_error(404, "Client.UnknownMessage");
+    }
+    scene.seal().await;
+    fs::write(&file, fetch.clone().send().await.expect(200).body).unwrap();
+    assert!(
+        scene.verify(&file, &[]).await.expect_success().stdout.contains("`body` is exactly")
+            && !all_text(&file).contains(TAX)
+    );
+
+    scene.world.set_room(ROOM, "access", "private");
+    scene.world.reload().await;
+    fs::write(&file, fetch.send().await.expect(200).body).unwrap();
+    assert!(scene.verify(&file, &[]).await.expect_success().stdout.contains("are not included"));
+}
+
+#[tokio::test]
+async fn a_publisher_that_asks_gets_a_signed_receipt() {
+    let (world, _) = World::direct(|_| {}).await;
+    let publish = world.publish_request(ROOM).header("Idempotency-Key", "k").body(r#"{"hello": "world"}"#);
+    assert_eq!(publish.clone().send().await.header("signature"), None);
+    let answer =
+        publish.header("Accept-Signature", "messageroom=()").header("X-Road-Room-Nonce", "n").send().await.expect(200);
+    assert_eq!(answer.json()["digest"], "sha-256=:X48E9qOokqqrvdts8nOJRJN3OWDUoyWxBf7kbu9DBPE=:");
+
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    let digest = STANDARD.encode(ring::digest::digest(&ring::digest::SHA256, &answer.body));
+    let base = format!(
+        "\"@status\": 200\n\"content-digest\": sha-256=:{digest}:\n\"x-road-room-kind\": receipt\n\
+         \"x-road-room-message-id\": {}\n\"x-road-room-nonce\": n\n\"x-road-room-recipient\": {ROOM}\n\
+         \"x-road-room-sequence\": 1\n\"@signature-params\": {}",
+        text(&answer.json()["id"]),
+        answer.header("signature-input").unwrap().strip_prefix("messageroom=").unwrap(),
+    );
+    let signature = STANDARD.decode(answer.header("signature").unwrap().split(':').nth(1).unwrap()).unwrap();
+    let key = ring::signature::UnparsedPublicKey::new(
+        &ring::signature::ECDSA_P256_SHA256_FIXED,
+        world.signer(OWNER).public_key(),
+    );
+    key.verify(base.as_bytes(), &signature).unwrap();
+}
+
+#[tokio::test]
+async fn archives_verify_alone_and_with_the_log_and_still_give_evidence() {
+    let mut scene = Scene::new(|_| {}).await;
+    let archives = scene.archive().await;
+    scene.world.publish("after").await;
+    scene.seal().await;
+    scene.verify_log().await.expect_success();
+    assert!(scene.verify(&archives[0], &[]).await.expect_success().stdout.contains("records verify"));
+    assert_eq!(
+        scene.verify(&scene.export(&[]).await, &[]).await.expect_success().stdout.matches("accepted it").count(),
+        3
+    );
+
+    archives.iter().for_each(|file| fs::remove_file(file).unwrap());
+    scene.verify_log().await.expect_failure("--allow-absent-archives");
+    scene.world.server.run(&["log", "verify", "--allow-absent-archives"]).await.expect_success();
+}
+
+#[tokio::test]
+async fn with_archiving_on_the_log_levels_off_too() {
+    let (world, member) = World::direct(|world| {
+        world.set("log.seal-interval", "20ms");
+        world.set("log.retention", "100ms");
+    })
+    .await;
+    let subscription = member.open(json!({})).await;
+    for _ in 0..3 {
+        world.publish_numbers(1..=30).await;
+        subscription.until("lag", 0).await;
+        eventually("the tables are small again", async || world.rows("records") + world.rows("seals") < 12).await;
+    }
+    world.server.run(&["log", "verify"]).await.expect_success();
+}
+
+#[tokio::test]
+async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_verify() {
+    for is_archived in [false, true] {
+        let mut scene = Scene::new(|_| {}).await;
+        let archives = if is_archived { scene.archive().await } else { Vec::new() };
+        scene.seal().await;
+        let words = if is_archived { ["erase", "--message", &scene.message] } else { ["erase", "--key", PERSON] };
+        let told = scene.world.server.run(&words).await.expect_success().stdout;
+        for line in [
+            &*format!("Erased message {}", scene.message),
+            &format!("{BENEFITS} received it"),
+            &format!("{TAX} received it"),
+            "backups",
+        ] {
+            assert!(told.contains(line), "no {line:?} in\n{told}");
+        }
+        scene.world.server.run(&["erase", "--key", PERSON]).await.expect_failure("no message matches");
+
+        // While the server runs, and so with its WAL.
+        let files = scene.world.state_dir().read_dir().unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
+        let mut stored: Vec<u8> = files.chain(archives.iter().map(|file| gunzip(file))).flatten().collect();
+        stored.extend(json!(scene.world.server.log(&[]).await).to_string().into_bytes());
+        let stored = String::from_utf8_lossy(&stored);
+        assert!(
+            !stored.contains(PERSON) && !scene.world.still_holds("the birth itself") && stored.contains("neighbour-1")
+        );
+        assert!(scene.verify_log().await.expect_success().stdout.contains("have had their personal part erased"));
+        let story = scene.verify(&scene.export(&[]).await, &[]).await.expect_success().stdout;
+        assert!(story.contains("the operator erased it") && story.contains("by the log alone"), "{story}");
+    }
+}
+
+fn stamp_with(world: &mut World, authority: &TimeAuthority) {
+    world.set("timestamping.urls", vec![authority.url()]);
+    world.set("timestamping.certificates", vec![authority.ca_file().to_str().unwrap()]);
+}
+
+#[tokio::test]
+#[ignore = "needs openssl and Python"]
+async fn openssl_and_an_independent_script_accept_an_export_made_with_each_kind_of_key() {
+    let authority = TimeAuthority::openssl(&Loopback::claim());
+    authority.set(Behaviour::FractionalSeconds);
+    for kind in Kind::ALL {
+        let scene = Scene::new(|world| {
+            stamp_with(world, &authority);
+            world.set_signer(OWNER, &Identity::new(kind, "seal"));
+        })
+        .await;
+        let file = scene.export(&[]).await;
+        assert!(
+            scene
+                .verify(&file, &[authority.ca_file()])
+                .await
+                .expect_success()
+                .stdout
+                .contains("attests that it existed")
+        );
+        scene.verify(&file, &[]).await.expect_failure("authority's certificate with --trust");
+        assert!(scene.verify_log().await.expect_success().stdout.contains("of which 1 are time-stamped"));
+
+        let script = |file: &std::path::Path| {
+            let mut command = Command::new("python3");
+            command
+                .arg(source("examples/verify_evidence.py"))
+                .arg(file)
+                .arg(scene.signer_file())
+                .arg(authority.ca_file());
+            command
+        };
+        assert_eq!(Tool::spawn(&mut script(&file)).finish(DEADLINE).await.matches("accepted it").count(), 3);
+        for name in ["body", "evidence.json", "seals/1.tst"] {
+            let mut entries = unzip(&file);
+            let (_, bytes) = entries.iter_mut().find(|(found, _)| found == name).unwrap();
+            let at = bytes.windows(8).position(|window| window == b"benefits").unwrap_or(bytes.len() - 1);
+            bytes[at] ^= 1;
+            let forged = crate::tampering::zip_up(&scene.world, &entries);
+            Output::of(&mut script(&forged)).await.expect_failure("does not verify");
+            scene.verify(&forged, &[authority.ca_file()]).await.expect_failure("does not verify");
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn while_the_authority_fails_traffic_goes_on_until_the_operators_limit_and_seals_are_stamped_later() {
+    let authority = TimeAuthority::openssl(&Loopback::claim());
+    let (mut world, _) = World::direct(|world| {
+        stamp_with(world, &authority);
+        world.set("log.seal-interval", "100ms");
+    })
+    .await;
+    assert!(!world.server.run(&["check"]).await.stderr.contains("timestamping"));
+    for (behaviour, says) in [(Behaviour::Refuse, "refused"), (Behaviour::WrongNonce, "nonce")] {
+        authority.set(behaviour);
+        world.publish("goes on").await;
+        eventually("the alarm says why", async || world.status().await["alarms"].to_string().contains(says)).await;
+    }
+    authority.go_offline().await;
+    assert_eq!(world.alarms().await, ["timestamping"]);
+    world.set("timestamping.refuse-after", "1ms");
+    world.reload().await;
+    eventually("publishing stops", async || world.publish_request(ROOM).send().await.status == 503).await;
+    world.server.admin.get("/readyz").send().await.expect(503);
+
+    let spare = TimeAuthority::openssl(&Loopback::claim());
+    world.set("timestamping.urls", vec![authority.url(), spare.url()]);
+    world.set("timestamping.certificates", [&authority, &spare].map(|it| it.ca_file().display().to_string()).to_vec());
+    world.reload().await;
+    world.wait_for_alarms(&[]).await;
+    world.publish("again").await;
+    world.server.stop().await;
+    assert_eq!(world.rows("seals WHERE token IS NULL"), 0);
+    world.server.run(&["log", "verify"]).await.expect_success();
+    world.sql("UPDATE seals SET token = (SELECT token FROM seals WHERE number = 1) WHERE number = 2");
+    world.server.run(&["log", "verify"]).await.expect_failure("seal 2: its time-stamp fails");
+}
