@@ -20,6 +20,7 @@ use super::{
 };
 use crate::tls::Certificate;
 
+const UNFINISHED: &str = ".unfinished-archive-";
 const LINE_BYTES_MAX: u64 = 4 << 20;
 const BLOCK_BYTES_MAX: usize = 96 << 20;
 
@@ -49,7 +50,6 @@ struct RecordLine<'a> {
     erasable: Option<&'a RawValue>,
 }
 
-/// Named by its first seal alone, so that one made again after a crash replaces itself.
 pub fn path_for(folder: &Path, first: u64) -> PathBuf {
     folder.join(format!("seals-from-{first:012}.jsonl.gz"))
 }
@@ -70,6 +70,14 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// A crash while writing leaves a file that nothing else would ever erase.
+pub fn remove_unfinished(folder: &Path) -> io::Result<()> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten();
+    files
+        .filter(|file| file.file_name().to_string_lossy().starts_with(UNFINISHED))
+        .try_for_each(|file| fs::remove_file(file.path()))
+}
+
 /// The file appears whole and synced, or not at all.
 pub fn write(
     path: &Path,
@@ -78,7 +86,8 @@ pub fn write(
     blocks: impl Iterator<Item = Result<Block>>,
 ) -> Result<()> {
     let folder = path.parent().context("an archive needs a folder")?;
-    let mut out = BufWriter::new(GzEncoder::new(NamedTempFile::new_in(folder)?, Compression::fast()));
+    let mut out =
+        BufWriter::new(GzEncoder::new(NamedTempFile::with_prefix_in(UNFINISHED, folder)?, Compression::fast()));
     let certificates = certificates.values().map(Certificate::pem).collect();
     write_line(&mut out, &Heading { messageroom_archive: 1, first: *seals.start(), last: *seals.end(), certificates })?;
     for block in blocks {

@@ -1,8 +1,8 @@
 //! Moving old sealed records to files. They leave the database only once their file has been read back and checked.
 
-use std::{fs::DirBuilder, ops::RangeInclusive, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration};
+use std::{fs::DirBuilder, ops::RangeInclusive, os::unix::fs::DirBuilderExt, path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -53,14 +53,10 @@ impl Evidence {
 fn write_next(location: &Location, settings: &Arc<Settings>) -> Result<Option<RangeInclusive<u64>>> {
     let mut reader = Reader::open(location)?;
     let Some(seals) = due(&mut reader, settings)? else { return Ok(None) };
-    let path = archive::path_for(&settings.archive_dir, *seals.start());
-    // Records may be in that file alone if it was made before a restore.
-    if path.exists()
-        && archive::Archive::open(&path)?.next().transpose()?.map(|block| block.seal)
-            != reader.read(|db| db.seal_after(seals.start() - 1))?.map(|seal| seal.bytes)
-    {
-        bail!("{} is from before a restore; move it and the later files to another folder", path.display());
+    if let Some(rest) = already_filed(&mut reader, &settings.archive_dir, *seals.start())? {
+        return Ok(Some(rest));
     }
+    let path = archive::path_for(&settings.archive_dir, *seals.start());
     let certificates = reader.read(|db| Ok(stored_certificates(db)))??;
     let blocks = seals.clone().map(|number| {
         let block = reader.read(|db| db.seal_after(number - 1)?.map(|seal| Block::load(db, seal)).transpose())?;
@@ -78,6 +74,25 @@ fn write_next(location: &Location, settings: &Arc<Settings>) -> Result<Option<Ra
         bail!("{fault}; run `messageroom log verify`");
     }
     Ok(Some(seals))
+}
+
+/// The seals from `first` on that the newest file holds, as after a run that was cut short. No file is
+/// ever written over: one from before a restore may be the only copy of its records.
+fn already_filed(reader: &mut Reader, folder: &Path, first: u64) -> Result<Option<RangeInclusive<u64>>> {
+    let Some(path) = archive::list(folder)?.pop() else { return Ok(None) };
+    let file = archive::Archive::open(&path).with_context(|| path.display().to_string())?;
+    let seals = file.seals.clone();
+    if *seals.end() < first {
+        return Ok(None);
+    }
+    let mut is_ours = seals.contains(&first);
+    for (number, block) in seals.clone().zip(file) {
+        let block = block.with_context(|| path.display().to_string())?;
+        is_ours &=
+            number < first || reader.read(|db| db.seal_after(number - 1))?.is_some_and(|seal| seal.bytes == block.seal);
+    }
+    ensure!(is_ours, "{} is from before a restore; move it to another folder", path.display());
+    Ok(Some(first..=*seals.end()))
 }
 
 fn due(reader: &mut Reader, settings: &Settings) -> Result<Option<RangeInclusive<u64>>> {

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use super::{
     archive::{self, Archive},
     block::{Block, Logged, records_under, stored_certificates},
-    seal::{Certificates, HINT_BYTES, RECORDS_MAX, Seal, Statement},
+    seal::{Certificates, HINT_BYTES, RECORDS_MAX, Seal, Statement, without_signers},
 };
 use crate::{
     model::{ChannelId, NodeId, Outline, Sequence, Span, Timestamp, merkle::leaf},
@@ -269,7 +269,7 @@ impl<'a> Audit<'a> {
         // Only a time-stamp shows that a signature is older than the theft of its key.
         let mut time = seal.statement.at;
         if let Some((token, authorities)) = block.token.as_ref().zip(self.authorities) {
-            time = stamping::verify(token, Digest::of(&block.seal), authorities)
+            time = stamping::verify(token, Digest::of(&block.seal), &without_signers(authorities, certificates))
                 .map_err(|error| anyhow::anyhow!("its time-stamp fails: {error}"))?
                 .time
                 .into();

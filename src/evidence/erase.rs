@@ -44,12 +44,15 @@ pub struct ErasedMessage {
     pub sequence: u64,
     /// Everyone that it was sent to, and whether it is known to have arrived.
     pub recipients: BTreeMap<ClientId, bool>,
+    #[serde(skip)]
+    is_emptied: bool,
 }
 
 impl ErasedMessage {
     fn note(&mut self, record: &Outline) {
+        self.is_emptied |= record.empties_message();
         let Some(client) = record.client.clone() else { return };
-        if record.kind == "attempt" {
+        if record.kind == "attempt" && !self.is_emptied {
             self.recipients.entry(client).or_default();
         } else if record.kind == "ack" || record.result == Some(Verdict::Delivered) {
             self.recipients.entry(client).and_modify(|arrived| *arrived = true);
@@ -69,7 +72,7 @@ impl Whom {
             .and_then(|envelope| envelope.key);
         let is_picked = (self.message == Some(id) || (key.is_some() && key == self.key))
             && self.room.as_ref().is_none_or(|only| *only == room);
-        Ok(is_picked.then(|| ErasedMessage { id, room, sequence, recipients: BTreeMap::new() }))
+        Ok(is_picked.then(|| ErasedMessage { id, room, sequence, recipients: BTreeMap::new(), is_emptied: false }))
     }
 
     fn find(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
@@ -98,7 +101,8 @@ impl Whom {
 }
 
 impl Evidence {
-    /// It is safe to repeat, which also finishes one that was interrupted.
+    /// It is safe to repeat. Every message's erasure is logged before any key goes, so one that was
+    /// interrupted can be finished by id.
     pub async fn erase(self: Arc<Self>, whom: Whom) -> store::Result<Erased> {
         if whom.message.is_some() == whom.key.is_some() {
             return Err(Refusal::Invalid("give either `message` or `key`".into()).into());
@@ -109,7 +113,11 @@ impl Evidence {
         erased.map_err(|error| {
             error
                 .downcast::<Refusal>()
-                .unwrap_or_else(|error| Refusal::Conflict(format!("{error:#}; mend that, and erase again")))
+                .unwrap_or_else(|error| {
+                    Refusal::Conflict(format!(
+                        "{error:#}; mend that, then erase by --message each that the log lists as erased"
+                    ))
+                })
                 .into()
         })
     }
@@ -117,6 +125,7 @@ impl Evidence {
     async fn erase_everywhere(&self, whom: Whom) -> Result<Erased> {
         let _alone = self.archives.lock().await;
         let (location, archives) = (self.location.clone(), archive::list(&self.settings.load().archive_dir)?);
+        archive::remove_unfinished(&self.settings.load().archive_dir)?;
         let (at, paths) = (location.clone(), archives.clone());
         let messages = spawn_blocking(move || whom.find(&mut Reader::open(&at)?, &paths)).await??;
         // Bodies first: after that no new attempt holds them, so the search below misses none.
@@ -131,6 +140,7 @@ impl Evidence {
             });
             erase.await?;
         }
+        self.store.write(|tx| tx.scrub()).await?;
         Ok(Erased { messages, beyond_reach: self.beyond_reach()? })
     }
 

@@ -1,6 +1,10 @@
 //! Gathering the evidence for one message, and nothing about any other.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
+};
 
 use anyhow::{Context, Result, ensure};
 use tokio::{task::spawn_blocking, time::timeout};
@@ -73,8 +77,14 @@ pub(super) fn records_about(
 impl Export {
     /// Without `archives`, only what is still in the database is found.
     pub fn gather(&self, reader: &mut Reader, archives: Option<&Path>) -> Result<Bundle> {
-        let mut gathering =
-            Gathering { export: self, place: None, bundle: Bundle::default(), keys: BTreeSet::new(), was_sent: false };
+        let mut gathering = Gathering {
+            export: self,
+            place: None,
+            bundle: Bundle::default(),
+            keys: BTreeSet::new(),
+            was_sent: false,
+            is_emptied: false,
+        };
         let mut certificates = reader.read(|db| Ok(stored_certificates(db)))??;
         let publish = reader
             .read(|db| db.publishes_from(self.message, 1))?
@@ -83,8 +93,15 @@ impl Export {
         gathering.place =
             publish.map(|record| serde_json::from_slice(&record.bytes)).transpose()?.as_ref().and_then(place_of);
 
-        for path in archives.filter(|_| gathering.place.is_none()).map(archive::list).transpose()?.unwrap_or_default() {
-            gathering.take_archive(&path, &mut certificates).with_context(|| path.display().to_string())?;
+        // In a cluster an attempt may be sealed before its publish, so the place is found first.
+        let archives = self.archives_since(archives)?;
+        for path in &archives {
+            if gathering.place.is_none() {
+                gathering.place = self.place_in(path).with_context(|| path.display().to_string())?;
+            }
+        }
+        for path in &archives {
+            gathering.take_archive(path, &mut certificates).with_context(|| path.display().to_string())?;
         }
         let place = gathering
             .place
@@ -94,7 +111,7 @@ impl Export {
 
         let mut wanted: Vec<(NodeId, u64)> = Vec::new();
         records_about(reader, &place, |record| {
-            gathering.was_sent |= self.wants(&record) && record.kind == "attempt";
+            gathering.note(&record);
             wanted.extend(self.wants(&record).then_some((record.node, record.n)));
             Ok(())
         })?;
@@ -123,6 +140,27 @@ impl Export {
         Ok(bundle)
     }
 
+    /// Leaves out the files that were written before the message existed.
+    fn archives_since(&self, folder: Option<&Path>) -> Result<Vec<PathBuf>> {
+        let made = self.message.get_timestamp().map_or(0, |made| made.to_unix().0);
+        let since = UNIX_EPOCH + Duration::from_secs(made.saturating_sub(86_400));
+        let mut paths = folder.map(archive::list).transpose()?.unwrap_or_default();
+        paths.retain(|path| !path.metadata().and_then(|file| file.modified()).is_ok_and(|written| written < since));
+        Ok(paths)
+    }
+
+    fn place_in(&self, path: &Path) -> Result<Option<Place>> {
+        for block in archive::Archive::open(path)? {
+            for logged in block?.records {
+                let record: Outline = serde_json::from_slice(&logged.bytes)?;
+                if let Some(place) = place_of(&record).filter(|_| record.message_id == Some(self.message)) {
+                    return Ok(Some(place));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     fn wants(&self, record: &Outline) -> bool {
         let is_recipients = |recipient: &ClientId| {
             record
@@ -131,6 +169,8 @@ impl Export {
                 .is_some_and(|client| client == recipient || (self.asked_in.is_none() && recipient.covers(client)))
         };
         match record.kind.as_str() {
+            // After a restore, another message may have had the same number.
+            _ if record.message_id.is_some_and(|other| other != self.message) => false,
             "publish" | "withdraw" | "erase" => true,
             "attempt" | "outcome" | "ack" | "dead_letter" => self.recipient.as_ref().is_none_or(is_recipients),
             _ => false,
@@ -144,9 +184,16 @@ struct Gathering<'a> {
     bundle: Bundle,
     keys: BTreeSet<String>,
     was_sent: bool,
+    is_emptied: bool,
 }
 
 impl Gathering<'_> {
+    /// Whoever was sent only a tombstone must not learn from here what the message was about.
+    fn note(&mut self, record: &Outline) {
+        self.is_emptied |= record.empties_message();
+        self.was_sent |= record.kind == "attempt" && !self.is_emptied && self.export.wants(record);
+    }
+
     fn take_archive(&mut self, path: &Path, certificates: &mut Certificates) -> Result<()> {
         let mut archive = archive::Archive::open(path)?;
         certificates.extend(std::mem::take(&mut archive.certificates));
@@ -157,9 +204,6 @@ impl Gathering<'_> {
         let (seal, mut tree) = (Seal::parse(&block.seal)?, None);
         for (index, logged) in block.records.iter().enumerate() {
             let record: Outline = serde_json::from_slice(&logged.bytes)?;
-            if self.place.is_none() && record.message_id == Some(self.export.message) {
-                self.place = place_of(&record);
-            }
             let is_about = self
                 .place
                 .as_ref()
@@ -179,7 +223,7 @@ impl Gathering<'_> {
             );
             // A reply may quote the other messages of a batch.
             let erasable = logged.erasable.clone().filter(|_| record.kind != "outcome" || record.message_id.is_some());
-            self.was_sent |= record.kind == "attempt";
+            self.note(&record);
             self.keys.extend(record.key_id);
             self.bundle.exhibits.push(Exhibit {
                 record: String::from_utf8(logged.bytes.clone())?,
@@ -200,11 +244,14 @@ impl Gathering<'_> {
 impl Evidence {
     /// The zip file that a subscriber may fetch about its own deliveries.
     pub async fn export_own(&self, room: ClientId, caller: ClientId, message: MessageId) -> store::Result<Vec<u8>> {
-        let _turn =
-            timeout(TURN_WAIT, self.exports.acquire()).await.map_err(|_| Refusal::Unavailable("the server is busy"))?;
+        let turn = timeout(TURN_WAIT, self.exports.clone().acquire_owned())
+            .await
+            .map_err(|_| Refusal::Unavailable("the server is busy"))?;
         let (location, export) =
             (self.location.clone(), Export { message, recipient: Some(caller), asked_in: Some(room) });
         let gather = spawn_blocking(move || {
+            // Held here, since the work goes on even if the caller hangs up.
+            let _turn = turn;
             let mut bundle = export.gather(&mut Reader::open(&location)?, None)?;
             let zip = bundle.to_zip()?;
             // The subscriber has the body anyway, and the evidence has its digest.

@@ -68,7 +68,7 @@ pub struct Evidence {
     is_overdue: AtomicBool,
     /// Held while archives are written or rewritten.
     archives: Mutex<()>,
-    exports: Semaphore,
+    exports: Arc<Semaphore>,
 }
 
 impl Evidence {
@@ -83,7 +83,7 @@ impl Evidence {
             stamping: Mutex::default(),
             is_overdue: AtomicBool::new(false),
             archives: Mutex::default(),
-            exports: Semaphore::new(1),
+            exports: Arc::new(Semaphore::new(1)),
         })
     }
 

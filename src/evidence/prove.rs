@@ -1,6 +1,9 @@
 //! Checking exported evidence with nothing but trusted certificates, and telling what it proves.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -11,7 +14,7 @@ use uuid::Uuid;
 use super::{
     Bundle,
     bundle::Exhibit,
-    seal::{Seal, Statement},
+    seal::{Seal, Statement, without_signers},
 };
 use crate::{
     model::{
@@ -98,6 +101,12 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         "it has a record about another message"
     );
 
+    // After a restore, two messages may have had the same number.
+    ensure!(
+        records.iter().all(|record| record.outline.message_id.is_none_or(|other| other == id)),
+        "it has a record about another message"
+    );
+
     let mut story =
         vec![format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}.")];
     let envelope: Option<Envelope> = publish.erasable()?;
@@ -121,7 +130,20 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
 
     // What each attempt is known to have held; an outcome or an acknowledgement speaks of that.
     let mut attempts = Vec::new();
-    let mut is_withdrawn = false;
+    for record in records.iter().filter(|record| record.outline.kind == "attempt") {
+        let held = prove_attempt(bundle, record, room, message.as_ref(), trusted)
+            .with_context(|| format!("the attempt at {}", record.outline.at))?;
+        let what = match (held, record.read::<Attempt>()?.sent) {
+            (Some(Kind::Tombstone), _) => "its tombstone",
+            (Some(_), _) => "it",
+            (None, Kind::Message) => "it (by the log alone)",
+            (None, Kind::Tombstone) => "its tombstone (by the log alone)",
+            (None, _) => "a batch with it or its tombstone (by the log alone)",
+        };
+        attempts.push((&record.outline, what));
+    }
+    let attempts_by_place: HashMap<_, _> = attempts.iter().map(|(made, what)| ((made.node, made.n), *what)).collect();
+    let held_by = |node, n| attempts_by_place.get(&(node, n)).context("an outcome has no attempt");
     for record in &records {
         let Outline { at, node, subscription, run, .. } = record.outline;
         let whom = || {
@@ -133,27 +155,15 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         };
         match record.outline.kind.as_str() {
             "attempt" => {
-                let held = prove_attempt(bundle, record, room, message.as_ref(), trusted)
-                    .with_context(|| format!("the attempt at {at}"))?;
-                let what = match held {
-                    Some(Kind::Tombstone) => "its tombstone",
-                    Some(_) => "it",
-                    None if is_withdrawn => "its tombstone, by the log alone,",
-                    None => "it, by the log alone,",
-                };
-                story.push(format!("At {at} the room signed {what} for {}.", whom()));
-                attempts.push((&record.outline, what));
+                story.push(format!("At {at} the room signed {} for {}.", held_by(node, record.outline.n)?, whom()))
             }
             "outcome" => {
                 let Outcome { attempt, request_id } = record.read()?;
-                let (_, what) = attempts
-                    .iter()
-                    .find(|(made, _)| (made.node, made.n) == (node, attempt))
-                    .context("an outcome has no attempt")?;
+                let what = held_by(node, attempt)?;
                 let through = request_id.map_or(String::new(), |id| format!(" X-Road's request id was {id}."));
                 story.push(match record.outline.result {
                     Some(Verdict::Delivered) => {
-                        format!("At {at} {} accepted {}.{through}", whom(), what.trim_end_matches(','))
+                        format!("At {at} {} accepted {}.{through}", whom(), what)
                     }
                     Some(Verdict::Dead) => format!("At {at} it became a dead letter for {}.{through}", whom()),
                     _ => format!("At {at} that attempt failed, though it may have arrived.{through}"),
@@ -162,15 +172,10 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
             // An acknowledgement names a range, which may have messages that were never served.
             "ack" => {
                 let served = attempts.iter().rfind(|(made, _)| (made.subscription, made.run) == (subscription, run));
-                story.extend(served.map(|(_, what)| {
-                    format!("At {at} {} accepted {} by acknowledging.", whom(), what.trim_end_matches(','))
-                }));
+                story.extend(served.map(|(_, what)| format!("At {at} {} accepted {} by acknowledging.", whom(), what)));
             }
             "dead_letter" => story.push(format!("At {at} a dead letter for {} covered it.", whom())),
-            "withdraw" => {
-                is_withdrawn = true;
-                story.push(format!("At {at} it was withdrawn."));
-            }
+            "withdraw" => story.push(format!("At {at} it was withdrawn.")),
             "erase" => story.push(format!("At {at} the operator erased it.")),
             _ => {}
         }
@@ -192,7 +197,8 @@ fn prove_seal(bundle: &Bundle, number: u64, bytes: &[u8], trusted: &[Certificate
             signers.iter().map(|signer| format!("{:?} (SHA-256 {})", signer.subject(), signer.fingerprint())).collect();
         format!("it is signed by {}, which was not given with --trust", names.join(" and "))
     })?;
-    let stamp = match bundle.tokens.get(&number).map(|token| stamping::verify(token, Digest::of(bytes), trusted)) {
+    let authorities = without_signers(trusted, &bundle.certificates);
+    let stamp = match bundle.tokens.get(&number).map(|token| stamping::verify(token, Digest::of(bytes), &authorities)) {
         Some(Ok(stamp)) => format!("{:?} attests that it existed at {}.", stamp.authority, Timestamp::from(stamp.time)),
         Some(Err(error @ stamping::Error::Untrusted(_))) => {
             bail!("{error}; give the time-stamping authority's certificate with --trust too")

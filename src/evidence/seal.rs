@@ -95,3 +95,8 @@ pub fn hints(leaves: &[Digest]) -> Vec<u8> {
 pub fn by_key_id(certificates: impl IntoIterator<Item = Certificate>) -> Certificates {
     certificates.into_iter().map(|certificate| (certificate.fingerprint().to_string(), certificate)).collect()
 }
+
+/// A signer's certificate may claim to be a CA, and must not vouch for a time-stamp on its own seal.
+pub fn without_signers(trusted: &[Certificate], signers: &Certificates) -> Vec<Certificate> {
+    trusted.iter().filter(|one| !signers.contains_key(&one.fingerprint().to_string())).cloned().collect()
+}

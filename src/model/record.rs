@@ -280,6 +280,11 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// Whatever leaves after this is a tombstone.
+    pub fn empties_message(&self) -> bool {
+        matches!(self.kind.as_str(), "withdraw" | "erase")
+    }
+
     pub fn is_about(&self, sequence: Sequence) -> bool {
         self.sequences.iter().any(|span| (span.first..=span.last).contains(&sequence))
     }

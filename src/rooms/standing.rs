@@ -72,7 +72,7 @@ impl Ledger<'_> {
     fn enter(&mut self, record: Outline) {
         let event_type = self.message.envelope.event_type.as_deref();
         let is_about = record.is_about(self.message.sequence);
-        if is_about && matches!(record.kind.as_str(), "withdraw" | "erase") {
+        if is_about && record.empties_message() {
             self.withdrawn = Some(record.at);
         }
         let (true, Some(subscription), Some(client), Some(target)) =

@@ -118,9 +118,14 @@ impl Tx<'_> {
         self.execute("UPDATE records SET erasable = NULL WHERE node = $1 AND n = $2", &[&node, &n]).map(drop)
     }
 
-    /// A key may name a person. Once this commits, the working files are emptied too.
-    pub fn erase_idempotency_key(&mut self, message: MessageId) -> Result<()> {
+    /// Once this commits, the database's working files are emptied of what was erased.
+    pub fn scrub(&mut self) -> Result<()> {
         self.notices.push(Notice::Erased);
+        Ok(())
+    }
+
+    /// A key may name a person.
+    pub fn erase_idempotency_key(&mut self, message: MessageId) -> Result<()> {
         self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message]).map(drop)
     }
 }

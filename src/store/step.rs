@@ -45,11 +45,6 @@ impl Tx<'_> {
         settled: &[Settled],
         attempt: Option<&Attempt>,
     ) -> Result<Stepped> {
-        for item in settled {
-            if let Settled::Outcome(record) = item {
-                self.log(record)?;
-            }
-        }
         let mut advance = |revision: Option<u64>| {
             let changed = self.execute(
                 "UPDATE cursors SET position = $5, previous = $6
@@ -59,7 +54,16 @@ impl Tx<'_> {
             changed.map(|rows| rows == 1)
         };
         let is_current = advance(Some(from.revision))?;
-        if !is_current && !advance(None)? {
+        let is_fenced = !is_current && !advance(None)?;
+        for item in settled {
+            match item {
+                Settled::Outcome(record) if is_current => drop(self.log(record)?),
+                // The change may have been an erasure, and a reply may quote the message.
+                Settled::Outcome(record) => drop(self.log(&Record { erasable: None, ..Record::clone(record) })?),
+                _ => {}
+            }
+        }
+        if is_fenced {
             return Ok(Stepped::Outdated);
         }
         for item in settled {

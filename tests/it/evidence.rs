@@ -359,3 +359,37 @@ async fn while_the_authority_fails_traffic_goes_on_until_the_operators_limit_and
     world.sql("UPDATE seals SET token = (SELECT token FROM seals WHERE number = 1) WHERE number = 2");
     world.server.run(&["log", "verify"]).await.expect_failure("seal 2: its time-stamp fails");
 }
+
+#[tokio::test]
+async fn archiving_never_writes_over_a_file_from_before_a_restore() {
+    let mut scene = Scene::new(|_| {}).await;
+    let backup = scene.world.folder().join("backup.db").display().to_string();
+    scene.seal().await;
+    scene.world.server.run(&["backup", &backup]).await.expect_success();
+    scene.world.publish("lost in the restore").await;
+    let archives = scene.archive().await;
+    let before: Vec<_> = archives.iter().map(|file| fs::read(file).unwrap()).collect();
+    scene.world.server.stop().await;
+    scene.world.server.run(&["restore", &backup]).await.expect_success();
+
+    scene.world.set("log.retention", "1ms");
+    scene.world.start().await;
+    scene.world.wait_for_alarms(&["archive", "restore"]).await;
+    assert_eq!(archives.iter().map(|file| fs::read(file).unwrap()).collect::<Vec<_>>(), before);
+    scene.verify_log().await.expect_success();
+}
+
+#[tokio::test]
+async fn whoever_got_only_a_tombstone_gets_no_evidence_and_is_no_recipient() {
+    let (world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "tombstones": true })).await;
+    let receipt = world.publish("a mistake").await;
+    let path = format!("room/messages/{}", text(&receipt["id"]));
+    let withdraw = world.publisher(ROOM).request("DELETE", &format!("/r1/{ROOM}/{path}"));
+    withdraw.header("X-Road-Client", ROOM).send().await.expect(200);
+    subscription.ack(&subscription.pull().await).await;
+    world.admin("POST", "/api/v1/seal").send().await.expect(200);
+    member.call("GET", &format!("{path}/evidence")).send().await.expect(404);
+    let told = world.server.run(&["erase", "--message", text(&receipt["id"])]).await.expect_success().stdout;
+    assert!(told.contains("Erased") && !told.contains(BENEFITS), "{told}");
+}
