@@ -366,7 +366,7 @@ async fn archiving_never_writes_over_a_file_from_before_a_restore() {
     let backup = scene.world.folder().join("backup.db").display().to_string();
     scene.seal().await;
     scene.world.server.run(&["backup", &backup]).await.expect_success();
-    scene.world.publish("lost in the restore").await;
+    scene.world.reload().await; // Logs a record that the restore will lose.
     let archives = scene.archive().await;
     let before: Vec<_> = archives.iter().map(|file| fs::read(file).unwrap()).collect();
     scene.world.server.stop().await;
