@@ -206,7 +206,7 @@ async fn python_takes_batches_and_recomputes_their_root() {
     // Five wait, so that the tree is uneven, and the last is a tombstone.
     scene.own("PATCH", "", json!({ "state": "paused" })).await;
     for body in ["2", "3", "4", "5"] {
-        scene.world.publish_request(ROOM).header("X-Road-Room-Key", "a\tb").body(body).send().await.expect(200);
+        scene.world.publish_request(ROOM).header("X-Road-Room-Key", "a\"b").body(body).send().await.expect(200);
     }
     let id = scene.world.publish("6").await["id"].take();
     let withdraw =
