@@ -16,6 +16,7 @@ use crate::support::{server::Output, *};
 #[tokio::test(flavor = "multi_thread")]
 async fn every_acknowledged_message_survives_kill_after_kill_and_arrives_in_order() {
     const KILLS: usize = 15;
+    const BACKLOG_MAX: usize = 200;
     let mut world = World::with_gateway();
     let members = [world.direct_member(BENEFITS), world.direct_member(TAX), world.gateway_member("DEV/GOV/4/far")];
     world.start().await;
@@ -28,7 +29,12 @@ async fn every_acknowledged_message_survives_kill_after_kill_and_arrives_in_orde
         while !done.load(SeqCst) {
             let body = format!("{publisher}-{}", fastrand::u64(..));
             match request.clone().body(&body).try_send().await {
-                Ok(answer) => acknowledged.push((answer.expect(200).json()["sequence"].as_u64().unwrap(), body)),
+                Ok(answer) => {
+                    let sequence = answer.expect(200).json()["sequence"].as_u64().unwrap();
+                    acknowledged.push((sequence, body));
+                    // Publishing outruns single deliveries, and the backlog must drain in time.
+                    members[0].inbox.wait_for((sequence as usize).saturating_sub(BACKLOG_MAX)).await;
+                }
                 Err(_) => {
                     eventually("it is back", async || {
                         request.clone().header("X-Road-Room-No", "1").try_send().await.is_ok()

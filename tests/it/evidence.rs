@@ -104,7 +104,10 @@ async fn parallel_writers_restarts_and_a_stop_leave_one_chain_that_verifies() {
     member.subscribe().await;
     for _ in 0..2 {
         futures_util::future::join_all((0..32).map(|_| world.publish_numbers(1..=3))).await;
-        world.restart().await;
+        world.server.kill().await;
+        // In a cluster, a crashed node's records are sealed only once its lease is over.
+        world.sql("UPDATE nodes SET alive_until = 0");
+        world.server.start().await;
     }
     eventually("it seals by itself", async || world.rows("seals") > 2).await;
     world.server.run(&["log", "verify"]).await.expect_success();
