@@ -70,8 +70,9 @@ async fn a_bad_configuration_leaves_the_old_one_running_and_says_why() {
     assert_eq!(world.alarms().await, [""; 0]);
 
     // A start is not refused, for the other rooms' sake, but the backlog is kept and reported.
+    world.server.stop().await;
     world.remove("room", ROOM);
-    world.restart().await;
+    world.start().await;
     assert_eq!(world.alarms().await, [format!("orphan {ROOM}")]);
     world.config = good;
     world.reload().await;
