@@ -30,6 +30,7 @@ pub enum Subject {
     /// A room that is no longer configured, but has a backlog.
     Orphan(ClientId),
     Certificate(PathBuf),
+    Bridge(String),
     Subscription(Uuid),
 }
 
@@ -49,6 +50,7 @@ impl fmt::Display for Subject {
             Self::Damage(room) => write!(f, "damage {room}"),
             Self::Orphan(room) => write!(f, "orphan {room}"),
             Self::Certificate(file) => write!(f, "certificate {}", file.display()),
+            Self::Bridge(name) => write!(f, "bridge {name}"),
             Self::Subscription(id) => write!(f, "subscription {id}"),
         }
     }

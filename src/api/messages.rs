@@ -16,16 +16,12 @@ use super::{
 };
 use crate::{
     inbound::{parse_query, read_body},
-    model::{Draft, Envelope, MessageId, Receipt, Refusal, check_event_type},
+    model::{Draft, Envelope, MessageId, Receipt, Refusal},
     rooms::Room,
     signing::Digest,
     xroad::header,
 };
 
-/// With our own headers, this keeps a delivery under a gateway's 8 KiB.
-const HEADER_BYTES_MAX: usize = 4096;
-/// Servers commonly stop at 100 headers, and we and the gateways add some thirty.
-const HEADERS_MAX: usize = 48;
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 /// Bodies up to this size never wait for large ones.
 const SMALL_BODY: u64 = 64 << 10;
@@ -109,7 +105,6 @@ fn may_publish(room: &Room, caller: &Caller) -> bool {
     (*caller.id() == room.id && !caller.is_via_gateway()) || room.publishers.includes(caller.id())
 }
 
-/// Refuses now, while someone can still act, whatever a gateway would damage or refuse later.
 fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, Refusal> {
     let text =
         |name: &HeaderName| Ok::<_, Refusal>(single(sent, name)?.filter(|value| !value.is_empty()).map(str::to_owned));
@@ -131,21 +126,9 @@ fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, 
         headers.extend(value.map(|value| (name.to_string(), value)));
     }
     let event_type = text(&header::EVENT_TYPE)?.or_else(|| headers.get("ce-type").cloned());
-    event_type.as_deref().map(check_event_type).transpose().map_err(|rule| Refusal::InvalidEvent(rule.into()))?;
     let (key, content_type) = (text(&header::KEY)?, text(&CONTENT_TYPE)?);
-
-    // A name is sent twice, since the signature lists it; so are the two values that gateways respell.
-    let passed_on: usize = headers.iter().map(|(name, value)| 2 * name.len() + value.len() + 7).sum();
-    let values = [key.as_ref(), content_type.as_ref(), content_type.as_ref(), headers.get(CONTENT_ENCODING.as_str())];
-    if headers.len() > HEADERS_MAX
-        || passed_on + values.into_iter().flatten().map(String::len).sum::<usize>() > HEADER_BYTES_MAX
-    {
-        return Err(Refusal::Invalid(format!(
-            "the headers to pass on are over {HEADER_BYTES_MAX} bytes or {HEADERS_MAX} in number, \
-             which Security Servers would refuse; move data into the body"
-        )));
-    }
-    Ok(Envelope { publisher: caller.id().clone(), event_type, key, content_type, headers, digest: None })
+    let envelope = Envelope { event_type, key, content_type, headers, ..Envelope::new(caller.id().clone()) };
+    envelope.check().map(|()| envelope)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {

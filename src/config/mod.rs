@@ -163,6 +163,7 @@ impl Config {
             rooms,
             keyrings,
             revoked_keys,
+            senders: Default::default(),
             node_name: format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), locations.listen),
             min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
             retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),
@@ -201,6 +202,7 @@ fn delivery_settings(section: Option<&Section<'_>>, routes: Routes) -> delivery:
     let first_retry = first.unwrap_or(Duration::from_secs(1).min(max.unwrap_or(Duration::MAX)));
     delivery::Settings {
         signers: Default::default(),
+        senders: Default::default(),
         routes,
         // Above the 30 s to connect and the 60 s of silence that gateways allow by default.
         timeout: duration("timeout").unwrap_or(Duration::from_secs(100)),

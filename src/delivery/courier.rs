@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     alarms::{Alarms, Subject},
+    model::{batch::Batch, call::BODY_BYTES_MAX},
     outbound::{Answer, Call, Reading, Unreachable},
     xroad::{ClientId, ServiceId},
 };
@@ -27,7 +28,7 @@ const DIRECT_SLOTS: usize = 256;
 
 /// Somewhere that a driver can send. Holding one is leave to send once.
 pub trait Sink {
-    async fn send(&self, prepared: Prepared) -> Report;
+    async fn send(&self, batch: &Batch, prepared: Prepared) -> Report;
 }
 
 pub struct Courier {
@@ -95,11 +96,15 @@ impl Delivery {
 impl HttpSink<'_> {
     pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
         let settings = self.delivery.settings.load_full();
-        let Prepared { mut headers, body } = prepared;
+        let Prepared { mut headers, body, request } = prepared;
         // Or a gateway may write its fault in XML.
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let (path, timeout) = (&format!("/r1/{}", self.service), timeout.min(settings.timeout));
-        let call = Call { method: Method::POST, path, headers, body, timeout, reading: Reading::Excerpt };
+        if request.is_none() {
+            headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        }
+        let reading = request.as_ref().map_or(Reading::Excerpt, |_| Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX });
+        let (method, rest) = request.clone().unwrap_or((Method::POST, String::new()));
+        let (path, timeout) = (&format!("/r1/{}{rest}", self.service), timeout.min(settings.timeout));
+        let call = Call { method, path, headers, body, timeout, reading };
         let (result, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
             (Some(endpoint), _) => (self.slot.run(endpoint.call(call)).await, Way::Direct),
             (None, Some(gateway)) => (self.slot.run(gateway.call(call, is_our_gateways_fault)).await, Way::Gateway),
@@ -112,7 +117,10 @@ impl HttpSink<'_> {
         let Some(result) = result else {
             return Report::outage(Blame::Unknown, "no prompt answer while other members were waiting");
         };
-        let report = Report::read(&result, way, SystemTime::now());
+        let report = match request {
+            Some((method, _)) => Report::read_call(result, &method, way, SystemTime::now()),
+            None => Report::read(&result, way, SystemTime::now()),
+        };
         if way == Way::Gateway {
             self.delivery.courier.note_gateway(&self.room, self.owner.member(), &report, settings.policy.max_retry * 2);
         }
@@ -125,7 +133,7 @@ fn is_our_gateways_fault(result: &Result<Answer, Unreachable>) -> bool {
 }
 
 impl Sink for HttpSink<'_> {
-    async fn send(&self, prepared: Prepared) -> Report {
+    async fn send(&self, _: &Batch, prepared: Prepared) -> Report {
         self.send_within(prepared, Duration::MAX).await
     }
 }

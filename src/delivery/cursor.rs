@@ -169,15 +169,16 @@ impl<'a> Cursor<'a> {
             return self.settle(Settled::Replayed { run: batch.run, dead: dead.map(str::to_owned) });
         }
         if let Some(reason) = dead {
-            for entry in &batch.entries {
-                self.settle(Settled::Dead {
-                    sequence: entry.message.sequence,
-                    reason: reason.to_owned(),
-                    record: None,
-                });
-            }
+            self.bury(batch, reason);
         }
         self.row.place = batch.end().unwrap_or(self.row.place);
+    }
+
+    /// Makes a dead letter of each message, without moving.
+    pub fn bury(&mut self, batch: &Batch, reason: &str) {
+        for Entry { message, .. } in &batch.entries {
+            self.settle(Settled::Dead { sequence: message.sequence, reason: reason.to_owned(), record: None });
+        }
     }
 
     pub fn set_health(&mut self, health: Health) {
@@ -202,8 +203,13 @@ impl<'a> Cursor<'a> {
     async fn write(&mut self, attempt: Option<Attempt>) -> Result<Result<Option<u64>, Outdated>> {
         let (from, to, settled) = (self.version, self.row.place, Arc::new(std::mem::take(&mut self.unwritten)));
         let shared = settled.clone();
+        let scope = if settled.iter().any(|settled| matches!(settled, Settled::Reply(..))) {
+            Scope::Append
+        } else {
+            Scope::Own
+        };
         let stepped =
-            self.delivery.store.write_within(Scope::Own, move |tx| tx.step(from, to, &shared, attempt.as_ref())).await;
+            self.delivery.store.write_within(scope, move |tx| tx.step(from, to, &shared, attempt.as_ref())).await;
         let stepped = stepped.inspect_err(|_| self.unwritten = settled.to_vec())?;
         self.written = to;
         let Stepped::Done { version, attempt } = stepped else { return Ok(Err(Outdated)) };

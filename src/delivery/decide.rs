@@ -54,7 +54,8 @@ pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: T
     let (blame, retry_after) = match outcome {
         Outcome::Delivered => return Next::Advance,
         Outcome::Gone => return Next::Suspend,
-        Outcome::Refused if messages > 1 => return Next::Narrow(messages / 2),
+        Outcome::Refused | Outcome::Declined if messages > 1 => return Next::Narrow(messages / 2),
+        Outcome::Declined => return Next::Bury,
         Outcome::Refused if messages == 1 && (is_replay || health.refusals < REFUSALS_MAX) => return Next::Bury,
         Outcome::Refused => (Blame::Subscriber, None),
         Outcome::Outage { blame, retry_after } => (blame, retry_after),

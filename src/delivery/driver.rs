@@ -1,9 +1,12 @@
 //! The task that moves one push or notify cursor. It holds the only retry loop.
 
-use std::{pin::pin, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use super::{
     Delivery,
@@ -12,6 +15,7 @@ use super::{
     decide::{Next, Progress, decide},
     leases::Shift,
     outcome::{Blame, Outcome, Report},
+    outlet::{Outlet, OutletSink, Portion},
     prepare::{Parcel, outcome_record},
     schedule::Priority,
 };
@@ -51,6 +55,12 @@ impl From<store::Error> for Halt {
     }
 }
 
+/// Where a cursor's messages go.
+enum Destination {
+    Service(ServiceId),
+    Outlet(Arc<dyn Outlet>),
+}
+
 /// What outlives a reopening of the cursor. All of it may be lost in a restart.
 pub struct Driver<'a> {
     delivery: &'a Delivery,
@@ -82,40 +92,70 @@ impl<'a> Driver<'a> {
             noticed: None,
             alarm: None,
         };
-        while !driver.shift.stop.is_cancelled() {
-            match Cursor::open(delivery, id).await {
-                Ok(Some(cursor)) if let Some(service) = driver.service_of(&cursor) => {
-                    driver.follow(cursor, &service).await
+        loop {
+            let outlet = delivery.outlets.of(id);
+            let (open, mut opened) = watch::channel(false);
+            let attend = async {
+                match &outlet {
+                    Some(outlet) if opened.wait_for(|is_open| *is_open).await.is_ok() => outlet.attend().await,
+                    _ => {}
                 }
-                Ok(_) => break,
-                Err(error) => driver.wait_for_store(&error).await,
+                pending().await
+            };
+            let is_replaced = tokio::select! {
+                is_replaced = driver.serve(id, outlet.as_ref(), &open) => is_replaced,
+                never = attend => never,
+            };
+            if !is_replaced {
+                return driver.clear_alarm();
             }
         }
-        driver.clear_alarm();
     }
 
-    fn service_of(&self, Cursor { row, channel, holder, .. }: &Cursor<'_>) -> Option<ServiceId> {
-        let (store, Target::Service(service)) = (&self.delivery.store, &row.target) else { return None };
-        if row.state != State::Active
-            || channel.held
-            || !self.delivery.settings.load().signers.contains_key(&channel.name)
-        {
+    /// Opens the cursor again and again. Returns whether it ended only because the outlet was replaced.
+    async fn serve(&mut self, id: CursorId, outlet: Option<&Arc<dyn Outlet>>, open: &watch::Sender<bool>) -> bool {
+        while !self.shift.stop.is_cancelled() {
+            let opened = Cursor::open(self.delivery, id).await;
+            let address = |outlet: &Arc<dyn Outlet>| Arc::as_ptr(outlet).cast::<()>().addr();
+            if self.delivery.outlets.of(id).as_ref().map(address) != outlet.map(address) {
+                return true;
+            }
+            match opened {
+                Ok(Some(cursor)) if let Some(destination) = self.destination_of(&cursor, outlet) => {
+                    open.send_replace(true);
+                    self.follow(cursor, &destination).await;
+                }
+                Ok(_) => break,
+                Err(error) => self.wait_for_store(&error).await,
+            }
+        }
+        false
+    }
+
+    fn destination_of(&self, cursor: &Cursor<'_>, outlet: Option<&Arc<dyn Outlet>>) -> Option<Destination> {
+        let (store, Cursor { row, channel, holder, .. }) = (&self.delivery.store, cursor);
+        let destination = match &row.target {
+            Target::Service(service) => Destination::Service(service.clone()),
+            Target::Bridge(_) => Destination::Outlet(outlet?.clone()),
+            Target::Name(_) => return None,
+        };
+        if row.state != State::Active || channel.held || self.delivery.settings.load().keyring_of(channel).is_none() {
             return None;
         }
         if store.is_shared() && holder.is_none() {
             store.signals().nodes.notify_one();
         }
-        (!store.is_shared() || *holder == Some(store.node())).then(|| service.clone())
+        (!store.is_shared() || *holder == Some(store.node())).then_some(destination)
     }
 
     /// Ends when the cursor must be opened again.
-    async fn follow(&mut self, mut cursor: Cursor<'_>, service: &ServiceId) {
+    async fn follow(&mut self, mut cursor: Cursor<'_>, destination: &Destination) {
         let left =
             cursor.row.health.trouble.map(|trouble| trouble.wait.saturating_sub(Timestamp::now().since(trouble.at)));
         self.next_retry = Instant::now() + left.unwrap_or_default();
         self.noticed = self.noticed.filter(|(run, ..)| *run == cursor.row.run && !cursor.has_replays());
         loop {
-            match self.turn(&mut cursor, service).await {
+            match self.turn(&mut cursor, destination).await {
                 Ok(()) => {}
                 Err(Halt::Store(error)) if !self.shift.stop.is_cancelled() => self.wait_for_store(&error).await,
                 Err(Halt::Store(_) | Halt::Outdated | Halt::Stopping) => return,
@@ -128,7 +168,7 @@ impl<'a> Driver<'a> {
         sleep(STORE_RETRY).await;
     }
 
-    async fn turn(&mut self, cursor: &mut Cursor<'_>, service: &ServiceId) -> Result<(), Halt> {
+    async fn turn(&mut self, cursor: &mut Cursor<'_>, destination: &Destination) -> Result<(), Halt> {
         if self.shift.stop.is_cancelled() {
             cursor.flush().await??;
             return Err(Halt::Stopping);
@@ -158,11 +198,16 @@ impl<'a> Driver<'a> {
             Some(_) => Priority::Retry,
             None => Priority::Live,
         };
-        // The slot comes before the bodies, so that slots also bound the memory in use.
-        let sink =
-            self.idle(cursor, self.delivery.sink(cursor.channel.name.clone(), service.clone(), priority)).await?;
-        // Boxed, to keep an idle subscription's task small.
-        Box::pin(self.attempt(cursor, sink)).await
+        // Attempts are boxed, to keep an idle subscription's task small.
+        match destination {
+            Destination::Service(service) => {
+                // The slot comes before the bodies, so that slots also bound the memory in use.
+                let sink = self.delivery.sink(cursor.channel.name.clone(), service.clone(), priority);
+                let sink = self.idle(cursor, sink).await?;
+                Box::pin(self.call(cursor, sink)).await
+            }
+            Destination::Outlet(outlet) => Box::pin(self.hand_over(cursor, &**outlet)).await,
+        }
     }
 
     /// Waits for `event`. What is settled normally goes with the next attempt's write, but never waits for one.
@@ -200,36 +245,101 @@ impl<'a> Driver<'a> {
         }
     }
 
-    async fn attempt(&mut self, cursor: &mut Cursor<'_>, sink: impl Sink) -> Result<(), Halt> {
-        let (is_notice, batch_max, head) =
-            (cursor.row.options.mode == Mode::Notify, cursor.row.options.batch, cursor.head());
+    async fn next(&mut self, cursor: &mut Cursor<'_>, batch_max: u32) -> Result<Batch, Halt> {
         self.narrowed = self.narrowed.filter(|(_, until)| cursor.row.place.position < *until);
-        let size = self.narrowed.map_or(usize::MAX, |(size, _)| size).min(batch_max.unwrap_or(1) as usize);
-        let batch = if is_notice { Batch::empty(cursor.row.run) } else { cursor.next(Limits::of(size)).await? };
-        let parcel = match batch_max {
-            _ if is_notice => Parcel::Notice { head },
-            _ if batch.entries.is_empty() => return Ok(()),
-            Some(_) => Parcel::Batch(&batch),
-            None => Parcel::Bare(&batch),
-        };
-        let (attempt, report) = match self.delivery.prepare(&cursor.channel, &cursor.row, parcel).await {
-            Ok((prepared, record)) => {
-                let attempt = cursor.step(Attempt { record, serves: None }).await??;
-                let gap = cursor.row.options.rate.map(|rate| Duration::from_secs_f64(1.0 / rate));
-                self.next_call = Instant::now() + gap.max(is_notice.then_some(NOTICE_GAP)).unwrap_or_default();
-                (Some(attempt), sink.send(prepared).await)
+        let size = self.narrowed.map_or(usize::MAX, |(size, _)| size).min(batch_max as usize);
+        Ok(cursor.next(Limits::of(size)).await?)
+    }
+
+    /// One attempt at a service.
+    async fn call(&mut self, cursor: &mut Cursor<'_>, sink: impl Sink) -> Result<(), Halt> {
+        if cursor.row.options.mode == Mode::Notify {
+            let (nothing, head) = (Batch::empty(cursor.row.run), cursor.head());
+            if self.attempt(cursor, &nothing, Parcel::Notice { head }, sink, false).await? == Verdict::Delivered {
+                self.noticed = Some((cursor.row.run, head, Instant::now() + REMINDER));
             }
-            Err(error) => (None, Report::outage(Blame::Key, error)),
-        };
-        let verdict = self.carry_out(cursor, &batch, &report);
-        if is_notice && verdict == Verdict::Delivered {
-            self.noticed = Some((cursor.row.run, head, Instant::now() + REMINDER));
+            return Ok(());
         }
-        if let Some(attempt) = attempt {
-            let record = outcome_record(&cursor.channel, &cursor.row, Some(&batch), attempt, verdict, &report);
-            cursor.settle(Settled::Outcome(Box::new(record)));
+        let batch_max = cursor.row.options.batch;
+        let batch = self.next(cursor, batch_max.unwrap_or(1)).await?;
+        if cursor.time_left(&batch) == Some(Duration::ZERO) {
+            cursor.expire(&batch);
+            return Ok(cursor.flush().await??);
+        }
+        if !batch.entries.is_empty() {
+            let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
+            self.attempt(cursor, &batch, parcel, sink, false).await?;
+            // A call that is too late must not hold up those behind it for the rest of a back-off.
+            self.next_retry =
+                cursor.time_left(&batch).map_or(self.next_retry, |left| self.next_retry.min(Instant::now() + left));
         }
         Ok(())
+    }
+
+    /// One attempt at an outlet, unless that would rather wait for more.
+    async fn hand_over(&mut self, cursor: &mut Cursor<'_>, outlet: &dyn Outlet) -> Result<(), Halt> {
+        let head = cursor.head();
+        let mut batch = self.next(cursor, outlet.batch_max()).await?;
+        let Some(end) = batch.end() else { return Ok(()) };
+        if !batch.is_replay {
+            match outlet.portion(&batch, end.position >= head && self.narrowed.is_none(), Timestamp::now()) {
+                Portion::First(count) => batch.entries.truncate(count.max(1)),
+                Portion::Later(wait) => {
+                    drop(batch);
+                    return self.idle(cursor, timeout(wait, cursor.arrival(head))).await.map(drop);
+                }
+            }
+        }
+        match self.idle(cursor, outlet.ready()).await? {
+            Ok(()) => {
+                self.attempt(cursor, &batch, Parcel::Batch(&batch), OutletSink(outlet), outlet.is_at_most_once())
+                    .await?
+            }
+            Err(report) => self.carry_out(cursor, &batch, &report),
+        };
+        Ok(())
+    }
+
+    async fn attempt(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        batch: &Batch,
+        parcel: Parcel<'_>,
+        sink: impl Sink,
+        is_at_most_once: bool,
+    ) -> Result<Verdict, Halt> {
+        let (prepared, record) = match self.delivery.prepare(&cursor.channel, cursor.row.addressee(), parcel).await {
+            Ok(prepared) => prepared,
+            Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
+        };
+        if is_at_most_once {
+            cursor.pass(batch, None);
+        }
+        let attempt = match cursor.step(Attempt { record, serves: None }).await {
+            // Unless the cursor is opened afresh, what was passed above would be lost without a crash.
+            Err(error) if is_at_most_once => {
+                self.wait_for_store(&error).await;
+                return Err(Halt::Outdated);
+            }
+            stepped => stepped??,
+        };
+        let gap = cursor.row.options.rate.map(|rate| Duration::from_secs_f64(1.0 / rate));
+        let notice_gap = matches!(parcel, Parcel::Notice { .. }).then_some(NOTICE_GAP);
+        self.next_call = Instant::now() + gap.max(notice_gap).unwrap_or_default();
+
+        let report = sink.send(batch, prepared).await;
+        let verdict = match &report.error {
+            Some(error) if is_at_most_once => {
+                cursor.bury(batch, error);
+                self.carry_out(cursor, &Batch::empty(batch.run), &report);
+                Verdict::Dead
+            }
+            _ => self.carry_out(cursor, batch, &report),
+        };
+        cursor.keep_reply(batch, verdict, &report);
+        let record = outcome_record(&cursor.channel, cursor.row.addressee(), Some(batch), attempt, verdict, &report);
+        cursor.settle(Settled::Outcome(Box::new(record)));
+        Ok(verdict)
     }
 
     fn carry_out(&mut self, cursor: &mut Cursor<'_>, batch: &Batch, report: &Report) -> Verdict {

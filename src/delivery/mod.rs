@@ -11,7 +11,9 @@ mod driver;
 mod leases;
 mod on_demand;
 mod outcome;
+mod outlet;
 mod prepare;
+mod queued;
 mod receipt;
 mod schedule;
 
@@ -21,20 +23,41 @@ use arc_swap::ArcSwap;
 use courier::Courier;
 pub use decide::Policy;
 pub use on_demand::PullRequest;
+pub use outcome::{Blame, Report};
+pub use outlet::{Outlet, Portion};
+pub use prepare::Prepared;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::{alarms::Alarms, outbound::Routes, signing::Keyring, store::Store, xroad::ClientId};
+use crate::{
+    alarms::Alarms,
+    model::{Channel, ChannelKind},
+    outbound::Routes,
+    signing::Keyring,
+    store::Store,
+    xroad::ClientId,
+};
 
 #[derive(Clone)]
 pub struct Settings {
-    /// By the name of the channel that they sign for.
+    /// By room.
     pub signers: HashMap<ClientId, Keyring>,
+    /// By client that may make calls.
+    pub senders: HashMap<ClientId, Keyring>,
     pub routes: Routes,
     pub timeout: Duration,
     pub policy: Policy,
     /// How long a subscriber's outage lasts before it raises an alarm.
     pub alarm_after: Duration,
+}
+
+impl Settings {
+    fn keyring_of(&self, channel: &Channel) -> Option<&Keyring> {
+        match channel.kind {
+            ChannelKind::Room | ChannelKind::Bridge(_) => self.signers.get(&channel.name),
+            ChannelKind::Proxy(_) | ChannelKind::Queue(_) | ChannelKind::Replies(_) => self.senders.get(&channel.name),
+        }
+    }
 }
 
 pub struct Delivery {
@@ -44,6 +67,7 @@ pub struct Delivery {
     reconfigured: Notify,
     courier: Courier,
     lanes: on_demand::Lanes,
+    outlets: outlet::Outlets,
     running: leases::Running,
     stop: CancellationToken,
 }
@@ -59,6 +83,7 @@ impl Delivery {
             reconfigured: Notify::new(),
             courier,
             lanes: Default::default(),
+            outlets: Default::default(),
             running: Default::default(),
             stop,
         })

@@ -150,8 +150,8 @@ impl Delivery {
                 }
             }
             let parcel = Parcel::Answer(&batch, request.nonce.as_deref());
-            let (Prepared { headers, body }, record) =
-                self.prepare(&cursor.channel, &cursor.row, parcel).await.map_err(|_| UNSIGNED)?;
+            let (Prepared { headers, body, .. }, record) =
+                self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
             // An empty answer shows nothing, so idle polling does not grow the log.
             let attempt = batch.end().map(|end| Attempt { record, serves: Some((batch.run, end.position)) });
             if let Some(attempt) = attempt
@@ -180,14 +180,14 @@ impl Delivery {
         };
         let sink = self.sink(channel.name.clone(), service.clone(), Priority::Retry);
         let sink = timeout(TURN_WAIT, sink).await.map_err(|_| BUSY)?;
-        let (prepared, record) = self.prepare(&channel, &row, Parcel::Test).await.map_err(|_| UNSIGNED)?;
+        let (prepared, record) = self.prepare(&channel, row.addressee(), Parcel::Test).await.map_err(|_| UNSIGNED)?;
         let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         let report = sink.send_within(prepared, TEST_TIMEOUT).await;
         drop(sink);
 
         let delivered = report.outcome == Outcome::Delivered;
         let verdict = if delivered { Verdict::Delivered } else { Verdict::Failed };
-        let record = outcome_record(&channel, &row, None, attempt, verdict, &report);
+        let record = outcome_record(&channel, row.addressee(), None, attempt, verdict, &report);
         self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         Ok(TestResult {
             delivered,

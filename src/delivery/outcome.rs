@@ -2,10 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::RETRY_AFTER;
+use bytesize::ByteSize;
+use http::{Method, StatusCode, header::RETRY_AFTER};
 
 use crate::{
-    model::excerpt,
+    model::{
+        call::{BODY_BYTES_MAX, Reply},
+        excerpt,
+    },
     outbound::{Answer, Unreachable},
     xroad::{Fault, FaultClass, header},
 };
@@ -18,6 +22,8 @@ pub enum Outcome {
     Delivered,
     /// What was sent will never pass.
     Refused,
+    /// The same, but no sign of a broken receiver, however often it happens.
+    Declined,
     /// The subscriber wants no more.
     Gone,
     Outage {
@@ -53,9 +59,20 @@ pub struct Report {
     pub request_hash: Option<String>,
     /// The start of the subscriber's reply to an attempt that failed. It may quote the message.
     pub reply: Option<String>,
+    /// All that came back from a call, whether from the provider or from a gateway.
+    pub answer: Option<Reply>,
 }
 
 impl Report {
+    pub fn delivered() -> Self {
+        Self { outcome: Outcome::Delivered, error: None, ..Self::outage(Blame::Unknown, "") }
+    }
+
+    /// `error` must quote nothing of the message.
+    pub fn declined(error: impl ToString) -> Self {
+        Self { outcome: Outcome::Declined, ..Self::outage(Blame::Unknown, error) }
+    }
+
     pub fn outage(blame: Blame, error: impl ToString) -> Self {
         Self {
             outcome: Outcome::Outage { blame, retry_after: None },
@@ -65,6 +82,7 @@ impl Report {
             request_id: None,
             request_hash: None,
             reply: None,
+            answer: None,
         }
     }
 
@@ -85,6 +103,29 @@ impl Report {
         }
     }
 
+    /// To a call, any status but those that say "later" is the reply. A refusal of one that was to
+    /// change something is also a dead letter, in case nobody looks at the reply.
+    pub fn read_call(result: Result<Answer, Unreachable>, method: &Method, way: Way, now: SystemTime) -> Self {
+        let report = Self::read(&result, way, now);
+        let Ok(Answer { status, headers, body, loss }) = result else { return report };
+        let is_providers = way == Way::Direct || headers.contains_key(header::REQUEST_HASH);
+        let outcome = match status.as_u16() {
+            _ if !is_providers && report.outcome == Outcome::Refused => Outcome::Declined,
+            _ if !is_providers => report.outcome,
+            408 | 429 | 500.. => report.outcome,
+            400.. if !method.is_safe() => Outcome::Declined,
+            _ => Outcome::Delivered,
+        };
+        let answer = loss.map_or(Reply { status, headers, body }, |loss| {
+            let limit = ByteSize(BODY_BYTES_MAX as u64);
+            let message =
+                format!("the provider answered {status}, but its body was over {limit} or incomplete: {loss}");
+            Reply::failure(StatusCode::BAD_GATEWAY, "Server.ReplyLost", &message)
+        });
+        let error = report.error.clone().filter(|_| outcome != Outcome::Delivered);
+        Self { outcome, error, reply: None, answer: Some(answer), ..report }
+    }
+
     fn of_subscriber(answer: &Answer, way: Way, now: SystemTime) -> Self {
         let outcome = match answer.status.as_u16() {
             200..=299 => Outcome::Delivered,
@@ -102,6 +143,7 @@ impl Report {
             request_id: from_gateway(header::REQUEST_ID),
             request_hash: from_gateway(header::REQUEST_HASH),
             reply: (failed && !answer.body.is_empty()).then(|| excerpt(&answer.body, REPLY_BYTES_MAX)),
+            answer: None,
         }
     }
 
@@ -147,6 +189,7 @@ mod tests {
         let (head, body) = answer.split_once("\r\n\r\n").unwrap_or((answer, ""));
         let headers = head.lines().skip(1).map(|line| line.split_once(':').unwrap());
         let answer = Answer {
+            loss: None,
             status: head[9..12].parse().unwrap(),
             headers: headers.map(|(name, value)| (name.parse().unwrap(), value.trim().parse().unwrap())).collect(),
             body: body.lines().find(|line| line.starts_with('{')).unwrap_or_default().to_owned().into(),

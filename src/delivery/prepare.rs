@@ -14,8 +14,9 @@ use super::{Delivery, outcome::Report};
 use crate::{
     alarms::Subject,
     model::{
-        Channel, CursorRow, Erasable, Event, Kind, Record, Sequence, Verdict,
+        Addressee, Channel, Envelope, Erasable, Event, Kind, Record, Sequence, Verdict,
         batch::Batch,
+        call::Reply,
         merkle::Tree,
         signed::{Carrier, Content, Signed},
     },
@@ -39,6 +40,8 @@ pub enum Parcel<'a> {
 pub struct Prepared {
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// A call's method, and its path and query.
+    pub request: Option<(Method, String)>,
 }
 
 /// Why nothing could be prepared. It holds deliveries, and never makes a dead letter.
@@ -59,10 +62,10 @@ impl Delivery {
     pub(super) async fn prepare(
         &self,
         channel: &Channel,
-        cursor: &CursorRow,
+        to: Addressee<'_>,
         parcel: Parcel<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
-        let prepared = self.sign(channel, cursor, parcel).await;
+        let prepared = self.sign(channel, to, parcel).await;
         if let Err(error) = &prepared {
             self.alarms.raise(Subject::Key(channel.name.clone()), format!("deliveries are held: {error}"));
         }
@@ -72,17 +75,18 @@ impl Delivery {
     async fn sign(
         &self,
         channel: &Channel,
-        cursor: &CursorRow,
+        to: Addressee<'_>,
         parcel: Parcel<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
         let now = Utc::now();
-        let signer = self.settings.load().signers.get(&channel.name).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
-        let about = || json!({ "room": channel.name, "subscription": cursor.public_id, "run": cursor.run });
+        let signer = self.settings.load().keyring_of(channel).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
+        let about = || json!({ "room": channel.name, "subscription": to.subscription, "run": to.run });
         let (mut leaves, mut bare) = (None, None);
         let (kind, body, batch): (_, Bytes, _) = match parcel {
             Parcel::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {
                 bare = Some(entry);
-                (entry.message.kind(), entry.message.body.clone(), Some(batch))
+                let kind = if entry.message.is_withdrawn() { Kind::Tombstone } else { channel.kind.carries() };
+                (kind, entry.message.body.clone(), Some(batch))
             }
             Parcel::Bare(batch) | Parcel::Batch(batch) | Parcel::Answer(batch, _) => {
                 let (body, hashes) = batch.encode(&channel.name)?;
@@ -96,7 +100,7 @@ impl Delivery {
             }
             Parcel::Test => (Kind::Test, about().to_string().into(), None),
         };
-        let (run, spans) = (batch.map_or(cursor.run, |batch| batch.run), batch.map(Batch::spans).unwrap_or_default());
+        let (run, spans) = (batch.map_or(to.run, |batch| batch.run), batch.map(Batch::spans).unwrap_or_default());
         let content = bare.map_or_else(
             || Content::Json {
                 digest: Digest::of(&body),
@@ -106,19 +110,20 @@ impl Delivery {
             Content::Message,
         );
         let digest = if let Content::Json { digest, .. } = content { Some(digest) } else { None };
+        let request = bare.filter(|_| kind == Kind::Call).and_then(|entry| entry.message.envelope.request());
+        let method = request.as_ref().map_or(Method::POST, |(method, _)| method.clone());
         let (uri, mut xroad_id, mut nonce) = (Uri::default(), None, None);
         let (carrier, start) = if let Parcel::Answer(_, sent) = parcel {
             nonce = sent.map(str::to_owned);
             (Carrier::Answer { nonce: sent }, Start::Answer(StatusCode::OK))
         } else {
             xroad_id = bare.is_none().then(Uuid::now_v7);
-            (Carrier::Request { xroad_id }, Start::Request(&Method::POST, &uri))
+            (Carrier::Request { xroad_id }, Start::Request(&method, &uri))
         };
-        let signed =
-            Signed { room: &channel.name, owner: &cursor.owner, target: &cursor.target, run, kind, content, carrier };
+        let signed = Signed { room: &channel.name, owner: to.owner, target: to.target, run, kind, content, carrier };
         let mut headers = signed.headers()?;
         let signature = signer.sign_headers(start, &mut headers, now).await?;
-        add_plain_headers(&mut headers, bare.is_some());
+        add_plain_headers(&mut headers, kind, bare.map(|entry| &entry.message.envelope));
 
         let (created, key_id, algorithm) = (signature.created, signature.key_id, signature.algorithm.name());
         let pulled = matches!(start, Start::Answer(_));
@@ -127,16 +132,25 @@ impl Delivery {
             leaves.map(|leaves| STANDARD.encode(leaves.iter().map(Digest::as_bytes).collect::<Vec<_>>().concat()));
         let record = Record {
             erasable: Some(Erasable::Signature { signature: signature.base64, digest, leaves, nonce }),
-            ..about_batch(Record::of_cursor(channel, cursor, event), batch)
+            ..about_batch(Record::addressed(channel, to, event), batch)
         };
-        Ok((Prepared { headers, body }, record))
+        Ok((Prepared { headers, body, request: request.map(|(method, rest)| (method, rest.to_owned())) }, record))
     }
 }
 
 /// Gateways respell these, so they go unsigned; a message has signed copies under our own names.
-fn add_plain_headers(headers: &mut HeaderMap, is_message: bool) {
-    if !is_message {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+fn add_plain_headers(headers: &mut HeaderMap, kind: Kind, message: Option<&Envelope>) {
+    match message {
+        None => drop(headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"))),
+        Some(envelope) if envelope.unsigned.is_empty() => {}
+        Some(envelope) => {
+            // A provider's headers must not steer the gateways that carry its reply onwards.
+            for (name, value) in
+                envelope.unsigned_headers().iter().filter(|(name, _)| kind == Kind::Call || header::may_forward(name))
+            {
+                headers.append(name, value.clone());
+            }
+        }
     }
     for (ours, plain) in [(header::CONTENT_TYPE, CONTENT_TYPE), (header::CONTENT_ENCODING, CONTENT_ENCODING)] {
         if let Some(value) = headers.get(ours).cloned() {
@@ -154,7 +168,7 @@ fn about_batch(record: Record, batch: Option<&Batch>) -> Record {
 /// The record of how the attempt with this number ended.
 pub fn outcome_record(
     channel: &Channel,
-    cursor: &CursorRow,
+    to: Addressee<'_>,
     batch: Option<&Batch>,
     attempt: u64,
     result: Verdict,
@@ -168,7 +182,11 @@ pub fn outcome_record(
         request_id: report.request_id.clone(),
         request_hash: report.request_hash.clone(),
     };
-    let mut record = about_batch(Record::of_cursor(channel, cursor, event), batch);
+    let mut record = about_batch(Record::addressed(channel, to, event), batch);
     record.sequences.iter_mut().for_each(|span| span.previous = None);
-    Record { erasable: report.reply.clone().map(|reply| Erasable::Reply { reply }), ..record }
+    let answer = report
+        .answer
+        .as_ref()
+        .map(|Reply { body, .. }| Erasable::Answer { digest: Digest::of(body), size: body.len() });
+    Record { erasable: answer.or_else(|| report.reply.clone().map(|reply| Erasable::Reply { reply })), ..record }
 }

@@ -96,7 +96,7 @@ impl<'a> Audit<'a> {
     /// Checks the archives in `folder`, then the database.
     pub fn log(mut self, db: &mut Db<'_>, folder: &Path) -> Result<Findings> {
         let (certificates, lowest, streams) = (stored_certificates(db)?, db.lowest_records()?, db.streams()?);
-        let rooms: HashMap<_, _> = db.channels()?.into_iter().map(|channel| (channel.id, channel.name)).collect();
+        let rooms: HashMap<_, _> = db.all_channels()?.into_iter().map(|channel| (channel.id, channel.name)).collect();
         self.total = streams.iter().map(|stream| stream.last.max(stream.sealed)).sum();
         for key_id in certificates.keys() {
             self.revoked.extend(db.key(key_id)?.and_then(|key| key.revoked_from).map(|from| (key_id.clone(), from)));

@@ -13,7 +13,7 @@ use super::{
     export::{Place, place_of, records_about},
 };
 use crate::{
-    model::{Actor, Envelope, Event, MessageId, NodeId, Outline, Record, Refusal, Verdict},
+    model::{Actor, ChannelKind, Envelope, Event, MessageId, NodeId, Outline, Record, Refusal, Verdict},
     store::{self, Location, Tx, offline::Reader},
     xroad::ClientId,
 };
@@ -41,6 +41,8 @@ pub struct Erased {
 pub struct ErasedMessage {
     pub id: MessageId,
     pub room: ClientId,
+    #[serde(default, skip_serializing_if = "ChannelKind::is_room")]
+    pub channel: ChannelKind,
     pub sequence: u64,
     /// Everyone that it was sent to, and whether it is known to have arrived.
     pub recipients: BTreeMap<ClientId, bool>,
@@ -63,7 +65,9 @@ impl ErasedMessage {
 impl Whom {
     fn picks(&self, record: &Logged) -> Result<Option<ErasedMessage>> {
         let outline: Outline = serde_json::from_slice(&record.bytes)?;
-        let Some(((room, sequence), id)) = place_of(&outline).zip(outline.message_id) else { return Ok(None) };
+        let Some((((room, channel), sequence), id)) = place_of(&outline).zip(outline.message_id) else {
+            return Ok(None);
+        };
         let key = record
             .erasable
             .as_deref()
@@ -72,7 +76,25 @@ impl Whom {
             .and_then(|envelope| envelope.key);
         let is_picked = (self.message == Some(id) || (key.is_some() && key == self.key))
             && self.room.as_ref().is_none_or(|only| *only == room);
-        Ok(is_picked.then(|| ErasedMessage { id, room, sequence, recipients: BTreeMap::new(), is_emptied: false }))
+        Ok(is_picked.then(|| ErasedMessage {
+            id,
+            room,
+            channel,
+            sequence,
+            recipients: BTreeMap::new(),
+            is_emptied: false,
+        }))
+    }
+
+    /// The calls of a fan-out share one body, so its id or any of theirs names them all.
+    fn find_with_copies(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
+        let copies = |id| reader.read(|db| db.fan_out_of(id).and_then(|fan_out| db.copies(fan_out.unwrap_or(id))));
+        let copies = self.message.map(copies).transpose()?.unwrap_or_default();
+        if copies.is_empty() {
+            return self.find(reader, archives);
+        }
+        let found = copies.into_iter().map(|id| Self { message: Some(id), ..self.clone() }.find(reader, archives));
+        Ok(found.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn find(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
@@ -127,7 +149,7 @@ impl Evidence {
         let (location, archives) = (self.location.clone(), archive::list(&self.settings.load().archive_dir)?);
         archive::remove_unfinished(&self.settings.load().archive_dir)?;
         let (at, paths) = (location.clone(), archives.clone());
-        let messages = spawn_blocking(move || whom.find(&mut Reader::open(&at)?, &paths)).await??;
+        let messages = spawn_blocking(move || whom.find_with_copies(&mut Reader::open(&at)?, &paths)).await??;
         // Bodies first: after that no new attempt holds them, so the search below misses none.
         for message in messages.clone() {
             self.store.write(move |tx| erase_message(tx, &message)).await?;
@@ -167,7 +189,7 @@ impl Evidence {
 }
 
 fn erase_message(tx: &mut Tx<'_>, message: &ErasedMessage) -> store::Result<()> {
-    let channel = tx.room(&message.room)?;
+    let channel = tx.named_channel(&message.room, &message.channel)?;
     match tx.message(channel.id, message.id) {
         Ok(stored) => tx.make_tombstone(&channel, &stored)?,
         Err(store::Error::Refused(_)) => {}
@@ -186,8 +208,10 @@ fn erase_in_archives(
     archives: &[PathBuf],
     messages: Vec<ErasedMessage>,
 ) -> Result<(Vec<ErasedMessage>, Keys)> {
-    let mut messages: BTreeMap<Place, _> =
-        messages.into_iter().map(|message| ((message.room.clone(), message.sequence), message)).collect();
+    let mut messages: BTreeMap<Place, _> = messages
+        .into_iter()
+        .map(|message| (((message.room.clone(), message.channel.clone()), message.sequence), message))
+        .collect();
     for path in archives.iter().filter(|_| !messages.is_empty()).cloned().collect::<Vec<_>>() {
         rewrite(&path, &mut messages).with_context(|| path.display().to_string())?;
     }
@@ -208,7 +232,8 @@ fn erase_in_archives(
 fn rewrite(path: &std::path::Path, messages: &mut BTreeMap<Place, ErasedMessage>) -> Result<()> {
     let mut erase_in = |record: &mut Logged| {
         let (outline, mut is_hit): (Outline, _) = (serde_json::from_slice(&record.bytes)?, false);
-        for (room, span) in outline.room.iter().flat_map(|room| outline.sequences.iter().map(move |span| (room, span)))
+        for (room, span) in
+            outline.channel_name().iter().flat_map(|room| outline.sequences.iter().map(move |span| (room, span)))
         {
             for (_, message) in
                 messages.range_mut((room.clone(), span.first)..=(room.clone(), span.last.max(span.first)))

@@ -16,7 +16,7 @@ use super::{
     seal::{Certificates, Seal},
 };
 use crate::{
-    model::{MessageId, NodeId, Outline, Refusal, Sequence},
+    model::{ChannelName, MessageId, NodeId, Outline, Refusal, Sequence},
     store::{self, LogFilter, LogKey, offline::Reader},
     xroad::ClientId,
 };
@@ -43,20 +43,20 @@ pub enum Missing {
 }
 
 /// A message's place, as its publish record gives it.
-pub(super) type Place = (ClientId, Sequence);
+pub(super) type Place = (ChannelName, Sequence);
 
 pub(super) fn place_of(publish: &Outline) -> Option<Place> {
-    publish.room.clone().zip(publish.sequences.first().map(|span| span.first)).filter(|_| publish.kind == "publish")
+    publish.channel_name().zip(publish.sequences.first().map(|span| span.first)).filter(|_| publish.kind == "publish")
 }
 
 /// Calls `each` with the database's records about a message.
 pub(super) fn records_about(
     reader: &mut Reader,
-    (room, sequence): &Place,
+    ((name, kind), sequence): &Place,
     mut each: impl FnMut(Outline) -> Result<()>,
 ) -> Result<()> {
     let filter = LogFilter {
-        channel: Some(reader.read(|db| db.room(room))?.id),
+        channel: Some(reader.read(|db| db.named_channel(name, kind))?.id),
         sequence: Some(*sequence),
         ..LogFilter::default()
     };
@@ -106,7 +106,7 @@ impl Export {
         let place = gathering
             .place
             .clone()
-            .filter(|(room, _)| self.asked_in.as_ref().is_none_or(|asked| asked == room))
+            .filter(|((name, kind), _)| self.asked_in.as_ref().is_none_or(|room| room == name && kind.is_room()))
             .ok_or(Missing::Message)?;
 
         let mut wanted: Vec<(NodeId, u64)> = Vec::new();
@@ -204,10 +204,9 @@ impl Gathering<'_> {
         let (seal, mut tree) = (Seal::parse(&block.seal)?, None);
         for (index, logged) in block.records.iter().enumerate() {
             let record: Outline = serde_json::from_slice(&logged.bytes)?;
-            let is_about = self
-                .place
-                .as_ref()
-                .is_some_and(|(room, sequence)| record.room.as_ref() == Some(room) && record.is_about(*sequence));
+            let is_about = self.place.as_ref().is_some_and(|(channel, sequence)| {
+                record.is_about(*sequence) && record.channel_name().as_ref() == Some(channel)
+            });
             if !is_about || !self.export.wants(&record) {
                 continue;
             }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{
-        Envelope, Kind, Message, Outline, Timestamp, Verdict,
+        ChannelKind, Envelope, Kind, Message, Outline, Timestamp, Verdict,
         batch::Entry,
         merkle::{Tree, climb, leaf},
         signed::{Carrier, Content, Signed},
@@ -97,7 +97,8 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
     };
     let sequence = span.first;
     ensure!(
-        records.iter().all(|record| record.outline.room.as_ref() == Some(room) && record.outline.is_about(sequence)),
+        records.iter().all(|record| record.outline.channel_name() == publish.outline.channel_name()
+            && record.outline.is_about(sequence)),
         "it has a record about another message"
     );
 
@@ -107,8 +108,15 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         "it has a record about another message"
     );
 
-    let mut story =
-        vec![format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}.")];
+    let mut story = vec![match &publish.outline.channel {
+        ChannelKind::Proxy(service) | ChannelKind::Queue(service) => {
+            format!("{publisher} made call {id} to {service} at {published}.")
+        }
+        ChannelKind::Replies(_) => {
+            format!("Reply {id} to a call that {room} made to {publisher} was stored at {published}.")
+        }
+        _ => format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}."),
+    }];
     let envelope: Option<Envelope> = publish.erasable()?;
     story.push(
         match (
@@ -136,7 +144,7 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         let what = match (held, record.read::<Attempt>()?.sent) {
             (Some(Kind::Tombstone), _) => "its tombstone",
             (Some(_), _) => "it",
-            (None, Kind::Message) => "it (by the log alone)",
+            (None, Kind::Message | Kind::Call | Kind::Reply) => "it (by the log alone)",
             (None, Kind::Tombstone) => "its tombstone (by the log alone)",
             (None, _) => "a batch with it or its tombstone (by the log alone)",
         };
@@ -244,7 +252,7 @@ fn prove_attempt(
     let [whole, tombstone] = [message.clone(), tombstone].map(|message| Entry { message: Arc::new(message), previous });
 
     let (held, content) = match (sent, part.digest.zip(part.leaves)) {
-        (Kind::Message, _) => (&whole, Content::Message(&whole)),
+        (Kind::Message | Kind::Call | Kind::Reply, _) => (&whole, Content::Message(&whole)),
         (Kind::Tombstone, _) => (&tombstone, Content::Message(&tombstone)),
         (Kind::Batch, Some((digest, leaves))) => {
             let leaves = Digest::split(&STANDARD.decode(leaves)?);
@@ -257,10 +265,11 @@ fn prove_attempt(
         }
         _ => bail!("it did not carry a message"),
     };
-    let uri = Uri::default();
+    let request = message.envelope.request().filter(|_| sent == Kind::Call);
+    let (method, uri) = (request.map_or(Method::POST, |(method, _)| method), Uri::default());
     let (carrier, start) = match pulled {
         true => (Carrier::Answer { nonce: part.nonce.as_deref() }, Start::Answer(StatusCode::OK)),
-        false => (Carrier::Request { xroad_id }, Start::Request(&Method::POST, &uri)),
+        false => (Carrier::Request { xroad_id }, Start::Request(&method, &uri)),
     };
     let headers = Signed { room, owner, target, run: *run, kind: sent, content, carrier }.headers()?;
     let certificate = bundle.certificates.get(key_id).context("its certificate is missing")?;

@@ -1,14 +1,109 @@
 //! A durable, numbered channel, and who may read it from where.
 
-use std::time::Duration;
+use std::{fmt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sequence, Timestamp};
-use crate::xroad::ClientId;
+use super::{Kind, Sequence, Timestamp};
+use crate::xroad::{ClientId, ServiceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChannelId(pub i64);
+
+/// Which of an X-Road id's channels this is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum ChannelKind {
+    #[default]
+    Room,
+    /// Calls to a service that the caller waits for. They are numbered and logged, but not stored.
+    Proxy(ServiceId),
+    /// Calls to a service that are stored and retried.
+    Queue(ServiceId),
+    /// The replies to queued calls: pushed to a service, or only kept.
+    Replies(Option<ServiceId>),
+    /// A room's hidden channel for the bridge of this name.
+    Bridge(String),
+}
+
+impl ChannelKind {
+    pub fn is_room(&self) -> bool {
+        *self == Self::Room
+    }
+
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Room => "room",
+            Self::Proxy(_) => "proxy",
+            Self::Queue(_) => "queue",
+            Self::Replies(_) => "replies",
+            Self::Bridge(_) => "bridge",
+        }
+    }
+
+    /// The service or the bridge's name.
+    pub fn label(&self) -> Option<&str> {
+        match self {
+            Self::Room | Self::Replies(None) => None,
+            Self::Proxy(service) | Self::Queue(service) | Self::Replies(Some(service)) => Some(service.as_str()),
+            Self::Bridge(name) => Some(name),
+        }
+    }
+
+    /// What one of its messages is signed as.
+    pub fn carries(&self) -> Kind {
+        match self {
+            Self::Room | Self::Bridge(_) => Kind::Message,
+            Self::Proxy(_) | Self::Queue(_) => Kind::Call,
+            Self::Replies(_) => Kind::Reply,
+        }
+    }
+}
+
+impl fmt::Display for ChannelKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())?;
+        self.label().map_or(Ok(()), |label| write!(f, " {label}"))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a kind of channel")]
+pub struct InvalidChannelKind;
+
+impl FromStr for ChannelKind {
+    type Err = InvalidChannelKind;
+
+    fn from_str(text: &str) -> Result<Self, InvalidChannelKind> {
+        let (word, label) = text.split_once(' ').unwrap_or((text, ""));
+        match (word, label, label.parse()) {
+            ("room", "", _) => Ok(Self::Room),
+            ("replies", "", _) => Ok(Self::Replies(None)),
+            ("proxy", _, Ok(service)) => Ok(Self::Proxy(service)),
+            ("queue", _, Ok(service)) => Ok(Self::Queue(service)),
+            ("replies", _, Ok(service)) => Ok(Self::Replies(Some(service))),
+            ("bridge", name, _) => Ok(Self::Bridge(name.to_owned())),
+            _ => Err(InvalidChannelKind),
+        }
+    }
+}
+
+impl TryFrom<String> for ChannelKind {
+    type Error = InvalidChannelKind;
+
+    fn try_from(text: String) -> Result<Self, InvalidChannelKind> {
+        text.parse()
+    }
+}
+
+impl From<ChannelKind> for String {
+    fn from(kind: ChannelKind) -> Self {
+        kind.to_string()
+    }
+}
+
+/// What identifies a channel outside the database, as in an archive.
+pub type ChannelName = (ClientId, ChannelKind);
 
 /// The part of a channel's policy that must be judged inside a transaction. The store keeps a copy,
 /// so that a request racing with a reload cannot slip in under the old rules.
@@ -21,10 +116,19 @@ pub struct ChannelRules {
     pub quota: Option<u64>,
 }
 
+impl ChannelRules {
+    /// For a channel that nobody can subscribe to.
+    pub fn closed(retention: Duration, quota: Option<u64>) -> Self {
+        Self { public: false, requests: false, history: false, retention, quota }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Channel {
     pub id: ChannelId,
+    /// The room or the sender, whose member signs what leaves.
     pub name: ClientId,
+    pub kind: ChannelKind,
     pub rules: ChannelRules,
     /// The newest message.
     pub head: Sequence,

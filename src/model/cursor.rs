@@ -42,18 +42,36 @@ impl fmt::Display for State {
 
 /// What tells one of an owner's cursors on a channel from another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, from = "String")]
 pub enum Target {
     Service(ServiceId),
     /// Never holds a `/`, so it cannot be taken for a service.
     Name(String),
+    /// `bridge:` and its name. No caller can make or see one, and access rules leave it alone.
+    Bridge(String),
+}
+
+impl From<String> for Target {
+    fn from(text: String) -> Self {
+        match text.parse() {
+            _ if text.starts_with(Self::BRIDGE) => Self::Bridge(text),
+            Ok(service) => Self::Service(service),
+            Err(_) => Self::Name(text),
+        }
+    }
 }
 
 impl Target {
+    const BRIDGE: &str = "bridge:";
+
+    pub fn bridge(name: &str) -> Self {
+        Self::Bridge([Self::BRIDGE, name].concat())
+    }
+
     pub fn as_str(&self) -> &str {
         match self {
             Self::Service(service) => service.as_str(),
-            Self::Name(name) => name,
+            Self::Name(name) | Self::Bridge(name) => name,
         }
     }
 }
@@ -106,7 +124,21 @@ pub struct CursorRow {
     pub health: Health,
 }
 
+/// Whom something is signed for.
+#[derive(Clone, Copy)]
+pub struct Addressee<'a> {
+    pub owner: &'a ClientId,
+    pub target: &'a Target,
+    /// A proxied call has none.
+    pub subscription: Option<Uuid>,
+    pub run: Run,
+}
+
 impl CursorRow {
+    pub fn addressee(&self) -> Addressee<'_> {
+        Addressee { owner: &self.owner, target: &self.target, subscription: Some(self.public_id), run: self.run }
+    }
+
     pub fn start_run(&mut self, position: Sequence) {
         let position = position.max(self.floor);
         self.run = Run::new_v4();

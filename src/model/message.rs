@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use http::{HeaderName, header::CONTENT_ENCODING};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Timestamp;
-use crate::{signing::Digest, xroad::ClientId};
+use super::{Refusal, Timestamp, check_event_type};
+use crate::{
+    signing::Digest,
+    xroad::{ClientId, header},
+};
 
 /// A message's number in its channel. They count from 1 with no gaps; 0 is "before the first".
 pub type Sequence = u64;
@@ -24,6 +28,8 @@ pub enum Kind {
     Batch,
     Notice,
     Test,
+    Call,
+    Reply,
 }
 
 impl Kind {
@@ -34,6 +40,8 @@ impl Kind {
             Self::Batch => "batch",
             Self::Notice => "notice",
             Self::Test => "test",
+            Self::Call => "call",
+            Self::Reply => "reply",
         }
     }
 }
@@ -49,12 +57,59 @@ pub struct Envelope {
     pub headers: BTreeMap<String, String>,
     /// `None` once the message is withdrawn.
     pub digest: Option<Digest>,
+    /// A call's or a reply's other headers. They may be credentials, so they are neither signed nor logged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsigned: Vec<(String, String)>,
 }
 
 impl Envelope {
+    /// With our own headers, this keeps a delivery under a gateway's 8 KiB.
+    pub const HEADER_BYTES_MAX: usize = 4096;
+    /// Servers commonly stop at 100 headers, and we and the gateways add some thirty.
+    pub const HEADERS_MAX: usize = 48;
+
+    pub fn new(publisher: ClientId) -> Self {
+        let (headers, unsigned) = Default::default();
+        Self { publisher, event_type: None, key: None, content_type: None, headers, digest: None, unsigned }
+    }
+
+    pub fn header(&self, name: &HeaderName) -> Option<&str> {
+        self.headers.get(name.as_str()).map(String::as_str)
+    }
+
+    /// Refuses now, while someone can still act, whatever a gateway would damage or refuse later.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let Self { event_type, key, content_type, headers, unsigned, .. } = self;
+        event_type.as_deref().map(check_event_type).transpose().map_err(|rule| Refusal::InvalidEvent(rule.into()))?;
+        let named = [(header::KEY.as_str().to_owned(), key), ("content-type".to_owned(), content_type)];
+        let named = named.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        for (name, value) in headers.iter().chain(unsigned.iter().map(|(name, value)| (name, value))).chain(named) {
+            let is_name = HeaderName::from_lowercase(name.as_bytes()).is_ok();
+            if !is_name || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) || value.trim() != value {
+                let rule = "is not printable ASCII without a space at either end; percent-encode it";
+                return Err(Refusal::InvalidHeader(name.clone(), rule));
+            }
+        }
+
+        // A name is sent twice, since the signature lists it; so are the two values that gateways respell.
+        let signed: usize = headers.iter().map(|(name, value)| 2 * name.len() + value.len() + 7).sum();
+        let plain: usize = unsigned.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
+        let values = [key.as_ref(), content_type.as_ref(), content_type.as_ref(), headers.get("content-encoding")];
+        let bytes = signed + plain + values.into_iter().flatten().map(String::len).sum::<usize>();
+        if headers.len() + unsigned.len() > Self::HEADERS_MAX || bytes > Self::HEADER_BYTES_MAX {
+            return Err(Refusal::Invalid(format!(
+                "the headers to pass on are over {} bytes or {} in number, \
+                 which Security Servers would refuse; move data into the body",
+                Self::HEADER_BYTES_MAX,
+                Self::HEADERS_MAX
+            )));
+        }
+        Ok(())
+    }
+
     /// What a tombstone keeps: enough to be filtered and attributed, and nothing about a person.
     pub fn emptied(self) -> Self {
-        Self { key: None, content_type: None, headers: BTreeMap::new(), digest: None, ..self }
+        Self { event_type: self.event_type, ..Self::new(self.publisher) }
     }
 
     /// Whether this is the same message sent again. Other headers, such as trace ids, change with each try.
@@ -63,7 +118,9 @@ impl Envelope {
             && self.content_type == first.content_type
             && self.event_type == first.event_type
             && self.key == first.key
-            && self.headers.get("content-encoding") == first.headers.get("content-encoding")
+            && [CONTENT_ENCODING, header::REQUEST, header::REPLY_TO]
+                .iter()
+                .all(|name| self.header(name) == first.header(name))
     }
 }
 
@@ -108,8 +165,9 @@ impl Message {
 
     /// At least the bytes that the message takes in memory or, in base64, in a batch.
     pub fn weight(&self) -> usize {
-        let Envelope { publisher, event_type, key, content_type, headers, .. } = &self.envelope;
+        let Envelope { publisher, event_type, key, content_type, headers, unsigned, .. } = &self.envelope;
         let texts = [event_type, key, content_type].into_iter().flatten().chain(headers.keys()).chain(headers.values());
+        let texts = texts.chain(unsigned.iter().flat_map(|(name, value)| [name, value]));
         // JSON may escape every character of a text.
         512 + publisher.as_str().len() + texts.map(|text| 2 * text.len() + 32).sum::<usize>() + self.body.len() * 4 / 3
     }

@@ -1,6 +1,7 @@
 //! The nouns that every layer shares. Nothing here does I/O.
 
 pub mod batch;
+pub mod call;
 mod channel;
 mod cursor;
 pub mod merkle;
@@ -13,8 +14,8 @@ pub mod signed;
 mod text;
 mod time;
 
-pub use channel::{Channel, ChannelId, ChannelRules, Grant, GrantSource};
-pub use cursor::{CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
+pub use channel::{Channel, ChannelId, ChannelKind, ChannelName, ChannelRules, Grant, GrantSource};
+pub use cursor::{Addressee, CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
 pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition};
 pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
 pub use page::{Page, PageQuery};

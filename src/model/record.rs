@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Channel, ChannelId, CursorRow, Envelope, GrantSource, Kind, MessageId, Options, Run, Sequence, State, Target,
-    Timestamp,
+    Addressee, Channel, ChannelId, ChannelKind, ChannelName, CursorRow, Envelope, GrantSource, Kind, MessageId,
+    Options, Run, Sequence, State, Target, Timestamp,
 };
 use crate::{signing::Digest, xroad::ClientId};
 
@@ -35,6 +35,8 @@ pub struct Record {
     pub event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<ClientId>,
+    #[serde(rename = "channel", skip_serializing_if = "ChannelKind::is_room")]
+    pub channel_kind: ChannelKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<ClientId>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -186,6 +188,11 @@ pub enum Erasable {
     Reply {
         reply: String,
     },
+    /// The reply to a call.
+    Answer {
+        digest: Digest,
+        size: usize,
+    },
 }
 
 impl Record {
@@ -194,6 +201,7 @@ impl Record {
             channel: None,
             event,
             room: None,
+            channel_kind: ChannelKind::Room,
             client: None,
             subscription: None,
             target: None,
@@ -204,12 +212,21 @@ impl Record {
     }
 
     pub fn of_channel(channel: &Channel, event: Event) -> Self {
-        Self { channel: Some(channel.id), room: Some(channel.name.clone()), ..Self::of_server(event) }
+        Self {
+            channel: Some(channel.id),
+            room: Some(channel.name.clone()),
+            channel_kind: channel.kind.clone(),
+            ..Self::of_server(event)
+        }
     }
 
     pub fn of_cursor(channel: &Channel, cursor: &CursorRow, event: Event) -> Self {
-        let record = Self::of_channel(channel, event).of_client(&cursor.owner);
-        Self { subscription: Some(cursor.public_id), target: Some(cursor.target.clone()), ..record }
+        Self::addressed(channel, cursor.addressee(), event)
+    }
+
+    pub fn addressed(channel: &Channel, to: Addressee<'_>, event: Event) -> Self {
+        let record = Self::of_channel(channel, event).of_client(to.owner);
+        Self { subscription: to.subscription, target: Some(to.target.clone()), ..record }
     }
 
     pub fn of_change(channel: &Channel, cursor: &CursorRow, change: Change, by: Actor) -> Self {
@@ -262,6 +279,8 @@ pub struct Outline {
     pub node: NodeId,
     pub n: u64,
     pub room: Option<ClientId>,
+    #[serde(default)]
+    pub channel: ChannelKind,
     pub message_id: Option<MessageId>,
     pub key_id: Option<String>,
     pub last_seal: Option<u64>,
@@ -280,6 +299,10 @@ pub struct Outline {
 }
 
 impl Outline {
+    pub fn channel_name(&self) -> Option<ChannelName> {
+        Some((self.room.clone()?, self.channel.clone()))
+    }
+
     /// Whatever leaves after this is a tombstone.
     pub fn empties_message(&self) -> bool {
         matches!(self.kind.as_str(), "withdraw" | "erase")

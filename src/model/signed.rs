@@ -85,7 +85,10 @@ impl Signed<'_> {
         headers.set(header::KIND, self.kind.name())?;
         headers.set(header::RUN, self.run)?;
         match self.content {
-            Content::Message(entry) => headers.set_message(entry)?,
+            Content::Message(entry) => {
+                headers.set_message(entry)?;
+                headers.set_some(header::CORRELATION_ID, (self.kind == Kind::Call).then_some(entry.message.id))?;
+            }
             Content::Json { digest, entries, spans } => {
                 headers.set(header::CONTENT_DIGEST, digest)?;
                 headers.set_some(header::ENTRIES, entries)?;

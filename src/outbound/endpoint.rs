@@ -50,12 +50,18 @@ pub enum Reading {
     Whole {
         bytes_max: usize,
     },
+    /// The same, but a body that is too long or breaks off leaves the rest of the answer standing.
+    WholeIfAble {
+        bytes_max: usize,
+    },
 }
 
 pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// Why the body that was wanted whole is missing.
+    pub loss: Option<Unreachable>,
 }
 
 impl Answer {
@@ -93,7 +99,7 @@ impl Endpoint {
 
     pub async fn call(&self, call: Call<'_>) -> Result<Answer, Unreachable> {
         let Call { method, path, mut headers, body, timeout, reading } = call;
-        if method == Method::POST {
+        if matches!(method, Method::POST | Method::PUT | Method::PATCH) {
             // hyper leaves this out for an empty body, and some servers then answer 411.
             headers.insert(http::header::CONTENT_LENGTH, body.len().into());
         }
@@ -105,13 +111,18 @@ impl Endpoint {
         let response = timeout_at(deadline, self.client.request(request)).await.map_err(timed_out)?;
         let (head, body) = response.map_err(unreachable)?.into_parts();
         let body = match reading {
-            Reading::Excerpt => excerpt(body, deadline.min(Instant::now() + EXCERPT_TIME)).await,
-            Reading::Whole { bytes_max } => {
-                let whole = timeout_at(deadline, Limited::new(body, bytes_max).collect()).await.map_err(timed_out)?;
-                whole.map_err(|error| Unreachable::Broken(root_cause(&*error)))?.to_bytes()
+            Reading::Excerpt => Ok(excerpt(body, deadline.min(Instant::now() + EXCERPT_TIME)).await),
+            Reading::Whole { bytes_max } | Reading::WholeIfAble { bytes_max } => {
+                let whole = timeout_at(deadline, Limited::new(body, bytes_max).collect()).await.map_err(timed_out);
+                let whole = whole.and_then(|whole| whole.map_err(|error| Unreachable::Broken(root_cause(&*error))));
+                whole.map(|whole| whole.to_bytes())
             }
         };
-        Ok(Answer { status: head.status, headers: head.headers, body })
+        let (body, loss) = match (body, reading) {
+            (Err(loss), Reading::WholeIfAble { .. }) => (Bytes::new(), Some(loss)),
+            (body, _) => (body?, None),
+        };
+        Ok(Answer { status: head.status, headers: head.headers, body, loss })
     }
 }
 

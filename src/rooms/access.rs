@@ -8,7 +8,7 @@ use super::{Room, Rooms, Settings, overview::backlog};
 use crate::{
     model::{
         Actor, Change, Channel, CursorRow, Event, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
-        Timestamp,
+        Target, Timestamp,
     },
     store::{Impact, Result, Tx},
     xroad::ClientId,
@@ -140,6 +140,9 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
 
 /// Brings a cursor into line with its owner's grants.
 fn enforce(tx: &mut Tx<'_>, channel: &Channel, mut cursor: CursorRow, may_wait: bool, by: Actor) -> Result<()> {
+    if let Target::Bridge(_) = cursor.target {
+        return Ok(());
+    }
     let (floor, from) = (tx.floor_of(channel, &cursor.owner)?, cursor.place.position);
     // The messages that were due to it, and no longer are.
     let mut lost = from;

@@ -43,6 +43,8 @@ pub struct Settings {
     pub keyrings: BTreeMap<ClientId, Keyring>,
     /// By key id.
     pub revoked_keys: BTreeMap<String, Timestamp>,
+    /// The clients that may make calls, and how long their queues keep a message.
+    pub senders: BTreeMap<ClientId, Duration>,
     pub min_free_space: u64,
     pub node_name: String,
     /// The shortest and the longest back-off that a subscriber may choose.
@@ -56,7 +58,7 @@ impl Settings {
         let now = Utc::now();
         Ok(Offer {
             name: self.node_name.clone(),
-            channels: self.rooms.keys().cloned().collect(),
+            channels: self.rooms.keys().chain(self.senders.keys()).cloned().collect(),
             keys: self.keyrings.iter().map(|(member, keyring)| (member.clone(), keys::in_use(keyring, now))).collect(),
             access: Digest::of(&serde_json::to_vec(&access)?),
         })

@@ -13,7 +13,7 @@ pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
     let previous_node = tx.last_stream()?;
     tx.start_stream()?;
     tx.log(&Record::of_server(Event::Restore { backup: backup.to_owned(), previous_node }))?;
-    for channel in tx.channels()? {
+    for channel in tx.all_channels()? {
         tx.set_held(channel.id, true)?;
         for mut cursor in tx.cursors_in(channel.id)? {
             cursor.start_run(cursor.place.position);
@@ -28,12 +28,12 @@ impl Rooms {
     /// Returns how many rooms were held.
     pub async fn release(&self) -> Result<usize> {
         let release = self.store.write(|tx| {
-            let held: Vec<_> = tx.channels()?.into_iter().filter(|channel| channel.held).collect();
+            let held: Vec<_> = tx.all_channels()?.into_iter().filter(|channel| channel.held).collect();
             for channel in &held {
                 tx.set_held(channel.id, false)?;
                 tx.log(&Record::of_channel(channel, Event::Release { by: Actor::Operator }))?;
             }
-            Ok(held.len())
+            Ok(held.iter().filter(|channel| channel.kind.is_room()).count())
         });
         release.await
     }

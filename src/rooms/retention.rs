@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Rooms;
 use crate::{
-    model::{Channel, ChannelId, CursorRow, Event, Place, Record, Sequence, Timestamp},
-    store::{Impact, Listed, Result, Scope, Tx},
+    model::{Channel, ChannelId, ChannelKind, CursorRow, Event, Place, Record, Sequence, Timestamp},
+    store::{Db, Impact, Listed, Result, Scope, Tx},
 };
 
 const EXPIRED: &str = "passed the room's retention before it was delivered";
@@ -19,8 +19,9 @@ impl Rooms {
         self.prune_or_warn().await;
         loop {
             // Looked at afresh each second, since a reload may shorten a retention.
-            let shortest =
-                self.settings().rooms.values().map(|room| room.rules.retention).min().unwrap_or(Duration::MAX);
+            let settings = self.settings();
+            let retentions = settings.rooms.values().map(|room| room.rules.retention);
+            let shortest = retentions.chain(settings.senders.values().copied()).min().unwrap_or(Duration::MAX);
             let pause = (shortest / 10).clamp(Duration::from_millis(50), Duration::from_mins(1));
             tokio::time::sleep(pause.min(Duration::from_secs(1))).await;
             if last.elapsed() >= pause {
@@ -41,13 +42,13 @@ impl Rooms {
         // Looking stops no other node, so pruning does so only when there is something to prune.
         let due = self.store.write_within(Scope::Own, |tx| {
             let mut due = Vec::new();
-            for channel in tx.channels()? {
+            for channel in tx.all_channels()? {
                 let oldest = tx.list_messages(channel.id, channel.tail, channel.tail + 1)?.pop();
                 let now = tx.surely_now();
                 let is_kept = oldest.map_or(channel.head == channel.tail, |oldest| {
                     !has_expired(&oldest, &channel, now) && oldest.kept_from.since(now) < Duration::from_mins(1)
                 });
-                due.extend((!is_kept).then_some(channel.id));
+                due.extend((!is_kept || spent(tx, &channel)? > channel.tail).then_some(channel.id));
             }
             Ok(due)
         });
@@ -64,13 +65,26 @@ fn has_expired(message: &Listed, channel: &Channel, now: Timestamp) -> bool {
     now.since(message.kept_from) >= channel.rules.retention
 }
 
+/// A bridge's hidden channel needs no message up to here: each was handed on, or discarded.
+fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
+    let ChannelKind::Bridge(_) = channel.kind else { return Ok(0) };
+    let mut spent = None;
+    for cursor in db.cursors_in(channel.id)? {
+        let needed =
+            db.replayable(cursor.id, 1)?.pop().into_iter().chain(db.next_replay(cursor.id)?.map(|(first, _)| first));
+        spent = needed.map(|first| first - 1).chain([cursor.place.position]).chain(spent).min();
+    }
+    Ok(spent.unwrap_or(0))
+}
+
 /// Returns whether there may be more.
 fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
     let (channel, now) = (tx.channel(channel)?, tx.surely_now());
     let mut expired = tx.list_messages(channel.id, channel.tail, channel.tail + MESSAGES_MAX)?;
     // What came before an expired message is older still, whatever the clock said at the time.
-    expired
-        .truncate(expired.iter().rposition(|message| has_expired(message, &channel, now)).map_or(0, |last| last + 1));
+    let spent = spent(tx, &channel)?;
+    let is_over = |message: &Listed| has_expired(message, &channel, now) || message.sequence <= spent;
+    expired.truncate(expired.iter().rposition(is_over).map_or(0, |last| last + 1));
     let mut bytes = 0;
     expired.retain(|message| {
         let has_room = bytes < BYTES_MAX;

@@ -67,7 +67,7 @@ impl SubscriptionView {
             room: channel.name.clone(),
             target: match cursor.target {
                 Target::Service(service) => TargetView::Service(service.to_string()),
-                Target::Name(name) => TargetView::Name(name),
+                Target::Name(name) | Target::Bridge(name) => TargetView::Name(name),
             },
             state: cursor.state,
             created: cursor.created,

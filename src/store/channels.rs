@@ -2,16 +2,17 @@
 
 use super::{Db, Error, Result, Tx, sql::Row};
 use crate::{
-    model::{Channel, ChannelId, ChannelRules, Refusal},
+    model::{Channel, ChannelId, ChannelKind, ChannelRules, Refusal},
     xroad::ClientId,
 };
 
-const SELECT: &str = "SELECT id, name, rules_json, head, tail, bytes, edition, held FROM channels";
+const SELECT: &str = "SELECT id, name, kind, rules_json, head, tail, bytes, edition, held FROM channels";
 
 fn channel(row: &mut Row<'_>) -> Result<Channel> {
     Ok(Channel {
         id: row.take()?,
         name: row.take()?,
+        kind: row.take()?,
         rules: row.take_json()?,
         head: row.take()?,
         tail: row.take()?,
@@ -28,27 +29,45 @@ impl Db<'_> {
     }
 
     pub fn room(&mut self, name: &ClientId) -> Result<Channel> {
-        let found = self.one(&format!("{SELECT} WHERE kind = 'room' AND name = $1"), &[name], channel)?;
-        Ok(found.ok_or_else(|| Refusal::NoRoom(name.clone()))?)
+        self.named_channel(name, &ChannelKind::Room)
+    }
+
+    pub fn named_channel(&mut self, name: &ClientId, kind: &ChannelKind) -> Result<Channel> {
+        Ok(self.find_channel(name, kind)?.ok_or_else(|| Refusal::NoRoom(name.clone()))?)
+    }
+
+    pub fn find_channel(&mut self, name: &ClientId, kind: &ChannelKind) -> Result<Option<Channel>> {
+        self.one(&format!("{SELECT} WHERE kind = $2 AND name = $1"), &[name, &kind.to_string()], channel)
     }
 
     pub fn is_held(&mut self) -> Result<bool> {
         Ok(self.value("SELECT MAX(held) FROM channels", &[])?.unwrap_or(false))
     }
 
+    /// The rooms.
     pub fn channels(&mut self) -> Result<Vec<Channel>> {
-        self.all(&format!("{SELECT} ORDER BY name"), &[], channel)
+        self.all(&format!("{SELECT} WHERE kind = 'room' ORDER BY name"), &[], channel)
+    }
+
+    pub fn all_channels(&mut self) -> Result<Vec<Channel>> {
+        self.all(&format!("{SELECT} ORDER BY name, kind"), &[], channel)
     }
 }
 
 impl Tx<'_> {
-    pub fn put_room(&mut self, name: &ClientId, rules: &ChannelRules) -> Result<Channel> {
+    /// A new one is held if the others are.
+    pub fn put_channel(&mut self, name: &ClientId, kind: &ChannelKind, rules: &ChannelRules) -> Result<Channel> {
+        let held = !kind.is_room() && self.is_held()?;
         self.execute(
-            "INSERT INTO channels (kind, name, rules_json) VALUES ('room', $1, $2)
+            "INSERT INTO channels (kind, name, rules_json, held) VALUES ($1, $2, $3, $4)
              ON CONFLICT (kind, name) DO UPDATE SET rules_json = excluded.rules_json",
-            &[name, &serde_json::to_string(rules)?],
+            &[&kind.to_string(), name, &serde_json::to_string(rules)?, &held],
         )?;
-        self.room(name)
+        self.named_channel(name, kind)
+    }
+
+    pub fn put_room(&mut self, name: &ClientId, rules: &ChannelRules) -> Result<Channel> {
+        self.put_channel(name, &ChannelKind::Room, rules)
     }
 
     pub fn set_held(&mut self, channel: ChannelId, held: bool) -> Result<()> {

@@ -5,13 +5,16 @@ use uuid::Uuid;
 use super::{Db, Result, Tx, sql::Row, tx::Notice};
 use crate::{
     model::{
-        Channel, ChannelId, CursorId, CursorRow, Health, NodeId, Place, Refusal, Sequence, State, Target, Timestamp,
+        Actor, Change, Channel, ChannelId, CursorId, CursorRow, Health, NodeId, Place, Record, Refusal, Sequence,
+        State, Target, Timestamp,
     },
     xroad::ClientId,
 };
 
 const SELECT: &str = "SELECT id, public_id, channel, owner, target, options_json, state, created, run, floor, position,
                              previous, served, health_json, fence, revision, node FROM cursors";
+
+const NO_BRIDGE: &str = "target NOT LIKE 'bridge:%'";
 
 /// What a step must find unchanged.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +83,7 @@ impl Db<'_> {
 
     /// Another owner's cursor is refused exactly as one that does not exist.
     pub fn own_cursor(&mut self, channel: ChannelId, owner: &ClientId, id: Uuid) -> Result<CursorRow> {
-        let sql = format!("{SELECT} WHERE public_id = $1 AND channel = $2 AND owner = $3");
+        let sql = format!("{SELECT} WHERE public_id = $1 AND channel = $2 AND owner = $3 AND {NO_BRIDGE}");
         Ok(self.one(&sql, &[&id, &channel, owner], cursor)?.ok_or(Refusal::NoSubscription)?)
     }
 
@@ -98,7 +101,7 @@ impl Db<'_> {
         limit: usize,
     ) -> Result<Vec<CursorRow>> {
         let sql = format!(
-            "{SELECT} WHERE channel = $1 AND member = $2 AND owner = $3 AND target > $4 ORDER BY target LIMIT $5"
+            "{SELECT} WHERE channel = $1 AND member = $2 AND owner = $3 AND target > $4 AND {NO_BRIDGE} ORDER BY target LIMIT $5"
         );
         self.all(&sql, &[&channel, &owner.member(), owner, &after, &limit], cursor)
     }
@@ -148,7 +151,25 @@ impl Tx<'_> {
              VALUES ($1, $2, $3, $4, $5, '{}', 'pending', $6, $1, 0, 0, 0, 0)",
             &[&public_id, &channel, &owner.member(), owner, target, &now],
         )?;
-        self.own_cursor(channel, owner, public_id)
+        Ok(self.cursor_for(channel, owner, target)?.ok_or(Refusal::NoSubscription)?)
+    }
+
+    /// A cursor of the server's own: the one that is there, or a new, active one after `position`.
+    pub fn put_cursor(
+        &mut self,
+        channel: &Channel,
+        owner: &ClientId,
+        target: &Target,
+        position: Sequence,
+    ) -> Result<CursorRow> {
+        if let Some(cursor) = self.cursor_for(channel.id, owner, target)? {
+            return Ok(cursor);
+        }
+        let mut cursor = CursorRow { state: State::Active, ..self.new_cursor(channel.id, owner, target)? };
+        cursor.start_run(position);
+        self.save_cursor(&cursor, Impact::Fence)?;
+        self.log(&Record::of_change(channel, &cursor, Change::Subscribe, Actor::Configuration))?;
+        Ok(cursor)
     }
 
     pub fn save_cursor(&mut self, cursor: &CursorRow, impact: Impact) -> Result<()> {

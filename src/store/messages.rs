@@ -63,6 +63,11 @@ impl Db<'_> {
         )
     }
 
+    /// How far a source outside the store has been read into a channel.
+    pub fn source_position(&mut self, channel: ChannelId, source: &str) -> Result<Option<String>> {
+        self.value("SELECT position FROM sources WHERE channel = $1 AND source = $2", &[&channel, &source])
+    }
+
     pub fn published_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<Option<Timestamp>> {
         self.value("SELECT published FROM messages WHERE channel = $1 AND sequence = $2", &[&channel, &sequence])
     }
@@ -96,13 +101,13 @@ impl Tx<'_> {
         for draft in drafts {
             receipts.push(match self.earlier_receipt(channel.id, draft)? {
                 Some(receipt) => receipt,
-                None => self.insert_message(&mut channel, draft)?,
+                None => {
+                    let body = self.insert_body(&draft.body)?;
+                    self.insert_message(&mut channel, draft, body)?
+                }
             });
         }
-        self.execute(
-            "UPDATE channels SET head = $2, bytes = $3 WHERE id = $1 AND head < $2",
-            &[&channel.id, &channel.head, &channel.bytes],
-        )?;
+        self.save_head(&channel)?;
         if let Some(SourcePosition { source, position }) = source {
             self.execute(
                 "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)
@@ -113,7 +118,16 @@ impl Tx<'_> {
         Ok(receipts)
     }
 
-    fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
+    pub(super) fn save_head(&mut self, channel: &Channel) -> Result<()> {
+        let sql = "UPDATE channels SET head = $2, bytes = $3 WHERE id = $1 AND head < $2";
+        self.execute(sql, &[&channel.id, &channel.head, &channel.bytes]).map(drop)
+    }
+
+    pub(super) fn insert_body(&mut self, body: &[u8]) -> Result<i64> {
+        self.insert("INSERT INTO bodies (bytes) VALUES ($1) RETURNING id", &[&body])
+    }
+
+    pub(super) fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
         let Some(key) = &draft.idempotency_key else { return Ok(None) };
         let earlier = self.one(
             "SELECT id, sequence, published, envelope_json FROM messages
@@ -132,7 +146,7 @@ impl Tx<'_> {
         }
     }
 
-    fn insert_message(&mut self, channel: &mut Channel, draft: &Draft) -> Result<Receipt> {
+    pub(super) fn insert_message(&mut self, channel: &mut Channel, draft: &Draft, body_id: i64) -> Result<Receipt> {
         let Draft { envelope, body, idempotency_key } = draft;
         channel.bytes += body.len() as u64;
         if let Some(quota) = channel.rules.quota.filter(|quota| channel.bytes > *quota) {
@@ -142,7 +156,7 @@ impl Tx<'_> {
         let (sequence, id, published) = (channel.head, MessageId::now_v7(), self.now());
         let kept_from = *self.time.end();
         let json = serde_json::to_vec(envelope)?;
-        let body_id = self.insert("INSERT INTO bodies (bytes) VALUES ($1) RETURNING id", &[&&body[..]])?;
+
         self.execute(
             "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,
                                    idempotency_key, envelope_json, checksum)
@@ -162,13 +176,18 @@ impl Tx<'_> {
                 &checksum(sequence, id, published, &json).as_bytes(),
             ],
         )?;
-        let event = Event::Publish { size: body.len(), published, event_type: envelope.event_type.clone() };
-        let record = Record::of_channel(channel, event).of_client(&envelope.publisher).about(sequence, sequence);
-        self.log(&Record { message_id: Some(id), erasable: Some(Erasable::Envelope(envelope.clone())), ..record })?;
-
         let message = Arc::new(Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() });
+        self.log_publish(channel, &message)?;
         self.notices.push(Notice::Appended { channel: channel.id, edition: channel.edition, message });
         Ok(Receipt { id, sequence, published })
+    }
+
+    pub(super) fn log_publish(&mut self, channel: &Channel, message: &Message) -> Result<()> {
+        let Message { sequence, id, published, ref envelope, ref body } = *message;
+        let event = Event::Publish { size: body.len(), published, event_type: envelope.event_type.clone() };
+        let record = Record::of_channel(channel, event).of_client(&envelope.publisher).about(sequence, sequence);
+        let erasable = Some(Erasable::Envelope(Envelope { unsigned: Vec::new(), ..envelope.clone() }));
+        self.log(&Record { message_id: Some(id), erasable, ..record }).map(drop)
     }
 
     /// Turns a message into a tombstone. No attempt that holds its body can be logged after this.
@@ -200,7 +219,10 @@ impl Tx<'_> {
 
     fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
         const RANGE: &str = "FROM messages WHERE channel = $1 AND sequence BETWEEN $2 AND $3";
-        self.execute(&format!("DELETE FROM bodies WHERE id IN (SELECT body {RANGE})"), &[&channel, &first, &last])?;
+        self.execute(&format!("DELETE FROM copies WHERE message IN (SELECT id {RANGE})"), &[&channel, &first, &last])?;
+        let unshared = "NOT EXISTS (SELECT 1 FROM copies WHERE body = bodies.id)";
+        let remove = format!("DELETE FROM bodies WHERE id IN (SELECT body {RANGE}) AND {unshared}");
+        self.execute(&remove, &[&channel, &first, &last])?;
         let freed =
             format!("UPDATE channels SET bytes = bytes - (SELECT COALESCE(SUM(size), 0) {RANGE}) WHERE id = $1");
         self.execute(&freed, &[&channel, &first, &last]).map(drop)

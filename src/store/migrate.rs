@@ -7,7 +7,10 @@ use anyhow::{Context, Result, ensure};
 use super::{Db, files::snapshot, sqlite::Sqlite};
 
 /// A released migration is never edited. The schema's version is the number that have been applied.
-pub const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/0001_core.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/sqlite/0001_core.sql"),
+    include_str!("../../migrations/sqlite/0002_exchanges.sql"),
+];
 
 /// "MSGR", in the file's header.
 const APPLICATION_ID: i64 = 0x4d53_4752;

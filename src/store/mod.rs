@@ -5,6 +5,7 @@
 
 mod backend;
 mod cache;
+mod calls;
 mod channels;
 mod checkpointer;
 mod clock;

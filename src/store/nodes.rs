@@ -61,7 +61,7 @@ impl Db<'_> {
     pub fn holdings(&mut self) -> Result<Vec<Holding>> {
         self.all(
             "SELECT c.id, h.name, c.node, c.revision FROM cursors c JOIN channels h ON h.id = c.channel
-             WHERE c.state = 'active' AND h.held = 0 AND c.target LIKE '%/%'",
+             WHERE c.state = 'active' AND h.held = 0 AND (c.target LIKE '%/%' OR c.target LIKE 'bridge:%')",
             &[],
             |row| Ok(Holding { cursor: row.take()?, channel: row.take()?, holder: row.take()?, revision: row.take()? }),
         )

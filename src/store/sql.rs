@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use serde::{Deserialize, de::IntoDeserializer};
+use serde::Deserialize;
 use uuid::Uuid;
 
 use super::{Error, KeyStatus, Result};
 use crate::{
-    model::{ChannelId, CursorId, DeadState, GrantSource, NodeId, State, Target, Timestamp},
+    model::{ChannelId, ChannelKind, CursorId, DeadState, GrantSource, NodeId, State, Target, Timestamp},
     xroad::ClientId,
 };
 
@@ -108,7 +108,7 @@ values! {
     CursorId: Integer, |id| id.0, |id| Some(Self(id));
     String: Text, |text| text, |text| Some(text.to_owned());
     ClientId: Text, |id| id.as_str(), |text| text.parse().ok();
-    Target: Text, |target| target.as_str(), |text| deserialized(text);
+    Target: Text, |target| target.as_str(), |text| Some(text.to_owned().into());
     Vec<u8>: Blob, |bytes| bytes, |bytes| Some(bytes.to_vec());
     Uuid: Blob, |id| id.as_bytes(), |bytes| Self::from_slice(bytes).ok();
 }
@@ -134,8 +134,10 @@ words! {
     KeyStatus { Active = "active", Next = "next", Retired = "retired", Revoked = "revoked" }
 }
 
-fn deserialized<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
-    T::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(text)).ok()
+impl FromValue<'_> for ChannelKind {
+    fn from_value(value: Value<'_>) -> Option<Self> {
+        String::from_value(value)?.parse().ok()
+    }
 }
 
 impl ToValue for Value<'_> {

@@ -1,7 +1,7 @@
 //! A cursor's step: the outcome of one delivery, the new position and the record of the next, in one write.
 
 use super::{Result, Tx, Version, cursors::health_json};
-use crate::model::{Health, Place, Record, Run, Sequence};
+use crate::model::{ChannelName, Draft, Health, Place, Record, Run, Sequence};
 
 #[derive(Clone, Debug)]
 pub enum Settled {
@@ -18,6 +18,8 @@ pub enum Settled {
         run: Run,
         dead: Option<String>,
     },
+    /// The reply to a call, for this channel of its sender.
+    Reply(ChannelName, Box<Draft>),
     Health(Health),
     Suspended,
 }
@@ -89,6 +91,10 @@ impl Tx<'_> {
                 record.as_deref().map(|record| self.log(record)).transpose()?;
             }
             Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_deref())?,
+            Settled::Reply((sender, kind), draft) => {
+                let replies = self.named_channel(sender, kind)?;
+                self.append(replies, std::slice::from_ref(draft), None)?;
+            }
             Settled::Health(health) => {
                 self.execute("UPDATE cursors SET health_json = $2 WHERE id = $1", &[&cursor, &health_json(health)?])?;
             }

@@ -18,6 +18,8 @@ names! {
 
     CONTENT_ENCODING = "x-road-room-content-encoding",
     CONTENT_TYPE = "x-road-room-content-type",
+    CORRELATION_ID = "x-road-room-correlation-id",
+    DEADLINE = "x-road-room-deadline",
     ENTRIES = "x-road-room-entries",
     EVENT_TYPE = "x-road-room-event-type",
     KEY = "x-road-room-key",
@@ -28,8 +30,12 @@ names! {
     PUBLISHED = "x-road-room-published",
     PUBLISHER = "x-road-room-publisher",
     RECIPIENT = "x-road-room-recipient",
+    REPLY_TO = "x-road-room-reply-to",
+    REQUEST = "x-road-room-request",
     RUN = "x-road-room-run",
     SEQUENCE = "x-road-room-sequence",
+    STATUS = "x-road-room-status",
+    VIA = "x-road-room-via",
 
     CONTENT_DIGEST = "content-digest",
     IDEMPOTENCY_KEY = "idempotency-key",
@@ -39,28 +45,19 @@ names! {
 
 pub const ROOM_PREFIX: &str = "x-road-room-";
 
+/// Whether a gateway drops this header, in both directions.
+pub fn is_per_hop(name: &HeaderName) -> bool {
+    const NAMES: &str = "connection content-length expect host keep-alive proxy-authenticate proxy-authorization \
+                         server te trailer transfer-encoding upgrade user-agent";
+    NAMES.split(' ').any(|dropped| name == dropped)
+}
+
 /// Whether a publisher's header can reach subscribers unchanged and harmlessly. The others carry
 /// credentials, steer a gateway, or are dropped or respelled by one, which would break the signature.
 pub fn may_forward(name: &HeaderName) -> bool {
     const PREFIXES: &[&str] = &["x-road-", "content-", "accept", "proxy-", "signature", "x-forwarded-"];
-    const NAMES: &[&str] = &[
-        "authorization",
-        "cache-control",
-        "connection",
-        "cookie",
-        "expect",
-        "forwarded",
-        "host",
-        "keep-alive",
-        "pragma",
-        "server",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-        "user-agent",
-    ];
-    let name = name.as_str();
+    const NAMES: &[&str] = &["authorization", "cache-control", "cookie", "forwarded", "pragma"];
+    let (is_dropped, name) = (is_per_hop(name), name.as_str());
     matches!(name, "x-road-userid" | "x-road-issue")
-        || !(NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+        || !(is_dropped || NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
 }

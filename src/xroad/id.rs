@@ -76,7 +76,7 @@ impl ClientId {
 }
 
 /// `INSTANCE/CLASS/CODE/SUBSYSTEM/SERVICE`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ServiceId(Arc<str>);
 

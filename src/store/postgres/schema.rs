@@ -15,7 +15,10 @@ use crate::{
     },
 };
 
-const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [include_str!("../../../migrations/postgres/0001_core.sql")];
+const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [
+    include_str!("../../../migrations/postgres/0001_core.sql"),
+    include_str!("../../../migrations/postgres/0002_exchanges.sql"),
+];
 const SERVER_VERSION_MIN: u32 = 14_00_00;
 
 /// Starts a node: returns its writer and its new log stream.

@@ -1,0 +1,72 @@
+//! Destinations that are not services, such as a bridge's. The one driver serves them too.
+
+use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+
+use super::{Delivery, courier::Sink, outcome::Report, prepare::Prepared};
+use crate::model::{BATCH_MAX, CursorId, Timestamp, batch::Batch};
+
+pub trait Outlet: Send + Sync {
+    /// Takes a batch for good, or says why not, within a bounded time. `signed` is its signed form,
+    /// which is in the log by now. One that is declined is offered again in halves, down to a dead letter.
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report>;
+
+    /// Asked before each attempt. An error is an outage in which nothing was sent or logged.
+    fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
+        async { Ok(()) }.boxed()
+    }
+
+    fn batch_max(&self) -> u32 {
+        BATCH_MAX
+    }
+
+    /// How much of what is `due` to send now. It is not asked about a replay. `is_all` is false if
+    /// more is waiting than one batch holds, and then waiting cannot make it longer.
+    fn portion(&self, due: &Batch, _is_all: bool, _now: Timestamp) -> Portion {
+        Portion::First(due.entries.len())
+    }
+
+    /// The cursor moves before the batch leaves, and whatever then fails becomes dead letters.
+    fn is_at_most_once(&self) -> bool {
+        false
+    }
+
+    /// Runs for as long as the cursor is active and this node's to move, and is then dropped.
+    fn attend(&self) -> BoxFuture<'_, ()> {
+        pending().boxed()
+    }
+}
+
+pub enum Portion {
+    /// At least one is sent.
+    First(usize),
+    /// Ask again after this long, or when a message arrives.
+    Later(Duration),
+}
+
+#[derive(Default)]
+pub struct Outlets(Mutex<HashMap<CursorId, Arc<dyn Outlet>>>);
+
+impl Outlets {
+    pub fn of(&self, cursor: CursorId) -> Option<Arc<dyn Outlet>> {
+        self.0.lock().get(&cursor).cloned()
+    }
+}
+
+impl Delivery {
+    /// Replaces them all. One that is the same `Arc` as before goes on undisturbed.
+    pub fn set_outlets(&self, outlets: HashMap<CursorId, Arc<dyn Outlet>>) {
+        let old = std::mem::replace(&mut *self.outlets.0.lock(), outlets.clone());
+        old.keys().chain(outlets.keys()).for_each(|cursor| self.store.signals().touch(*cursor));
+    }
+}
+
+pub struct OutletSink<'a>(pub &'a dyn Outlet);
+
+impl Sink for OutletSink<'_> {
+    async fn send(&self, batch: &Batch, prepared: Prepared) -> Report {
+        self.0.send(batch, prepared).await
+    }
+}

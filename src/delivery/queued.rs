@@ -1,0 +1,50 @@
+//! What a queue adds to moving a cursor: a call may have a deadline, and each ends in a reply.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::{cursor::Cursor, outcome::Report};
+use crate::{
+    model::{ChannelKind, Event, Message, Timestamp, Verdict, batch::Batch, call::Reply},
+    store::Settled,
+};
+
+const TOO_LATE: &str = "its deadline passed before it was delivered";
+
+impl Cursor<'_> {
+    fn call_in<'b>(&self, batch: &'b Batch) -> Option<&'b Message> {
+        let is_queue = matches!(self.channel.kind, ChannelKind::Queue(_));
+        batch.entries.first().filter(|_| is_queue).map(|entry| &*entry.message)
+    }
+
+    /// Until the deadline of the call in `batch`, if it has one.
+    pub fn time_left(&self, batch: &Batch) -> Option<Duration> {
+        Some(self.call_in(batch)?.envelope.deadline()?.since(Timestamp::now()))
+    }
+
+    /// Passes a call that is too late to send.
+    pub fn expire(&mut self, batch: &Batch) {
+        let Some(call) = self.call_in(batch) else { return };
+        let record =
+            self.record(Event::DeadLetter { reason: TOO_LATE.into(), count: 1 }).about(call.sequence, call.sequence);
+        self.settle(Settled::Outcome(Box::new(record)));
+        self.pass(batch, Some(TOO_LATE));
+        self.keep(call, &Reply::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", TOO_LATE));
+    }
+
+    /// Stores the reply in the same write that passes the call.
+    pub fn keep_reply(&mut self, batch: &Batch, verdict: Verdict, report: &Report) {
+        let Some(call) = self.call_in(batch).filter(|_| matches!(verdict, Verdict::Delivered | Verdict::Dead)) else {
+            return;
+        };
+        let error = report.error.as_deref().unwrap_or_default();
+        let failure = || Reply::failure(StatusCode::BAD_GATEWAY, "Server.NotDelivered", error);
+        self.keep(call, &report.answer.clone().unwrap_or_else(failure));
+    }
+
+    fn keep(&mut self, call: &Message, reply: &Reply) {
+        let replies = (self.channel.name.clone(), call.envelope.reply_channel());
+        self.settle(Settled::Reply(replies, Box::new(reply.to_draft(call, &self.row.owner))));
+    }
+}

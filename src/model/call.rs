@@ -1,0 +1,110 @@
+//! Calls and their replies, as messages. What makes one a call is in its signed headers.
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, Method, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
+use uuid::Uuid;
+
+use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp};
+use crate::{
+    signing::Digest,
+    xroad::{ClientId, header},
+};
+
+/// For a call and for its reply: what gateways carry by default.
+pub const BODY_BYTES_MAX: usize = 10 << 20;
+
+impl Envelope {
+    /// The method, and the path and query that follow the service's id.
+    pub fn request(&self) -> Option<(Method, &str)> {
+        let line = self.header(&header::REQUEST)?;
+        let (method, rest) = line.split_once(' ').unwrap_or((line, ""));
+        Some((method.parse().ok()?, rest))
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.header(&header::DEADLINE)?.parse().ok()
+    }
+
+    /// Where the reply to this call goes.
+    pub fn reply_channel(&self) -> ChannelKind {
+        ChannelKind::Replies(self.header(&header::REPLY_TO).and_then(|service| service.parse().ok()))
+    }
+
+    /// Of a reply.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.header(&header::STATUS)?.parse().ok()
+    }
+}
+
+/// What a provider answered, or what we say in its place.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Reply {
+    /// An X-Road error, so that whoever waits for the reply learns that none will come.
+    pub fn failure(status: StatusCode, kind: &'static str, message: &str) -> Self {
+        let body = serde_json::json!({ "type": kind, "message": message, "detail": Uuid::new_v4() });
+        let headers = [(CONTENT_TYPE, "application/json"), (header::ERROR, kind)];
+        let headers = headers.map(|(name, value)| (name, http::HeaderValue::from_static(value)));
+        Self { status, headers: HeaderMap::from_iter(headers), body: body.to_string().into() }
+    }
+
+    /// The idempotency keys of a call's replies start with this. A replayed call has several.
+    pub fn key_prefix(call: MessageId) -> String {
+        format!("{call} ")
+    }
+
+    /// The message that keeps it. A header that gateways could not carry onwards is left out.
+    pub fn to_draft(&self, call: &Message, provider: &ClientId) -> Draft {
+        let mut envelope = Envelope {
+            // So that erasing what is about a person takes the reply too.
+            key: call.envelope.key.clone(),
+            digest: Some(Digest::of(&self.body)),
+            ..Envelope::new(provider.clone())
+        };
+        envelope.headers.insert(header::STATUS.to_string(), self.status.as_str().to_owned());
+        envelope.headers.insert(header::CORRELATION_ID.to_string(), call.id.to_string());
+
+        let kept = self.headers.iter().filter(|(name, _)| {
+            let is_ours = name.as_str().starts_with(header::ROOM_PREFIX);
+            !is_ours && !header::is_per_hop(name) && ![header::CLIENT, header::ID].contains(name)
+        });
+        let (first, rest): (Vec<_>, Vec<_>) =
+            kept.partition(|(name, _)| [CONTENT_TYPE, CONTENT_ENCODING].contains(name));
+        for (name, value) in first.into_iter().chain(rest) {
+            let (Ok(value), mut longer) = (value.to_str().map(str::to_owned), envelope.clone()) else { continue };
+            match *name {
+                CONTENT_TYPE => longer.content_type = Some(value),
+                CONTENT_ENCODING => drop(longer.headers.insert(name.to_string(), value)),
+                _ => longer.unsigned.push((name.to_string(), value)),
+            }
+            if longer.check().is_ok() {
+                envelope = longer;
+            }
+        }
+        let idempotency_key = Some(format!("{}{}", Self::key_prefix(call.id), Uuid::now_v7()));
+        Draft { envelope, body: self.body.clone(), idempotency_key }
+    }
+
+    /// The reverse of [`Reply::to_draft`].
+    pub fn of_message(Message { envelope, body, .. }: &Message) -> Option<Self> {
+        let named =
+            [(CONTENT_TYPE, envelope.content_type.as_deref()), (CONTENT_ENCODING, envelope.header(&CONTENT_ENCODING))];
+        let mut headers = envelope.unsigned_headers();
+        headers.extend(named.into_iter().filter_map(|(name, value)| Some((name, value?.try_into().ok()?))));
+        Some(Self { status: envelope.status()?, headers, body: body.clone() })
+    }
+}
+
+impl Envelope {
+    pub fn unsigned_headers(&self) -> HeaderMap {
+        self.unsigned.iter().filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?))).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! What calls add to messages: a body shared by a fan-out, a call that is only logged, and finding replies.
+
+use uuid::Uuid;
+
+use super::{Db, Result, Tx};
+use crate::{
+    model::{Channel, ChannelId, Draft, Message, MessageId, Receipt, Refusal, Sequence, call::Reply},
+    xroad::ClientId,
+};
+
+impl Db<'_> {
+    pub fn channel_of(&mut self, message: MessageId) -> Result<Option<ChannelId>> {
+        self.value("SELECT channel FROM messages WHERE id = $1", &[&message])
+    }
+
+    /// The newest reply to a call.
+    pub fn reply_to(&mut self, replies: ChannelId, provider: &ClientId, call: MessageId) -> Result<Option<Sequence>> {
+        let prefix = Reply::key_prefix(call);
+        self.value(
+            "SELECT sequence FROM messages WHERE channel = $1 AND publisher = $2
+             AND idempotency_key > $3 AND idempotency_key < $4 ORDER BY idempotency_key DESC LIMIT 1",
+            &[&replies, provider, &prefix, &format!("{prefix}~")],
+        )
+    }
+
+    pub fn fan_out_of(&mut self, message: MessageId) -> Result<Option<Uuid>> {
+        self.value("SELECT fan_out FROM copies WHERE message = $1", &[&message])
+    }
+
+    /// The calls of a fan-out that are still kept.
+    pub fn copies(&mut self, fan_out: Uuid) -> Result<Vec<MessageId>> {
+        self.all("SELECT message FROM copies WHERE fan_out = $1 ORDER BY message", &[&fan_out], |row| row.take())
+    }
+}
+
+impl Tx<'_> {
+    /// Puts one message into each of `queues`, with the body stored once. Returns the fan-out's id.
+    pub fn fan_out(&mut self, queues: Vec<Channel>, draft: &Draft) -> Result<Uuid> {
+        let earlier = queues.iter().map(|queue| self.earlier_receipt(queue.id, draft)).collect::<Result<Vec<_>>>()?;
+        if let Some(first) = earlier.iter().flatten().next() {
+            let fan_out = self.fan_out_of(first.id)?.ok_or(Refusal::KeyReused)?;
+            let copies = self.copies(fan_out)?;
+            let is_copy = |receipt: &Option<Receipt>| receipt.is_some_and(|receipt| copies.contains(&receipt.id));
+            let is_repeat = copies.len() == earlier.len() && earlier.iter().all(is_copy);
+            return if is_repeat { Ok(fan_out) } else { Err(Refusal::KeyReused.into()) };
+        }
+
+        let (fan_out, body) = (Uuid::now_v7(), self.insert_body(&draft.body)?);
+        for mut queue in queues {
+            let Receipt { id, .. } = self.insert_message(&mut queue, draft, body)?;
+            self.save_head(&queue)?;
+            self.execute("INSERT INTO copies (message, fan_out, body) VALUES ($1, $2, $3)", &[&id, &fan_out, &body])?;
+        }
+        Ok(fan_out)
+    }
+
+    /// Numbers and logs a message, but keeps nothing else of it.
+    pub fn pass_through(&mut self, channel: &Channel, Draft { envelope, body, .. }: Draft) -> Result<Message> {
+        let message =
+            Message { sequence: channel.head + 1, id: MessageId::now_v7(), published: self.now(), envelope, body };
+        self.execute("UPDATE channels SET head = $2, tail = $2 WHERE id = $1", &[&channel.id, &message.sequence])?;
+        self.log_publish(channel, &message).map(|()| message)
+    }
+}
