@@ -2,13 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use axum::{Json, body::HttpBody, extract::Request, response::IntoResponse};
+use axum::{
+    Json,
+    body::{Body, Bytes, HttpBody},
+    extract::Request,
+    response::IntoResponse,
+};
 use http::{
     HeaderMap, HeaderName, Uri,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::{sync::SemaphorePermit, time::timeout};
 
 use super::{
     Answer, Api, BODY_BYTES_MAX, Caller,
@@ -26,6 +31,13 @@ const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 /// Bodies up to this size never wait for large ones.
 const SMALL_BODY: u64 = 64 << 10;
 const MEMORY_WAIT: Duration = Duration::from_secs(30);
+
+/// A request's body, and its share of the memory for those.
+pub struct Received<'a> {
+    pub body: Bytes,
+    pub digest: Digest,
+    pub _memory: SemaphorePermit<'a>,
+}
 
 impl Api {
     pub(super) async fn publish_as_room(&self, caller: &Caller, request: Request) -> Answer {
@@ -50,26 +62,7 @@ impl Api {
         let (head, body) = request.into_parts();
         let nonce = nonce(&head.headers)?;
         let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
-        let declared_digest =
-            single(&head.headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
-
-        let size = body.size_hint().upper().unwrap_or(room.max_message_size);
-        if size > room.max_message_size {
-            return Err(Refusal::TooLarge(room.max_message_size).into());
-        }
-        let permits = if size > SMALL_BODY { size.try_into().unwrap_or(BODY_BYTES_MAX) } else { 0 };
-        let memory = timeout(MEMORY_WAIT, self.body_bytes.acquire_many(permits)).await;
-        let _memory = memory.map_err(|_| Refusal::Unavailable("too many large messages are arriving at once"))?;
-        let body = read_body(body, room.max_message_size).await?;
-
-        let digest = Digest::of(&body);
-        if declared_digest.is_some_and(|declared| declared != digest) {
-            return Err(Refusal::InvalidHeader(
-                "content-digest".into(),
-                "does not match the body; send the message again",
-            )
-            .into());
-        }
+        let Received { body, digest, _memory } = self.receive(&head.headers, body, room.max_message_size).await?;
         let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
         let receipt @ Receipt { id, sequence, .. } = self.rooms.publish(room, draft).await?;
         if head.headers.contains_key("accept-signature") {
@@ -80,6 +73,31 @@ impl Api {
             }
         }
         Ok(Json(json!({ "id": id, "room": room.id, "sequence": sequence })).into_response())
+    }
+
+    pub(super) async fn receive(
+        &self,
+        headers: &HeaderMap,
+        body: Body,
+        bytes_max: u64,
+    ) -> Result<Received<'_>, Refusal> {
+        let declared = single(headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
+        let size = body.size_hint().upper().unwrap_or(bytes_max);
+        if size > bytes_max {
+            return Err(Refusal::TooLarge(bytes_max));
+        }
+        let permits = if size > SMALL_BODY { size.try_into().unwrap_or(BODY_BYTES_MAX) } else { 0 };
+        let memory = timeout(MEMORY_WAIT, self.body_bytes.acquire_many(permits)).await.ok().and_then(Result::ok);
+        let _memory = memory.ok_or(Refusal::Unavailable("too many large messages are arriving at once"))?;
+        let body = read_body(body, bytes_max).await?;
+        let digest = Digest::of(&body);
+        if declared.is_some_and(|declared| declared != digest) {
+            return Err(Refusal::InvalidHeader(
+                "content-digest".into(),
+                "does not match the body; send the message again",
+            ));
+        }
+        Ok(Received { body, digest, _memory })
     }
 
     pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
@@ -131,7 +149,7 @@ fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, 
     envelope.check().map(|()| envelope)
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
     match single(headers, &header::IDEMPOTENCY_KEY)? {
         Some(key) if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) => {
             Err(Refusal::InvalidHeader("idempotency-key".into(), "must have 1 to 255 characters"))

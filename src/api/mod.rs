@@ -1,6 +1,8 @@
 //! The interface for publishers and subscribers: parse, authenticate, call the core, answer.
 
+mod call_headers;
 mod caller;
+mod calls;
 mod messages;
 mod openapi;
 mod room;
@@ -8,6 +10,7 @@ mod route;
 mod soap;
 mod subscriptions;
 mod turns;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -19,7 +22,8 @@ use axum::{
 };
 use caller::Caller;
 pub use caller::Settings;
-use route::{Call, Route};
+use http::HeaderMap;
+use route::{Call, Route, ServicePath};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -61,11 +65,34 @@ impl Api {
         Router::new().fallback(handle).with_state(self.clone())
     }
 
+    /// A room's own services never fall through to the proxy. Those of a room elsewhere do, for whoever may call them.
+    fn is_proxied(&self, path: &ServicePath<'_>, peer: &Peer, headers: &HeaderMap) -> bool {
+        let may_call = || {
+            let caller = Caller::authenticate(&self.settings.load(), peer, headers).ok();
+            caller
+                .and_then(|caller| self.rooms.sender(caller.id()))
+                .is_some_and(|it| it.may_call.contains(&path.service))
+        };
+        !path.has_room_code() || (self.rooms.room(&path.service.owner()).is_err() && may_call())
+    }
+
     async fn answer(&self, peer: &Peer, request: Request) -> Answer {
         let authenticate = |headers| Caller::authenticate(&self.settings.load(), peer, headers);
+        if let Some(path) = ServicePath::parse(request.uri().path())?
+            && self.is_proxied(&path, peer, request.headers())
+        {
+            let (caller, rest) = (authenticate(request.headers())?, path.rest.to_owned());
+            return self.call(&caller, path.service, &rest, request).await;
+        }
         let (room, call) = match Route::parse(request.method(), request.uri().path())? {
             Route::Room(room, call) => (room, call),
             Route::Publish => return self.publish_as_room(&authenticate(request.headers())?, request).await,
+            Route::FanOut(path) => return self.fan_out(&authenticate(request.headers())?, &path, request).await,
+            Route::FanOutStatus(id) => return self.fan_out_status(&authenticate(request.headers())?, id).await,
+            Route::Reply(id) => return self.reply(&authenticate(request.headers())?, id, request.uri()).await,
+            Route::CallStatus(id) => {
+                return self.call_status(&authenticate(request.headers())?, id, request.uri()).await;
+            }
             Route::Soap => return self.soap(peer, request).await,
             Route::RoomOpenApi(room) => return self.room_openapi(&room, peer, request.headers()),
             Route::OpenApi | Route::Wsdl if !self.settings.load().is_listed(peer) => {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     model::{MessageId, Refusal, Sequence},
-    xroad::ClientId,
+    xroad::{ClientId, ServiceId},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,6 +19,40 @@ pub enum Route {
     RoomOpenApi(ClientId),
     Soap,
     Wsdl,
+    /// With the path to call at each service.
+    FanOut(String),
+    FanOutStatus(Uuid),
+    Reply(MessageId),
+    CallStatus(MessageId),
+}
+
+/// A path as a gateway reads it: `/r1/`, a service, and the rest.
+pub struct ServicePath<'a> {
+    pub service: ServiceId,
+    pub rest: &'a str,
+}
+
+impl<'a> ServicePath<'a> {
+    pub fn parse(path: &'a str) -> Result<Option<Self>, Refusal> {
+        check_segments(path)?;
+        let Some(path) = path.strip_prefix("/r1/") else { return Ok(None) };
+        let (id, rest) = path.split_at(path.match_indices('/').nth(4).map_or(path.len(), |(at, _)| at));
+        Ok(id.parse().ok().map(|service| Self { service, rest }))
+    }
+
+    pub fn has_room_code(&self) -> bool {
+        matches!(self.service.as_str().rsplit('/').next(), Some("subscribe" | "unsubscribe" | "room" | "topic"))
+    }
+}
+
+/// A gateway checks rights on a normalised copy but forwards the raw path, so nothing may resolve.
+fn check_segments(path: &str) -> Result<(), Refusal> {
+    let mut decoded = path.split('/').map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+    // Java's servers take what follows a semicolon for a parameter, and resolve the dots before it.
+    if decoded.any(|segment| matches!(segment.split(';').next(), Some("." | "..")) || segment.contains(['/', '\\'])) {
+        return Err(Refusal::Invalid("the path has a dot segment or an encoded slash; remove it".into()));
+    }
+    Ok(())
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -59,14 +93,23 @@ pub enum Action {
 
 impl Route {
     pub fn parse(method: &Method, path: &str) -> Result<Self, Refusal> {
-        // A gateway checks rights on a normalised copy but forwards the raw path, so nothing may resolve.
+        check_segments(path)?;
         let raw: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).collect();
         let decoded: Vec<_> = raw.iter().map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
-        if decoded.iter().any(|segment| matches!(&**segment, "." | "..") || segment.contains(['/', '\\'])) {
-            return Err(Refusal::Invalid("the path has a dot segment or an encoded slash; remove it".into()));
-        }
         match decoded.iter().map(|segment| &**segment).collect::<Vec<_>>()[..] {
             ["publish"] => only(method, "POST", Self::Publish),
+            ["fan-out", ..] => only(
+                method,
+                "POST",
+                Self::FanOut(path.splitn(3, '/').nth(2).map_or_else(String::new, |rest| format!("/{rest}"))),
+            ),
+            ["fan-outs", id] => {
+                only(method, "GET", id).and_then(|id| named(id, Refusal::NoMessage)).map(Self::FanOutStatus)
+            }
+            ["calls", id] => only(method, "GET", id).and_then(|id| named(id, Refusal::NoMessage)).map(Self::Reply),
+            ["calls", id, "status"] => {
+                only(method, "GET", id).and_then(|id| named(id, Refusal::NoMessage)).map(Self::CallStatus)
+            }
             ["openapi.json"] => only(method, "GET", Self::OpenApi),
             ["soap"] => match *method {
                 // SOAP tools ask for `?wsdl` or `?WSDL`.

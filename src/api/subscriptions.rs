@@ -1,6 +1,6 @@
 //! Everything that a subscriber does with its own subscriptions.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Json,
@@ -17,17 +17,16 @@ use super::{
     caller::nonce,
     route::{Action, UnknownFields},
     turns::Turn,
+    waiting::wait,
 };
 use crate::{
     delivery::PullRequest,
     inbound::{parse_json, parse_query, read_json},
-    model::{BATCH_MAX, Interval, Refusal, Sequence, StartAt, Target},
+    model::{BATCH_MAX, Refusal, Sequence, StartAt, Target},
     rooms::{Changes, Room, Subscription},
 };
 
 const PULL_LIMIT_DEFAULT: u32 = 100;
-/// A gateway gives up on a silent provider after 60 s.
-const WAIT_MAX: Duration = Duration::from_secs(50);
 
 type Object = Map<String, Value>;
 
@@ -72,7 +71,6 @@ struct Skip {
 #[derive(Deserialize)]
 struct Pull {
     limit: Option<u32>,
-    wait: Option<String>,
 }
 
 impl Api {
@@ -173,18 +171,11 @@ fn take_target(body: &mut Object, unknown: UnknownFields) -> Result<Option<Targe
 }
 
 fn pull_request(head: &Parts, batch: Option<u32>) -> Result<PullRequest, Refusal> {
-    let Pull { limit, wait } = parse_query(&head.uri)?;
+    let (Pull { limit }, wait) = (parse_query(&head.uri)?, wait(&head.uri)?);
     let limit = limit.or(batch).unwrap_or(PULL_LIMIT_DEFAULT);
     if !(1..=BATCH_MAX).contains(&limit) {
         return Err(Refusal::Invalid(format!("`limit` must be from 1 to {BATCH_MAX}")));
     }
-    let wait = wait.map_or(Some(Duration::ZERO), |wait| match wait.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&wait).ok(),
-    });
-    let wait = wait.filter(|wait| *wait <= WAIT_MAX);
-    let wait =
-        wait.ok_or_else(|| Refusal::Invalid(format!("`wait` must be from 0 to {}, in seconds", Interval(WAIT_MAX))))?;
     let nonce = nonce(&head.headers)?.map(str::to_owned);
     Ok(PullRequest { limit: limit as usize, wait, nonce })
 }

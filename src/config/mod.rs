@@ -37,6 +37,7 @@ use crate::{
     outbound::Routes,
     store,
     tls::{self, Identity, KeyKind},
+    xroad::ClientId,
 };
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
@@ -149,21 +150,23 @@ impl Config {
             root.fault("listen", "is also the admin listener's address; change one of the two");
         }
         let identity = tls_identity(root);
-        let (api, routes, gateway) = peers::read(root, identity.as_ref(), locations.listen.port());
         let revoked_keys = signers::revoked_keys(root);
         let keyrings = signers::keyrings(root, &revoked_keys);
+        let peers::Peers { callers: api, routes, managed: gateway, senders } =
+            peers::read(root, identity.as_ref(), locations.listen.port(), &keyrings);
         let rooms = rooms::rooms(root, &keyrings, &api);
 
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
-        delivery.signers =
-            rooms.keys().filter_map(|room| Some((room.clone(), keyrings.get(&room.member())?.clone()))).collect();
+        let with_keyring = |id: &ClientId| Some((id.clone(), keyrings.get(&id.member())?.clone()));
+        delivery.signers = rooms.keys().filter_map(with_keyring).collect();
+        delivery.senders = senders.keys().filter_map(with_keyring).collect();
         let mut evidence = evidence::read(root, &locations.store.state_dir);
         evidence.keyrings = keyrings.values().cloned().collect();
         let rooms = crate::rooms::Settings {
             rooms,
             keyrings,
             revoked_keys,
-            senders: Default::default(),
+            senders,
             node_name: format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), locations.listen),
             min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
             retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),

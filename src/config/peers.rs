@@ -1,22 +1,37 @@
 //! `[gateway]` and `[[client]]`: who may call us, and where we call them.
 
-use super::{management, reader::Section};
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytesize::ByteSize;
+
+use super::{management, reader::Section, rooms::RETENTION_DEFAULT};
 use crate::{
     api, gateway,
+    model::{ChannelRules, Interval},
     outbound::{Endpoint, Gateway, Routes, Url},
+    rooms::Sender,
+    signing::Keyring,
     tls::{Identity, Trust},
-    xroad::ClientId,
+    xroad::{ClientId, ServiceId},
 };
 
 const IN_FLIGHT_DEFAULT: u64 = 16;
+
+#[derive(Default)]
+pub struct Peers {
+    pub callers: api::Settings,
+    pub routes: Routes,
+    pub managed: Option<gateway::Settings>,
+    pub senders: BTreeMap<ClientId, Arc<Sender>>,
+}
 
 pub fn read(
     root: &Section<'_>,
     identity: Option<&Identity>,
     listen_port: u16,
-) -> (api::Settings, Routes, Option<gateway::Settings>) {
-    let (mut callers, mut routes) = (api::Settings::default(), Routes::default());
-    let mut managed = None;
+    keyrings: &BTreeMap<ClientId, Keyring>,
+) -> Peers {
+    let Peers { mut callers, mut routes, mut managed, mut senders } = Peers::default();
     if let Some(section) = root.section("gateway") {
         callers.gateway = section.pins("certificates");
         routes.gateway = gateway(&section, identity, &callers.gateway);
@@ -31,7 +46,19 @@ pub fn read(
             );
         }
         let endpoint = section.optional("url").and_then(|url| endpoint(&section, url, identity, &trust));
+        let may_call: Vec<ServiceId> = section.optional("may-call").unwrap_or_default();
+        let retention = section.optional("queue-retention").map_or(RETENTION_DEFAULT, |Interval(retention)| retention);
+        let rules = ChannelRules::closed(retention, section.optional("queue-quota").map(|ByteSize(quota)| quota));
         let Some(id) = id else { continue };
+        if keyrings.contains_key(&id.member()) {
+            senders.insert(
+                id.clone(),
+                Arc::new(Sender { id: id.clone(), may_call: may_call.into_iter().collect(), rules }),
+            );
+        } else if !may_call.is_empty() {
+            let remedy = format!("add a [[signer]] with member = \"{}\"", id.member());
+            section.fault("may-call", format!("there is no key to sign the calls of {id}; {remedy}"));
+        }
         if endpoint.is_some() && !id.is_subsystem() {
             section.fault("url", "only a subsystem has services; add the subsystem's code to `id`");
         }
@@ -40,7 +67,14 @@ pub fn read(
             section.fault("id", format!("{id} is listed twice; put all its certificates in one [[client]]"));
         }
     }
-    (callers, routes, managed)
+    let destinations = senders.values().flat_map(|sender| &sender.may_call);
+    for service in destinations.filter(|to| !root.has("gateway") && !routes.direct.contains_key(&to.owner())) {
+        root.warn(
+            "client",
+            format!("nothing leads to {service} in `may-call`; add [gateway], or its [[client]] with a `url`"),
+        );
+    }
+    Peers { callers, routes, managed, senders }
 }
 
 fn gateway(section: &Section<'_>, identity: Option<&Identity>, trust: &Trust) -> Option<Gateway> {

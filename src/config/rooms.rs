@@ -14,7 +14,7 @@ use crate::{
     xroad::{ClientId, header},
 };
 
-const RETENTION_DEFAULT: Duration = Duration::from_hours(30 * 24);
+pub const RETENTION_DEFAULT: Duration = Duration::from_hours(30 * 24);
 /// In base64 this still fits the 10 MiB that gateways log.
 const MESSAGE_SIZE_DEFAULT: ByteSize = ByteSize::mib(7);
 const SUBSCRIPTIONS_DEFAULT: u64 = 256;

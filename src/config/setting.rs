@@ -10,7 +10,7 @@ use crate::{
     model::{Interval, Timestamp},
     outbound::Url,
     tls::Subject,
-    xroad::ClientId,
+    xroad::{ClientId, ServiceId},
 };
 
 pub trait Setting: Sized {
@@ -38,6 +38,7 @@ strings! {
     Url: str::parse::<Self>, "https://host:8443";
     Subject: str::parse::<Self>, "CN=registry, O=Population Register";
     ClientId: Self::from_typed, "DEV/GOV/1001/births";
+    ServiceId: Self::from_typed, "DEV/COM/2002/benefits/claims";
     HeaderName: |text: &str| text.parse().map_err(|_| "write a header's name alone"), "X-Case-Number";
     SocketAddr: |text: &str| text.parse().map_err(|_| "write an IP address and a port, like 127.0.0.1:8740"), "0.0.0.0:8740";
 }

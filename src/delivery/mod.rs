@@ -13,6 +13,7 @@ mod on_demand;
 mod outcome;
 mod outlet;
 mod prepare;
+mod proxy;
 mod queued;
 mod receipt;
 mod schedule;
@@ -87,6 +88,11 @@ impl Delivery {
             running: Default::default(),
             stop,
         })
+    }
+
+    /// `None` if the server stops first, which must not wait for a long poll.
+    pub async fn unless_stopping<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        self.stop.run_until_cancelled(wait).await
     }
 
     pub fn configure(&self, settings: Settings) {

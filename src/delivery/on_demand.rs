@@ -36,8 +36,8 @@ const ANSWERS_MAX: usize = 64;
 const TURN_WAIT: Duration = Duration::from_secs(5);
 const TEST_TIMEOUT: Duration = Duration::from_secs(45);
 
-const BUSY: Refusal = Refusal::Unavailable("the server is busy");
-const UNSIGNED: Refusal = Refusal::Unavailable("the room's signing key is unusable");
+pub(super) const BUSY: Refusal = Refusal::Unavailable("the server is busy");
+pub(super) const UNSIGNED: Refusal = Refusal::Unavailable("the signing key is unusable");
 
 /// What each member may have under way, so that none crowds out another.
 pub struct Lanes {
@@ -71,7 +71,7 @@ impl Lanes {
         self.members.lock().entry(owner.member()).or_insert_with(new).clone()
     }
 
-    fn call(&self, owner: &ClientId) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub(super) fn call(&self, owner: &ClientId) -> Result<OwnedSemaphorePermit, Refusal> {
         self.of(owner).calls.try_acquire_owned().map_err(|_| Refusal::TooManyCalls)
     }
 
@@ -200,7 +200,7 @@ impl Delivery {
         })
     }
 
-    async fn open_for_owner(&self, subscription: &CursorRow) -> Result<Cursor<'_>> {
+    pub(super) async fn open_for_owner(&self, subscription: &CursorRow) -> Result<Cursor<'_>> {
         match Cursor::open(self, subscription.id).await? {
             None => Err(Refusal::NoSubscription.into()),
             Some(cursor) if !cursor.row.state.is_admitted() => Err(Refusal::NotAdmitted(cursor.row.owner).into()),

@@ -116,11 +116,14 @@ impl Report {
             400.. if !method.is_safe() => Outcome::Declined,
             _ => Outcome::Delivered,
         };
-        let answer = loss.map_or(Reply { status, headers, body }, |loss| {
+        let answer = loss.map_or(Reply { status, headers, body, is_delivered: is_providers }, |loss| {
             let limit = ByteSize(BODY_BYTES_MAX as u64);
             let message =
                 format!("the provider answered {status}, but its body was over {limit} or incomplete: {loss}");
-            Reply::failure(StatusCode::BAD_GATEWAY, "Server.ReplyLost", &message)
+            Reply {
+                is_delivered: is_providers,
+                ..Reply::failure(StatusCode::BAD_GATEWAY, "Server.ReplyLost", &message)
+            }
         });
         let error = report.error.clone().filter(|_| outcome != Outcome::Delivered);
         Self { outcome, error, reply: None, answer: Some(answer), ..report }

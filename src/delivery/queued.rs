@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
-
 use super::{cursor::Cursor, outcome::Report};
 use crate::{
-    model::{ChannelKind, Event, Message, Timestamp, Verdict, batch::Batch, call::Reply},
+    model::{
+        ChannelKind, Event, Message, Timestamp, Verdict,
+        batch::Batch,
+        call::{Reply, TOO_LATE},
+    },
     store::Settled,
 };
-
-const TOO_LATE: &str = "its deadline passed before it was delivered";
 
 impl Cursor<'_> {
     fn call_in<'b>(&self, batch: &'b Batch) -> Option<&'b Message> {
@@ -30,7 +30,7 @@ impl Cursor<'_> {
             self.record(Event::DeadLetter { reason: TOO_LATE.into(), count: 1 }).about(call.sequence, call.sequence);
         self.settle(Settled::Outcome(Box::new(record)));
         self.pass(batch, Some(TOO_LATE));
-        self.keep(call, &Reply::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", TOO_LATE));
+        self.keep(call, &Reply::too_late());
     }
 
     /// Stores the reply in the same write that passes the call.
@@ -38,13 +38,12 @@ impl Cursor<'_> {
         let Some(call) = self.call_in(batch).filter(|_| matches!(verdict, Verdict::Delivered | Verdict::Dead)) else {
             return;
         };
-        let error = report.error.as_deref().unwrap_or_default();
-        let failure = || Reply::failure(StatusCode::BAD_GATEWAY, "Server.NotDelivered", error);
+        let failure = || Reply::not_delivered(report.error.as_deref().unwrap_or_default());
         self.keep(call, &report.answer.clone().unwrap_or_else(failure));
     }
 
     fn keep(&mut self, call: &Message, reply: &Reply) {
-        let replies = (self.channel.name.clone(), call.envelope.reply_channel());
+        let replies = (self.channel.name.clone(), reply.channel(call));
         self.settle(Settled::Reply(replies, Box::new(reply.to_draft(call, &self.row.owner))));
     }
 }

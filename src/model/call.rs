@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp};
 use crate::{
     signing::Digest,
-    xroad::{ClientId, header},
+    xroad::{ClientId, ServiceId, header},
 };
 
 /// For a call and for its reply: what gateways carry by default.
@@ -28,16 +28,26 @@ impl Envelope {
         self.header(&header::DEADLINE)?.parse().ok()
     }
 
-    /// Where the reply to this call goes.
-    pub fn reply_channel(&self) -> ChannelKind {
-        ChannelKind::Replies(self.header(&header::REPLY_TO).and_then(|service| service.parse().ok()))
+    pub fn reply_to(&self) -> Option<ServiceId> {
+        self.header(&header::REPLY_TO)?.parse().ok()
     }
 
-    /// Of a reply.
-    pub fn status(&self) -> Option<StatusCode> {
-        self.header(&header::STATUS)?.parse().ok()
+    pub fn unsigned_headers(&self) -> HeaderMap {
+        self.unsigned.iter().filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?))).collect()
     }
 }
+
+impl Message {
+    /// Of a call: the sender's choice, or else its id.
+    pub fn correlation_id(&self) -> String {
+        self.envelope.header(&header::CORRELATION_ID).map_or_else(|| self.id.to_string(), str::to_owned)
+    }
+}
+
+pub const TOO_LATE: &str = "its deadline passed before it was delivered";
+
+/// The event type of a reply that tells of a call which did not reach its provider.
+const UNDELIVERED: &str = "undelivered";
 
 /// What a provider answered, or what we say in its place.
 #[derive(Clone, Debug)]
@@ -45,6 +55,8 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// Whether the provider is known to have got the call.
+    pub is_delivered: bool,
 }
 
 impl Reply {
@@ -53,7 +65,20 @@ impl Reply {
         let body = serde_json::json!({ "type": kind, "message": message, "detail": Uuid::new_v4() });
         let headers = [(CONTENT_TYPE, "application/json"), (header::ERROR, kind)];
         let headers = headers.map(|(name, value)| (name, http::HeaderValue::from_static(value)));
-        Self { status, headers: HeaderMap::from_iter(headers), body: body.to_string().into() }
+        Self { status, headers: HeaderMap::from_iter(headers), body: body.to_string().into(), is_delivered: false }
+    }
+
+    pub fn too_late() -> Self {
+        Self::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", TOO_LATE)
+    }
+
+    pub fn not_delivered(reason: &str) -> Self {
+        Self::failure(StatusCode::BAD_GATEWAY, "Server.NotDelivered", reason)
+    }
+
+    /// The channel that keeps it. A 202 only promises the reply, so it is not pushed.
+    pub fn channel(&self, call: &Message) -> ChannelKind {
+        ChannelKind::Replies(call.envelope.reply_to().filter(|_| self.status != StatusCode::ACCEPTED))
     }
 
     /// The idempotency keys of a call's replies start with this. A replayed call has several.
@@ -67,10 +92,11 @@ impl Reply {
             // So that erasing what is about a person takes the reply too.
             key: call.envelope.key.clone(),
             digest: Some(Digest::of(&self.body)),
+            event_type: (!self.is_delivered).then(|| UNDELIVERED.to_owned()),
             ..Envelope::new(provider.clone())
         };
         envelope.headers.insert(header::STATUS.to_string(), self.status.as_str().to_owned());
-        envelope.headers.insert(header::CORRELATION_ID.to_string(), call.id.to_string());
+        envelope.headers.insert(header::CORRELATION_ID.to_string(), call.correlation_id());
 
         let kept = self.headers.iter().filter(|(name, _)| {
             let is_ours = name.as_str().starts_with(header::ROOM_PREFIX);
@@ -93,18 +119,17 @@ impl Reply {
         Draft { envelope, body: self.body.clone(), idempotency_key }
     }
 
-    /// The reverse of [`Reply::to_draft`].
-    pub fn of_message(Message { envelope, body, .. }: &Message) -> Option<Self> {
+    pub fn tells_of_delivery(reply: &Message) -> bool {
+        reply.envelope.event_type.as_deref() != Some(UNDELIVERED)
+    }
+
+    /// The reverse of [`Reply::to_draft`]. `None` once it is erased.
+    pub fn of_message(reply @ Message { envelope, body, .. }: &Message) -> Option<Self> {
         let named =
             [(CONTENT_TYPE, envelope.content_type.as_deref()), (CONTENT_ENCODING, envelope.header(&CONTENT_ENCODING))];
         let mut headers = envelope.unsigned_headers();
         headers.extend(named.into_iter().filter_map(|(name, value)| Some((name, value?.try_into().ok()?))));
-        Some(Self { status: envelope.status()?, headers, body: body.clone() })
-    }
-}
-
-impl Envelope {
-    pub fn unsigned_headers(&self) -> HeaderMap {
-        self.unsigned.iter().filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?))).collect()
+        let (status, is_delivered) = (envelope.header(&header::STATUS)?.parse().ok()?, Self::tells_of_delivery(reply));
+        Some(Self { status, headers, body: body.clone(), is_delivered })
     }
 }

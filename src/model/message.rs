@@ -118,7 +118,7 @@ impl Envelope {
             && self.content_type == first.content_type
             && self.event_type == first.event_type
             && self.key == first.key
-            && [CONTENT_ENCODING, header::REQUEST, header::REPLY_TO]
+            && [CONTENT_ENCODING, header::REQUEST, header::REPLY_TO, header::CORRELATION_ID]
                 .iter()
                 .all(|name| self.header(name) == first.header(name))
     }

@@ -87,7 +87,10 @@ impl Signed<'_> {
         match self.content {
             Content::Message(entry) => {
                 headers.set_message(entry)?;
-                headers.set_some(header::CORRELATION_ID, (self.kind == Kind::Call).then_some(entry.message.id))?;
+                headers.set_some(
+                    header::CORRELATION_ID,
+                    (self.kind == Kind::Call).then(|| entry.message.correlation_id()),
+                )?;
             }
             Content::Json { digest, entries, spans } => {
                 headers.set(header::CONTENT_DIGEST, digest)?;

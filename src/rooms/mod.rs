@@ -9,6 +9,8 @@ mod keys;
 mod overview;
 mod progress;
 mod publish;
+mod queues;
+mod replies;
 mod restore;
 mod retention;
 mod room;
@@ -24,6 +26,8 @@ pub use changes::Changes;
 use chrono::Utc;
 pub use events::{EventType, Schema};
 pub use overview::{NodeStatus, RoomStatus};
+pub use queues::Sender;
+pub use replies::{CallState, CallStatus};
 pub use restore::mark_restored;
 pub use room::{Room, Roster};
 pub use subscriptions::Subscription;
@@ -43,8 +47,7 @@ pub struct Settings {
     pub keyrings: BTreeMap<ClientId, Keyring>,
     /// By key id.
     pub revoked_keys: BTreeMap<String, Timestamp>,
-    /// The clients that may make calls, and how long their queues keep a message.
-    pub senders: BTreeMap<ClientId, Duration>,
+    pub senders: BTreeMap<ClientId, Arc<Sender>>,
     pub min_free_space: u64,
     pub node_name: String,
     /// The shortest and the longest back-off that a subscriber may choose.
@@ -52,6 +55,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The rooms, and the clients that may make calls.
+    pub fn signed_for(&self) -> impl Iterator<Item = &ClientId> {
+        let callers = self.senders.values().filter(|sender| !sender.may_call.is_empty());
+        self.rooms.keys().chain(callers.map(|sender| &sender.id))
+    }
+
     fn offer(&self) -> Result<Offer> {
         let access: Vec<_> =
             self.rooms.values().map(|room| (&room.id, &room.rules, &room.subscribers.0, &room.publishers.0)).collect();

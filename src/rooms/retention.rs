@@ -21,7 +21,10 @@ impl Rooms {
             // Looked at afresh each second, since a reload may shorten a retention.
             let settings = self.settings();
             let retentions = settings.rooms.values().map(|room| room.rules.retention);
-            let shortest = retentions.chain(settings.senders.values().copied()).min().unwrap_or(Duration::MAX);
+            let shortest = retentions
+                .chain(settings.senders.values().map(|sender| sender.rules.retention))
+                .min()
+                .unwrap_or(Duration::MAX);
             let pause = (shortest / 10).clamp(Duration::from_millis(50), Duration::from_mins(1));
             tokio::time::sleep(pause.min(Duration::from_secs(1))).await;
             if last.elapsed() >= pause {

@@ -20,7 +20,9 @@ const PROBE_EVERY: Duration = Duration::from_mins(1);
 pub async fn watch(rooms: Rooms, alarms: Alarms) {
     loop {
         let settings = rooms.settings();
-        alarms.clear_where(|subject| matches!(subject, Subject::Key(room) if !settings.rooms.contains_key(room)));
+        alarms.clear_where(
+            |subject| matches!(subject, Subject::Key(room) if !settings.signed_for().any(|id| id == room)),
+        );
         let members = async {
             join_all(settings.keyrings.iter().map(|(member, keys)| watch_member(&settings, member, keys, &alarms)))
                 .await;
@@ -44,7 +46,7 @@ pub async fn watch(rooms: Rooms, alarms: Alarms) {
 }
 
 async fn watch_member(settings: &Settings, member: &ClientId, keyring: &Keyring, alarms: &Alarms) {
-    let rooms = settings.rooms.keys().filter(|room| room.member() == *member);
+    let rooms = settings.signed_for().filter(|room| room.member() == *member);
     let subjects: Vec<_> = rooms.cloned().map(Subject::Key).collect();
     for signer in keyring.upcoming(Utc::now()) {
         if let Err(error) = signer.probe().await {

@@ -48,6 +48,9 @@ impl Reloader {
         // A node that merely renews a certificate must not undo what another node's reload revoked.
         let with_rules = occasion != Occasion::FileChange;
         let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;
+        if with_rules && let Err(error) = self.rooms.configure_queues().await {
+            tracing::warn!("the queues keep their old retention and quota: {error}");
+        }
         self.delivery.configure(config.delivery.clone());
         // Only when the operator asks, and once the old PINs are out of use: each try counts towards a lock.
         if occasion == Occasion::Hangup {

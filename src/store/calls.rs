@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::{Db, Result, Tx};
 use crate::{
-    model::{Channel, ChannelId, Draft, Message, MessageId, Receipt, Refusal, Sequence, call::Reply},
+    model::{Channel, ChannelId, Draft, Message, MessageId, Receipt, Refusal, call::Reply},
     xroad::ClientId,
 };
 
@@ -14,10 +14,10 @@ impl Db<'_> {
     }
 
     /// The newest reply to a call.
-    pub fn reply_to(&mut self, replies: ChannelId, provider: &ClientId, call: MessageId) -> Result<Option<Sequence>> {
+    pub fn reply_to(&mut self, replies: ChannelId, provider: &ClientId, call: MessageId) -> Result<Option<MessageId>> {
         let prefix = Reply::key_prefix(call);
         self.value(
-            "SELECT sequence FROM messages WHERE channel = $1 AND publisher = $2
+            "SELECT id FROM messages WHERE channel = $1 AND publisher = $2
              AND idempotency_key > $3 AND idempotency_key < $4 ORDER BY idempotency_key DESC LIMIT 1",
             &[&replies, provider, &prefix, &format!("{prefix}~")],
         )

@@ -15,6 +15,7 @@ names! {
     ID = "x-road-id",
     REQUEST_HASH = "x-road-request-hash",
     REQUEST_ID = "x-road-request-id",
+    SERVICE = "x-road-service",
 
     CONTENT_ENCODING = "x-road-room-content-encoding",
     CONTENT_TYPE = "x-road-room-content-type",
@@ -35,6 +36,7 @@ names! {
     RUN = "x-road-room-run",
     SEQUENCE = "x-road-room-sequence",
     STATUS = "x-road-room-status",
+    TO = "x-road-room-to",
     VIA = "x-road-room-via",
 
     CONTENT_DIGEST = "content-digest",

@@ -1,0 +1,141 @@
+//! How a queued call stands, and waiting for its reply. Only its sender may ask.
+
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use serde::Serialize;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::Rooms;
+use crate::{
+    model::{
+        Channel, ChannelKind, DeadState, MessageId, Refusal, Sequence, Target, Timestamp,
+        batch::Limits,
+        call::{Reply, TOO_LATE},
+    },
+    store::{Db, Found, Result, Wanted},
+    xroad::{ClientId, ServiceId},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallState {
+    Pending,
+    Delivered,
+    Dead,
+    /// By the operator.
+    Skipped,
+}
+
+#[derive(Serialize)]
+pub struct CallStatus {
+    pub id: MessageId,
+    correlation_id: String,
+    service: ServiceId,
+    pub location: String,
+    pub state: CallState,
+    /// Calls in the queue before it.
+    ahead: u64,
+    /// The queue's, in the outage under way.
+    attempts: u32,
+    pub last_error: Option<String>,
+    deadline: Option<Timestamp>,
+    /// That of the reply.
+    status: Option<u16>,
+    #[serde(skip)]
+    reply: Option<(Channel, Sequence)>,
+    /// Where a reply would arrive, as they were when this was read.
+    #[serde(skip)]
+    reply_channels: Vec<Channel>,
+}
+
+impl CallStatus {
+    pub fn is_too_late(&self) -> bool {
+        self.last_error.as_deref() == Some(TOO_LATE)
+    }
+
+    fn read(db: &mut Db<'_>, sender: &ClientId, id: MessageId) -> Result<Self> {
+        let queue = db.channel_of(id)?.map(|channel| db.channel(channel)).transpose()?;
+        let Some(Channel { id: queue, kind: ChannelKind::Queue(service), .. }) = queue.filter(|it| it.name == *sender)
+        else {
+            return Err(Refusal::NoMessage.into());
+        };
+        let (call, provider) = (db.message(queue, id)?, service.owner());
+        let cursor = db.cursor_for(queue, &provider, &Target::Service(service.clone()))?.ok_or(Refusal::NoMessage)?;
+
+        let (mut reply_channels, mut replies) = (Vec::new(), Vec::new());
+        for service in call.envelope.reply_to().map(Some).into_iter().chain([None]) {
+            let channel = db.named_channel(sender, &ChannelKind::Replies(service))?;
+            if let Some(reply) = db.reply_to(channel.id, &provider, id)? {
+                replies.push((db.message(channel.id, reply)?, channel.clone()));
+            }
+            reply_channels.push(channel);
+        }
+        let reply = replies.into_iter().max_by_key(|(reply, _)| reply.published);
+        let answer = reply.as_ref().and_then(|(reply, _)| Reply::of_message(reply));
+
+        let (deadline, ahead) = (call.envelope.deadline(), call.sequence.checked_sub(cursor.place.position + 1));
+        let (state, last_error) = match (db.dead_letters(&cursor, call.sequence, call.sequence, 1)?.pop(), ahead) {
+            (Some(letter), _) if letter.state != DeadState::Replaying => (CallState::Dead, Some(letter.reason)),
+            // The first in line may be on its way, so only its driver can tell.
+            (_, Some(1..)) if deadline.is_some_and(|at| at <= Timestamp::now()) => {
+                (CallState::Dead, Some(TOO_LATE.into()))
+            }
+            (Some(_), _) | (_, Some(_)) => (CallState::Pending, cursor.health.last_error),
+            _ if reply.as_ref().is_some_and(|(reply, _)| Reply::tells_of_delivery(reply)) => {
+                (CallState::Delivered, None)
+            }
+            _ => (CallState::Skipped, None),
+        };
+        let is_pending = state == CallState::Pending;
+        Ok(Self {
+            id,
+            correlation_id: call.correlation_id(),
+            service,
+            location: format!("/calls/{id}"),
+            state,
+            ahead: ahead.unwrap_or(0),
+            attempts: cursor.health.trouble.filter(|_| is_pending).map_or(0, |trouble| trouble.attempts),
+            last_error,
+            deadline,
+            status: answer.filter(|_| !is_pending).map(|reply| reply.status.as_u16()),
+            reply: reply.filter(|_| !is_pending).map(|(reply, channel)| (channel, reply.sequence)),
+            reply_channels,
+        })
+    }
+}
+
+impl Rooms {
+    pub async fn call_status(&self, sender: &ClientId, id: MessageId) -> Result<CallStatus> {
+        let sender = sender.clone();
+        self.store.read(move |db| CallStatus::read(db, &sender, id)).await
+    }
+
+    pub async fn fan_out_status(&self, sender: &ClientId, id: Uuid) -> Result<Vec<CallStatus>> {
+        let sender = sender.clone();
+        let read =
+            self.store.read(move |db| db.copies(id)?.into_iter().map(|id| CallStatus::read(db, &sender, id)).collect());
+        Ok(Some(read.await?).filter(|calls: &Vec<_>| !calls.is_empty()).ok_or(Refusal::NoMessage)?)
+    }
+
+    /// Ends when `call` may have changed.
+    pub async fn await_reply(&self, call: &CallStatus) {
+        let arrival = |channel: &Channel| {
+            let (mut head, known) = (self.store.signals().head(channel.id, channel.head), channel.head);
+            Box::pin(async move { drop(head.wait_for(|head| *head > known).await) })
+        };
+        let left = call.deadline.map(|at| at.since(Timestamp::now())).filter(|left| !left.is_zero());
+        timeout(left.unwrap_or(Duration::MAX), select_all(call.reply_channels.iter().map(arrival))).await.ok();
+    }
+
+    /// `None` if there is none, or it is erased.
+    pub async fn reply(&self, call: &CallStatus) -> Result<Option<Reply>> {
+        let Some((channel, last)) = call.reply.clone() else { return Ok(None) };
+        let wanted = Wanted { after: last - 1, last, filter: Default::default(), limits: Limits::of(1) };
+        match self.store.feed(&channel, wanted).await?.found.pop() {
+            Some(Found::Intact(reply)) => Ok(Reply::of_message(&reply)),
+            _ => Err(Refusal::Conflict("the stored reply is damaged; tell the operator".into()).into()),
+        }
+    }
+}
