@@ -15,10 +15,12 @@ mod admin;
 mod api;
 mod client;
 mod gateway;
+mod stream;
 
 // The core.
 mod delivery;
 mod evidence;
+mod relay;
 mod rooms;
 pub mod verify;
 

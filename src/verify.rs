@@ -46,7 +46,7 @@ pub struct Verifier {
     recipient: String,
     /// What a pulled batch names as its recipient.
     subscriber: ClientId,
-    keys: HashMap<String, PublicKey>,
+    keys: HashMap<String, (PublicKey, Certificate)>,
     max_age: Duration,
 }
 
@@ -96,6 +96,24 @@ pub struct Message {
     pub body: Vec<u8>,
 }
 
+/// A call or a reply whose every field is covered by its sender's signature.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// The path and query that followed the service's id. Act on these: gateways rewrite the request's own.
+    pub target: String,
+    /// Set for a reply: the status that the provider gave.
+    pub status: Option<u16>,
+    /// Ties a reply to its call.
+    pub correlation_id: String,
+    /// The sender's service for a later reply.
+    pub reply_to: Option<String>,
+    /// When the sender stops caring, in RFC 3339.
+    pub deadline: Option<String>,
+    /// Its id, headers and body.
+    pub message: Message,
+}
+
 /// Why something was not accepted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -142,7 +160,10 @@ impl Verifier {
     /// Also trusts the signing certificates in a PEM or DER file.
     pub fn trust_certificates(&mut self, file: &[u8]) -> Result<(), Error> {
         for certificate in Certificate::leaves_in(file).map_err(setup)? {
-            self.keys.insert(certificate.fingerprint().to_string(), PublicKey::of(&certificate).map_err(setup)?);
+            self.keys.insert(
+                certificate.fingerprint().to_string(),
+                (PublicKey::of(&certificate).map_err(setup)?, certificate),
+            );
         }
         Ok(())
     }
@@ -191,6 +212,37 @@ impl Verifier {
         }
     }
 
+    /// Verifies a proxied or queued call, or a pushed reply. For these, the "room" is the sender.
+    pub fn verify_call(&self, request: &Request<impl AsRef<[u8]>>, now: SystemTime) -> Result<Call, Error> {
+        let start = Start::Request(request.method(), request.uri());
+        let signed = self.check(start, request.headers(), request.body().as_ref(), &self.recipient, now)?;
+        if signed.required::<ClientId>(header::CLIENT)? != self.room {
+            return Err(invalid("it is from another sender"));
+        }
+        let (target, status) = match signed.required::<String>(header::KIND)?.as_str() {
+            "call" => {
+                (signed.required::<String>(header::REQUEST)?.split_once(' ').map(|(_, target)| target.to_owned()), None)
+            }
+            "reply" => (None, Some(signed.required(header::STATUS)?)),
+            kind => return Err(invalid(format!("its kind, {kind:?}, is not a call or a reply"))),
+        };
+        Ok(Call {
+            target: target.unwrap_or_default(),
+            status,
+            correlation_id: signed.required(header::CORRELATION_ID)?,
+            reply_to: signed.text(&header::REPLY_TO),
+            deadline: signed.text(&header::DEADLINE),
+            message: signed.message(false)?,
+        })
+    }
+
+    /// The certificate of the key that these headers name.
+    pub(crate) fn signer_of(&self, headers: &HeaderMap) -> Result<Certificate, Error> {
+        let signature = Received::labelled(TAG, headers).map_err(invalid)?;
+        let key = self.keys.get(signature.text("keyid").unwrap_or_default());
+        key.map(|(_, certificate)| certificate.clone()).ok_or_else(|| invalid("its key is not trusted"))
+    }
+
     /// Verifies the answer to a pull that was sent with this `X-Road-Room-Nonce`.
     pub fn verify_pull(
         &self,
@@ -216,7 +268,7 @@ impl Verifier {
     ) -> Result<Signed<'a>, Error> {
         let signature = Received::labelled(TAG, headers).map_err(invalid)?;
         let key_id = signature.text("keyid").unwrap_or_default();
-        let key = self.keys.get(key_id).ok_or_else(|| Error::UnknownKey(key_id.chars().take(64).collect()))?;
+        let (key, _) = self.keys.get(key_id).ok_or_else(|| Error::UnknownKey(key_id.chars().take(64).collect()))?;
         signature.verify(start, headers, key).map_err(invalid)?;
 
         let first = if matches!(start, Start::Answer(_)) { "@status" } else { "@method" };

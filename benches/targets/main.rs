@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod baseline;
+mod stream;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
@@ -26,6 +27,7 @@ async fn main() -> ExitCode {
         !wanted("fan-out") || fan_out().await,
         !wanted("latency") || latency().await,
         !wanted("batches") || batches().await,
+        !wanted("stream") || stream::run().await,
         !wanted("seals") || seals().await,
         !wanted("postgres") || postgres().await,
     ];

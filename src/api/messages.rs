@@ -22,7 +22,8 @@ use super::{
 use crate::{
     inbound::{parse_query, read_body},
     model::{Draft, Envelope, MessageId, Receipt, Refusal},
-    rooms::Room,
+    relay::{self, Relayed},
+    rooms::{NO_GUEST, Room},
     signing::Digest,
     xroad::header,
 };
@@ -50,11 +51,23 @@ impl Api {
 
     pub(super) async fn publish_as_guest(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
         if !may_publish(room, caller) {
-            return Err(
-                Refusal::Forbidden("the caller is not among this room's publishers; ask the room's operator").into()
-            );
+            return Err(NO_GUEST.into());
         }
         self.publish(room, caller, request).await
+    }
+
+    /// A signed batch from a room at another site, which is a guest here.
+    pub(super) async fn relay(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        if !room.publishers.includes(caller.id()) {
+            return Err(NO_GUEST.into());
+        }
+        self.evidence.check_publishing()?;
+        let (head, body) = request.into_parts();
+        let bytes_max = relay::batch_bytes_max(room).min(BODY_BYTES_MAX.into());
+        let Received { body, _memory, .. } = self.receive(&head.headers, body, bytes_max).await?;
+        let stored = Relayed::from_guest(&room.id, caller.id(), head.headers, body)?.store(&self.rooms, room).await?;
+        let receipts: Vec<_> = stored.iter().map(|it| json!({ "id": it.id, "sequence": it.sequence })).collect();
+        Ok(Json(json!({ "room": room.id, "messages": receipts })).into_response())
     }
 
     async fn publish(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
@@ -119,7 +132,7 @@ impl Api {
 }
 
 /// Whoever can call as the room on its gateway is not thereby its publisher.
-fn may_publish(room: &Room, caller: &Caller) -> bool {
+pub fn may_publish(room: &Room, caller: &Caller) -> bool {
     (*caller.id() == room.id && !caller.is_via_gateway()) || room.publishers.includes(caller.id())
 }
 
@@ -133,12 +146,9 @@ fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, 
         {
             return Err(Refusal::InvalidHeader(name.to_string(), "is set by the server; leave it out"));
         }
-        let is_passed_on = name.as_str().starts_with("ce-")
-            || matches!(name.as_str(), "traceparent" | "tracestate")
-            || room.forward_headers.contains(name);
         let value = match name {
-            _ if is_passed_on => single(sent, name)?.map(str::to_owned),
             _ if [header::ID, CONTENT_ENCODING].contains(name) => text(name)?,
+            _ if room.passes_on(name) => single(sent, name)?.map(str::to_owned),
             _ => None,
         };
         headers.extend(value.map(|value| (name.to_string(), value)));

@@ -9,6 +9,7 @@ mod room;
 mod route;
 mod soap;
 mod subscriptions;
+mod topic;
 mod turns;
 mod waiting;
 
@@ -27,7 +28,8 @@ use route::{Call, Route, ServicePath};
 use tokio::sync::Semaphore;
 
 use crate::{
-    delivery::Delivery, evidence::Evidence, inbound::Problem, model::Refusal, rooms::Rooms, tls::Peer, xroad::header,
+    delivery::Delivery, evidence::Evidence, inbound::Problem, model::Refusal, rooms::Rooms, stream::Streams, tls::Peer,
+    xroad::header,
 };
 
 /// Large bodies being read or stored at once take no more than this.
@@ -40,17 +42,25 @@ pub struct Api {
     rooms: Rooms,
     delivery: Arc<Delivery>,
     evidence: Arc<Evidence>,
+    streams: Option<Arc<Streams>>,
     turns: turns::Turns,
     body_bytes: Semaphore,
 }
 
 impl Api {
-    pub fn new(settings: Settings, rooms: Rooms, delivery: Arc<Delivery>, evidence: Arc<Evidence>) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        rooms: Rooms,
+        delivery: Arc<Delivery>,
+        evidence: Arc<Evidence>,
+        streams: Option<Arc<Streams>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             settings: ArcSwap::from_pointee(settings),
             rooms,
             delivery,
             evidence,
+            streams,
             turns: Default::default(),
             body_bytes: Semaphore::new(BODY_BYTES_MAX as usize),
         })
@@ -93,6 +103,7 @@ impl Api {
             Route::CallStatus(id) => {
                 return self.call_status(&authenticate(request.headers())?, id, request.uri()).await;
             }
+            Route::Topic(room, path) => return self.topic(&room, &path, peer, request).await,
             Route::Soap => return self.soap(peer, request).await,
             Route::RoomOpenApi(room) => return self.room_openapi(&room, peer, request.headers()),
             Route::OpenApi | Route::Wsdl if !self.settings.load().is_listed(peer) => {
@@ -104,11 +115,14 @@ impl Api {
         let caller = authenticate(request.headers())?;
         let room = self.rooms.room(&room)?;
         // Publishes are bounded by their bytes, and gain from being many at once.
-        let turn = if call == Call::Publish { None } else { Some(self.turns.take(caller.id()).await?) };
+        let turn =
+            if matches!(call, Call::Publish | Call::Relay) { None } else { Some(self.turns.take(caller.id()).await?) };
         match call {
             Call::Describe => self.describe(&room, &caller, request.uri()),
             Call::Keys => self.keys(&room, &caller).await,
             Call::Publish => self.publish_as_guest(&room, &caller, request).await,
+            Call::Relay => self.relay(&room, &caller, request).await,
+            Call::Stream => self.offer_stream(&room, &caller, request).await,
             Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
             Call::Evidence(id) => self.evidence(&room, &caller, id).await,
             Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,

@@ -78,8 +78,9 @@ mod tests {
         let words: BTreeSet<_> = include_str!("route.rs").split('"').filter(is_word).chain([UUID, NUMBER]).collect();
         let pairs = words.iter().flat_map(|first| words.iter().map(move |second| format!("{first}/{second}")));
         let steps: Vec<_> = words.iter().map(|word| word.to_string()).chain(pairs).collect();
-        // These two take any rest of path.
-        let open_ended = [format!("{ROOM}/subscribe/"), format!("{ROOM}/unsubscribe/")];
+        // These take any rest of path, and the last has a document of its own.
+        let open_ended =
+            [format!("{ROOM}/subscribe/"), format!("{ROOM}/unsubscribe/"), "/fan-out/".into(), format!("{ROOM}/topic")];
 
         let (mut found, mut bases) = (BTreeSet::new(), vec![String::new(), ROOM.to_owned()]);
         while let Some(base) = bases.pop() {

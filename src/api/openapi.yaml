@@ -359,6 +359,7 @@ components:
         max_message_size: { type: integer, format: int64, description: In bytes. }
         max_subscriptions: { type: integer, description: For each member. }
         max_batch: { type: integer }
+        streams: { type: boolean, description: Whether the server offers streams. }
         retry:
           type: object
           description: The bounds of a subscription's `retry`.
@@ -381,6 +382,26 @@ components:
           description: A page of the other rooms here that the caller may see.
           items: { type: object, required: [id, description, access], properties: *room-summary }
         next: { $ref: "#/components/schemas/Next" }
+    CallStatus:
+      type: object
+      required: [id, correlation_id, service, location, state, ahead, attempts, last_error, deadline, status]
+      properties:
+        id: { type: string }
+        correlation_id: { type: string }
+        service: { type: string }
+        location: { type: string, description: Where its reply is kept. }
+        state: { type: string, enum: [pending, delivered, dead, skipped] }
+        ahead: { type: integer, description: The calls before it in its queue. }
+        attempts: { type: integer, description: "The queue's, in the outage under way." }
+        last_error: { type: string, nullable: true }
+        deadline: { type: string, format: date-time, nullable: true }
+        status: { type: integer, nullable: true, description: That of the reply. }
+    FanOut:
+      type: object
+      required: [id, recipients]
+      properties:
+        id: { type: string }
+        recipients: { type: array, items: { $ref: "#/components/schemas/CallStatus" } }
     Key:
       type: object
       required: [key_id, algorithm, certificate, status, since, until, revoked_from, not_before, not_after]
@@ -433,6 +454,68 @@ paths:
         "409": &conflict { $ref: "#/components/responses/Conflict" }
         "413": &too-large { $ref: "#/components/responses/TooLarge" }
         "429": &too-many { $ref: "#/components/responses/TooMany" }
+
+  /fan-out:
+    post:
+      operationId: fanOut
+      summary: Queue one call for each of several services
+      description: >-
+        For local clients, and the services in their `may-call`. A path and query after `/fan-out` are passed on. For one
+        service, call `/r1/{service}` with any method; with `Prefer: respond-async`, that call is queued too.
+      parameters:
+        - *client
+        - { name: X-Road-Room-To, in: header, required: true, description: "Service ids, with spaces between.", schema: { type: string } }
+        - { name: X-Road-Room-Reply-To, in: header, description: A service of the caller's., schema: { type: string } }
+        - { name: X-Road-Room-Deadline, in: header, description: A time or a length., schema: { type: string } }
+        - *key
+        - *idempotency-key
+      requestBody: { $ref: "#/components/requestBodies/Message" }
+      responses:
+        <<: *errors
+        "202": &fan-out
+          description: How each recipient's call stands.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/FanOut" }
+        "409": *conflict
+        "413": *too-large
+        "429": *too-many
+
+  /fan-outs/{message}:
+    parameters: &call [*client, { $ref: "#/components/parameters/message" }]
+    get:
+      operationId: getFanOut
+      summary: How a fan-out stands
+      responses:
+        <<: *errors
+        "200": *fan-out
+
+  /calls/{message}:
+    parameters: *call
+    get:
+      operationId: getReply
+      summary: The reply to a queued call
+      parameters:
+        - &wait-for-reply { name: wait, in: query, description: "Seconds to wait, up to 50.", schema: { type: number, minimum: 0, maximum: 50 } }
+      responses:
+        default:
+          description: >-
+            With `X-Road-Room-Kind: reply`, the provider's own status, headers and body. Without it, 202 and a
+            `CallStatus` while the call is pending, or an error.
+
+  /calls/{message}/status:
+    parameters: *call
+    get:
+      operationId: getCallStatus
+      summary: How a queued call stands
+      parameters: [*wait-for-reply]
+      responses:
+        <<: *errors
+        "200":
+          description: The call.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/CallStatus" }
 
   /soap:
     get:
@@ -544,6 +627,67 @@ paths:
       parameters: [*event-type, *key, *idempotency-key, *accept-signature]
       requestBody: { $ref: "#/components/requestBodies/Message" }
       responses: *published
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/batches:
+    parameters: *room
+    post:
+      operationId: relayBatch
+      summary: Publish a signed batch, as a room that is one of this room's publishers
+      description: It has the headers of a pushed batch for the service `{room}/room`. All of it is stored, or none.
+      parameters:
+        - { name: X-Road-Signer-Certificate, in: header, required: true, description: "DER, in base64.", schema: { type: string } }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Batch" }
+      responses:
+        <<: *published
+        "200":
+          description: The messages as they are stored here, less tombstones and those that had been here before.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [room, messages]
+                properties:
+                  room: { $ref: "#/components/schemas/ClientId" }
+                  messages:
+                    type: array
+                    items: { type: object, properties: { id: { type: string }, sequence: { $ref: "#/components/schemas/Sequence" } } }
+
+  /r1/{instance}/{class}/{member}/{subsystem}/room/streams:
+    parameters: *room
+    post:
+      operationId: getTicket
+      summary: Get a ticket for a stream
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [fingerprint]
+              additionalProperties: false
+              properties:
+                fingerprint: { type: string, pattern: "^[0-9a-f]{64}$", description: The SHA-256 of your TLS certificate. }
+                send: { type: boolean, description: Whether you will publish on the stream. }
+      responses:
+        <<: *errors
+        "200":
+          description: Where to connect, and how.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [url, fingerprint, ticket, expires]
+                properties:
+                  url: { type: string }
+                  fingerprint: { type: string, description: The SHA-256 of our TLS certificate. }
+                  ticket: { type: string, description: "For `Authorization: Bearer`, once." }
+                  expires: { $ref: "#/components/schemas/Time" }
+        "413": *too-large
+        "429": *too-many
 
   /r1/{instance}/{class}/{member}/{subsystem}/room/messages/{message}:
     parameters: [*instance, *class, *member, *subsystem, *client, { $ref: "#/components/parameters/message" }]

@@ -1,12 +1,12 @@
 //! What a room tells about itself.
 
-use axum::{Json, response::IntoResponse};
-use http::Uri;
+use axum::{Json, extract::Request, response::IntoResponse};
+use http::{StatusCode, Uri};
 use serde_json::{Value, json};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    inbound::parse_query,
+    inbound::{Problem, parse_query, read_json},
     model::{BATCH_MAX, Interval, Page, PageQuery, Refusal, Timestamp},
     rooms::Room,
     signing::PublicKey,
@@ -37,12 +37,25 @@ impl Api {
             "max_message_size": room.max_message_size,
             "max_subscriptions": room.max_subscriptions,
             "max_batch": BATCH_MAX,
+            "streams": self.streams.is_some(),
             "retry": { "first": Interval(shortest), "max": Interval(longest) },
             "event_types": event_types.collect::<Vec<_>>(),
             "rooms": items.into_iter().map(|other| summary(other)).collect::<Vec<_>>(),
             "next": next,
         });
         Ok(Json(description).into_response())
+    }
+
+    pub(super) async fn offer_stream(&self, room: &Room, caller: &Caller, request: Request) -> Answer {
+        let closed = || {
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                "Client.NoStreams",
+                "this server offers no streams; pull or take batches",
+            )
+        };
+        let (streams, wish) = (self.streams.as_ref().ok_or_else(closed)?, read_json(request.into_body()).await?);
+        Ok(Json(streams.offer(room, caller.id(), wish).await?).into_response())
     }
 
     pub(super) async fn keys(&self, room: &Room, caller: &Caller) -> Answer {

@@ -19,6 +19,8 @@ pub enum Route {
     RoomOpenApi(ClientId),
     Soap,
     Wsdl,
+    /// With the rest of the path. Its errors have a form of their own.
+    Topic(ClientId, String),
     /// With the path to call at each service.
     FanOut(String),
     FanOutStatus(Uuid),
@@ -60,6 +62,8 @@ pub enum Call {
     Describe,
     Keys,
     Publish,
+    Relay,
+    Stream,
     Standing(MessageId),
     Withdraw(MessageId),
     Evidence(MessageId),
@@ -122,6 +126,7 @@ impl Route {
                 let room =
                     raw[1..5].join("/").parse().map_err(|error| Refusal::InvalidId("the room in the path", error))?;
                 match rest {
+                    ["topic", rest @ ..] => Ok(Self::Topic(room, rest.join("/"))),
                     ["room", "openapi.json"] => only(method, "GET", Self::RoomOpenApi(room)),
                     _ => Ok(Self::Room(room, Call::parse(method, rest)?)),
                 }
@@ -139,6 +144,8 @@ impl Call {
             ["unsubscribe", ..] => only(method, "POST", Self::Unsubscribe),
             ["room"] => only(method, "GET", Self::Describe),
             ["room", "keys"] => only(method, "GET", Self::Keys),
+            ["room", "batches"] => only(method, "POST", Self::Relay),
+            ["room", "streams"] => only(method, "POST", Self::Stream),
             ["room", "messages"] => only(method, "POST", Self::Publish),
             ["room", "messages", id] => match *method {
                 Method::GET => Ok(Self::Standing(named(id, Refusal::NoMessage)?)),

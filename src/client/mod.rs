@@ -1,5 +1,6 @@
 //! The other end: calling a room or the admin API, and being a subscriber.
 
+mod follower;
 mod inbox;
 mod puller;
 mod receiver;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+pub use follower::Follower;
 use http::{HeaderMap, HeaderValue, Method, header};
 pub use inbox::{Inbox, Output};
 pub use puller::{Keys, Puller};

@@ -9,6 +9,7 @@ mod reader;
 mod rooms;
 mod setting;
 mod signers;
+mod streams;
 mod watched;
 
 use std::{
@@ -87,6 +88,7 @@ impl fmt::Display for Faults {
 pub struct Locations {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    pub streams: Option<SocketAddr>,
     pub store: store::Location,
 }
 
@@ -109,6 +111,7 @@ impl Locations {
         Self {
             listen: root.optional("listen").unwrap_or((Ipv4Addr::UNSPECIFIED, 8740).into()),
             admin: admin.unwrap_or((Ipv4Addr::LOCALHOST, 8741).into()),
+            streams: streams::listen(root),
             store: store::Location {
                 state_dir: root
                     .optional::<PathBuf>("state-dir")
@@ -129,6 +132,7 @@ pub struct Config {
     pub delivery: delivery::Settings,
     pub gateway: Option<gateway::Settings>,
     pub evidence: crate::evidence::Settings,
+    pub streams: Option<crate::stream::Settings>,
     pub warnings: Vec<Finding>,
     pub watched: Watched,
 }
@@ -171,10 +175,24 @@ impl Config {
             min_free_space: root.optional("min-free-space").unwrap_or(MIN_FREE_SPACE_DEFAULT).0,
             retry_bounds: (delivery.policy.first_retry, delivery.policy.max_retry),
         };
+        let streams = streams::read(root, locations.streams, identity.as_ref());
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
-        Some(Self { source, evidence, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
+        Some(Self {
+            source,
+            evidence,
+            locations,
+            identity,
+            tls,
+            api,
+            rooms,
+            delivery,
+            gateway,
+            streams,
+            warnings,
+            watched,
+        })
     }
 }
 

@@ -78,6 +78,7 @@ fn room(section: &Section<'_>) -> Option<Room> {
         event_types: event_types(section),
         max_message_size: size.unwrap_or(MESSAGE_SIZE_DEFAULT).0,
         max_subscriptions: section.within("max-subscriptions", 1..=100_000).unwrap_or(SUBSCRIPTIONS_DEFAULT),
+        kafka_adapter: section.optional("kafka-adapter").unwrap_or(false),
         rules,
         subscribers,
         forward_headers,

@@ -8,7 +8,7 @@ use toml::de::DeValue;
 
 use crate::{
     model::{Interval, Timestamp},
-    outbound::Url,
+    outbound::{StreamUrl, Url},
     tls::Subject,
     xroad::{ClientId, ServiceId},
 };
@@ -36,6 +36,7 @@ strings! {
     Interval: str::parse::<Self>, "30s";
     Timestamp: str::parse::<Self>, "2030-01-31T12:00:00Z";
     Url: str::parse::<Self>, "https://host:8443";
+    StreamUrl: str::parse::<Self>, "wss://host:8742";
     Subject: str::parse::<Self>, "CN=registry, O=Population Register";
     ClientId: Self::from_typed, "DEV/GOV/1001/births";
     ServiceId: Self::from_typed, "DEV/COM/2002/benefits/claims";

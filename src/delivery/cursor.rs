@@ -21,6 +21,8 @@ pub struct Cursor<'a> {
     pub channel: Channel,
     /// Runs ahead of the store by what is `unwritten`.
     pub row: CursorRow,
+    /// Set while what was sent awaits its acknowledgement: a step then goes only this far.
+    pub held_at: Option<Place>,
     pub holder: Option<NodeId>,
     version: Version,
     written: Place,
@@ -48,6 +50,7 @@ impl<'a> Cursor<'a> {
             delivery,
             channel,
             row: cursor,
+            held_at: None,
             version,
             written,
             unwritten: Vec::new(),
@@ -190,7 +193,7 @@ impl<'a> Cursor<'a> {
 
     /// Writes what is settled, if anything is.
     pub async fn flush(&mut self) -> Result<Result<(), Outdated>> {
-        let is_clean = self.unwritten.is_empty() && self.written == self.row.place;
+        let is_clean = self.unwritten.is_empty() && self.written == self.held_at.unwrap_or(self.row.place);
         Ok(if is_clean { Ok(()) } else { self.write(None).await?.map(drop) })
     }
 
@@ -201,7 +204,8 @@ impl<'a> Cursor<'a> {
 
     /// After an error, what was settled is still kept.
     async fn write(&mut self, attempt: Option<Attempt>) -> Result<Result<Option<u64>, Outdated>> {
-        let (from, to, settled) = (self.version, self.row.place, Arc::new(std::mem::take(&mut self.unwritten)));
+        let (from, to, settled) =
+            (self.version, self.held_at.unwrap_or(self.row.place), Arc::new(std::mem::take(&mut self.unwritten)));
         let shared = settled.clone();
         let scope = if settled.iter().any(|settled| matches!(settled, Settled::Reply(..))) {
             Scope::Append

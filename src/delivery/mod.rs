@@ -17,6 +17,7 @@ mod proxy;
 mod queued;
 mod receipt;
 mod schedule;
+mod tap;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

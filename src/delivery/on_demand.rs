@@ -164,6 +164,37 @@ impl Delivery {
         Err(BUSY.into())
     }
 
+    /// What is due, acknowledged before it leaves: at most once. `render` makes the answer's body.
+    pub async fn take(
+        &self,
+        subscription: &CursorRow,
+        limit: usize,
+        render: impl Fn(&Batch) -> Bytes,
+    ) -> Result<Bytes> {
+        let (_call, deadline) = (self.lanes.call(&subscription.owner)?, Instant::now() + TURN_WAIT);
+        let permits = self.lanes.answer(&subscription.owner).await?;
+        while Instant::now() < deadline {
+            let mut cursor = self.open_for_owner(subscription).await?;
+            if cursor.row.state != State::Active {
+                return Err(Refusal::NotActive(cursor.row.state).into());
+            }
+            let batch = next_due(&mut cursor, Limits::of(limit), deadline).await?;
+            let written = if batch.entries.is_empty() {
+                cursor.flush().await?
+            } else {
+                let parcel = Parcel::Answer(&batch, None);
+                let (_, record) =
+                    self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
+                cursor.pass(&batch, None);
+                cursor.step(Attempt { record, serves: None }).await?.map(drop)
+            };
+            if written.is_ok() {
+                return Ok(Bytes::from_owner(Counted { body: render(&batch), _permits: permits }));
+            }
+        }
+        Err(BUSY.into())
+    }
+
     /// Calls the subscriber's service once with a signed `test`, and tells what came back.
     pub async fn test(self: &Arc<Self>, subscription: CursorRow) -> Result<TestResult> {
         let _wait = self.lanes.waits.try_acquire().map_err(|_| BUSY)?;

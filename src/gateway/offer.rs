@@ -3,26 +3,33 @@
 use std::fmt;
 
 use super::registration::Description;
-use crate::xroad::ClientId;
+use crate::{rooms::Room, xroad::ClientId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
     Subscribe,
     Unsubscribe,
+    /// Only for a room that has `kafka-adapter`.
+    Topic,
     Room,
     Soap,
 }
 
 impl Offer {
     /// Those that the gateway must fetch from us come last, since they fail while the server is down.
-    pub const ALL: [Self; 4] = [Self::Subscribe, Self::Unsubscribe, Self::Room, Self::Soap];
+    pub const ALL: [Self; 5] = [Self::Subscribe, Self::Unsubscribe, Self::Topic, Self::Room, Self::Soap];
     /// What `listMethods` shows of a room.
     pub const REST_CODES: [&str; 3] = ["subscribe", "unsubscribe", "room"];
+
+    pub fn of(room: &Room) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|offer| *offer != Self::Topic || room.kafka_adapter)
+    }
 
     pub fn codes(self) -> &'static [&'static str] {
         match self {
             Self::Subscribe => &["subscribe"],
             Self::Unsubscribe => &["unsubscribe"],
+            Self::Topic => &["topic"],
             Self::Room => &["room"],
             Self::Soap => &["subscribeRoom", "unsubscribeRoom"],
         }
@@ -35,7 +42,7 @@ impl Offer {
 
     pub fn kind(self) -> &'static str {
         match self {
-            Self::Subscribe | Self::Unsubscribe => "REST",
+            Self::Subscribe | Self::Unsubscribe | Self::Topic => "REST",
             Self::Room => "OPENAPI3",
             Self::Soap => "WSDL",
         }
@@ -48,7 +55,7 @@ impl Offer {
 
     pub fn description_url(self, base: &str, room: &ClientId) -> String {
         let document = match self {
-            Self::Subscribe | Self::Unsubscribe => "",
+            Self::Subscribe | Self::Unsubscribe | Self::Topic => "",
             Self::Room => "/openapi.json",
             Self::Soap => "/wsdl",
         };

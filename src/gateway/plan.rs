@@ -83,12 +83,15 @@ pub enum Obstacle {
 
 pub fn alignment(room: &Room, wishes: &Wishes, directory: &Directory, now: &Registration) -> Result<Plan, Obstacle> {
     let ours = recognise(&room.id, &wishes.our_url, now);
-    look_for_obstacles(&room.id, wishes, now, &ours)?;
+    look_for_obstacles(room, wishes, now, &ours)?;
     let mut plan = Plan::default();
     plan.certificates(wishes, now);
     plan.client(wishes, now);
     plan.members(room, directory, now);
-    for offer in Offer::ALL {
+    let unwanted = ours.iter().filter(|(found, _)| Offer::of(room).all(|offer| offer != *found));
+    plan.steps
+        .extend(unwanted.map(|(offer, description)| Step::Deregister { id: description.id.clone(), offer: *offer }));
+    for offer in Offer::of(room) {
         let url = offer.description_url(&wishes.our_url, &room.id);
         let Some((_, description)) = ours.iter().find(|(found, _)| *found == offer) else {
             plan.steps.push(Step::Register { offer, url });
@@ -147,19 +150,19 @@ fn recognise<'a>(room: &ClientId, our_url: &str, now: &'a Registration) -> Vec<(
 }
 
 fn look_for_obstacles(
-    room: &ClientId,
+    room: &Room,
     wishes: &Wishes,
     now: &Registration,
     ours: &[(Offer, &Description)],
 ) -> Result<(), Obstacle> {
-    let mut urls = Offer::ALL.into_iter().map(|offer| offer.description_url(&wishes.our_url, room));
+    let mut urls = Offer::of(room).map(|offer| offer.description_url(&wishes.our_url, &room.id));
     if let Some(url) = urls.find(|url| url.len() > URL_CHARS_MAX) {
         return Err(Obstacle::LongUrl(url));
     }
     if now.group.is_some() && now.our_group().is_none() {
         return Err(Obstacle::GroupCode);
     }
-    let clashes = |code: &str| Offer::ALL.iter().flat_map(|it| it.codes()).any(|ours| ours.eq_ignore_ascii_case(code));
+    let clashes = |code: &str| Offer::of(room).flat_map(|it| it.codes()).any(|ours| ours.eq_ignore_ascii_case(code));
     for other in now.descriptions.iter().filter(|other| !ours.iter().any(|(_, ours)| ours.id == other.id)) {
         if let Some(service) = other.services.iter().find(|service| clashes(&service.service_code)) {
             return Err(Obstacle::ServiceCode { code: service.service_code.clone(), url: other.url.clone() });

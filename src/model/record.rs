@@ -1,6 +1,6 @@
 //! The records of the message log. `docs/log.md` describes their stored form.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -108,6 +108,15 @@ pub enum Event {
         /// `None` when access ends.
         floor: Option<Sequence>,
     },
+    /// A client opened a stream with this TLS certificate.
+    Stream {
+        fingerprint: String,
+        sends: bool,
+    },
+    /// These came in a batch that another room signed.
+    Origin {
+        key_id: String,
+    },
     /// Retention removed these.
     Expire,
     /// The server started, or reloaded its configuration.
@@ -187,6 +196,12 @@ pub enum Erasable {
     },
     Reply {
         reply: String,
+    },
+    /// What another room signed, less the bodies.
+    Origin {
+        headers: BTreeMap<String, String>,
+        certificate: String,
+        entries: Vec<String>,
     },
     /// The reply to a call.
     Answer {

@@ -20,6 +20,8 @@ pub enum Refusal {
     NotProven(ClientId),
     #[error("{0}")]
     Forbidden(&'static str),
+    #[error("the batch is not accepted: {0}")]
+    NotSigned(String),
     #[error("{0} is not a service of the caller; name a service of the subsystem in X-Road-Client")]
     NotOwner(ServiceId),
     #[error("{0} has no access to this private room; ask the room's operator for it")]
@@ -73,4 +75,19 @@ pub enum Refusal {
     Held,
     #[error("{0}; try again later")]
     Unavailable(&'static str),
+}
+
+impl Refusal {
+    /// Whether the same request may succeed later.
+    pub fn will_pass(&self) -> bool {
+        matches!(self, Self::TooManyCalls | Self::OverQuota(_) | Self::DiskFull | Self::Held | Self::Unavailable(_))
+    }
+
+    /// Whether this message will never be taken, though the next may be.
+    pub fn is_about_the_message(&self) -> bool {
+        matches!(
+            self,
+            Self::Invalid(_) | Self::InvalidHeader(..) | Self::InvalidEvent(_) | Self::KeyReused | Self::TooLarge(_)
+        )
+    }
 }

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::Url;
+use super::{StreamUrl, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -47,6 +47,12 @@ impl Connector {
         let name = ServerName::try_from(self.url.host().to_owned()).map_err(io::Error::other)?;
         Ok(Box::new(TlsConnector::from(tls).connect(name, tcp).await?))
     }
+}
+
+/// A TLS connection, for a stream.
+pub async fn dial(StreamUrl(url): &StreamUrl, tls: ClientConfig) -> io::Result<Box<dyn Stream>> {
+    let connector = Connector { url: Arc::new(url.clone()), tls: Some(Arc::new(tls)) };
+    tokio::time::timeout(CONNECT_TIMEOUT, connector.connect()).await?
 }
 
 impl tower_service::Service<http::Uri> for Connector {

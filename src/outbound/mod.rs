@@ -7,9 +7,10 @@ mod url;
 
 use std::collections::HashMap;
 
+pub use connector::dial;
 pub use endpoint::{Answer, Call, Endpoint, Reading, Unreachable};
 pub use gateway::Gateway;
-pub use url::Url;
+pub use url::{StreamUrl, Url};
 
 use crate::xroad::ClientId;
 

@@ -52,6 +52,29 @@ impl FromStr for Url {
     }
 }
 
+/// `wss`, a host, and perhaps a port and a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamUrl(pub(super) Url);
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a URL like wss://host:8742, with no user, query or fragment")]
+pub struct InvalidStreamUrl;
+
+impl FromStr for StreamUrl {
+    type Err = InvalidStreamUrl;
+
+    fn from_str(text: &str) -> Result<Self, InvalidStreamUrl> {
+        let rest = text.strip_prefix("wss://").ok_or(InvalidStreamUrl)?;
+        format!("https://{rest}").parse().map(Self).map_err(|_| InvalidStreamUrl)
+    }
+}
+
+impl fmt::Display for StreamUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text.replacen("https", "wss", 1))
+    }
+}
+
 /// With no slash at the end.
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,7 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use http::HeaderName;
 
 use super::EventType;
-use crate::{model::ChannelRules, xroad::ClientId};
+use crate::{
+    model::{ChannelRules, Refusal},
+    xroad::ClientId,
+};
+
+pub const NO_GUEST: Refusal =
+    Refusal::Forbidden("the caller is not among this room's publishers; ask the room's operator");
 
 pub struct Room {
     pub id: ClientId,
@@ -22,6 +28,8 @@ pub struct Room {
     pub max_message_size: u64,
     /// For each member.
     pub max_subscriptions: u64,
+    /// Whether it has the REST interface of NIIS's Kafka adapter, where reading acknowledges.
+    pub kafka_adapter: bool,
 }
 
 impl Room {
@@ -32,6 +40,13 @@ impl Room {
             || *client == self.id
             || self.subscribers.includes(client)
             || self.publishers.includes(client)
+    }
+
+    /// Whether a publisher's header is stored and passed on. Others leak credentials, or steer a gateway.
+    pub fn passes_on(&self, name: &HeaderName) -> bool {
+        name.as_str().starts_with("ce-")
+            || matches!(name.as_str(), "traceparent" | "tracestate" | "content-encoding" | "x-road-id")
+            || self.forward_headers.contains(name)
     }
 
     pub fn access(&self) -> &'static str {

@@ -26,6 +26,7 @@ use crate::{
     inbound,
     rooms::{Rooms, mark_restored},
     store::Store,
+    stream::Streams,
 };
 
 /// How long a stop waits for what is in flight. An attempt cut off then is made again after the start.
@@ -69,18 +70,24 @@ impl Server {
         let token = Token::read_or_create(store.state_dir().path())?;
         let (listener, admin_listener) =
             (inbound::bind(config.locations.listen)?, inbound::bind(config.locations.admin)?);
+        let stream_listener = config.locations.streams.map(inbound::bind).transpose()?;
         let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
 
         let (alarms, stop, rooms) = (Alarms::default(), CancellationToken::new(), Rooms::new(store.clone()));
         let delivery = Delivery::new(store.clone(), alarms.clone(), config.delivery.clone(), stop.clone());
         let evidence =
             Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
-        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone());
+        let streams = config
+            .streams
+            .clone()
+            .map(|settings| Streams::new(store.clone(), rooms.clone(), delivery.clone(), evidence.clone(), settings));
+        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone(), streams.clone());
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
         let reloader = Reloader {
             rooms: rooms.clone(),
             delivery: delivery.clone(),
             api: api.clone(),
+            streams: streams.clone(),
             evidence: evidence.clone(),
             tls: tls.clone(),
             alarms: alarms.clone(),
@@ -104,6 +111,9 @@ impl Server {
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
         tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
+        if let Some((streams, listener)) = streams.zip(stream_listener) {
+            tasks.spawn(streams.listen(listener, stop.clone()));
+        }
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
         tasks.spawn(until(stop.clone(), store.follow_peers()));

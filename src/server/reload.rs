@@ -16,6 +16,7 @@ use crate::{
     model::Event,
     rooms::Rooms,
     signing::{Digest, retry_refused_pins},
+    stream::Streams,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ pub struct Reloader {
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
     pub api: Arc<Api>,
+    pub streams: Option<Arc<Streams>>,
     pub evidence: Arc<Evidence>,
     pub tls: Tls,
     pub alarms: Alarms,
@@ -58,6 +60,9 @@ impl Reloader {
         }
         self.evidence.configure(config.evidence.clone());
         self.api.configure(config.api.clone());
+        if let Some((streams, settings)) = self.streams.as_ref().zip(config.streams.clone()) {
+            streams.configure(settings);
+        }
         self.tls.store(config.tls.clone());
 
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -114,7 +119,7 @@ impl Reloader {
         let config = spawn_blocking(load).await??;
         ensure!(
             config.locations == running.locations,
-            "`listen`, `admin.listen`, `state-dir` and `database` change only with a restart"
+            "`listen`, `admin.listen`, `streams.listen`, `state-dir` and `database` change only with a restart"
         );
         self.apply(&config, if read_text { Occasion::Hangup } else { Occasion::FileChange }).await?;
         Ok(config)

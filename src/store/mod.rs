@@ -28,6 +28,7 @@ mod sql;
 mod sqlite;
 mod step;
 mod threads;
+mod tickets;
 mod tx;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -45,6 +46,7 @@ pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
 pub use step::{Attempt, Settled, Stepped};
 use threads::Threads;
+pub use tickets::Ticket;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};

@@ -5,6 +5,7 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
 use x509_parser::{
     oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_SIG_ED25519},
     public_key::PublicKey,
@@ -14,7 +15,8 @@ use x509_parser::{
 use super::Error;
 
 /// The SHA-256 of a certificate, shown as lower-case hex.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
@@ -22,6 +24,23 @@ impl Fingerprint {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(digest(&SHA256, der).as_ref());
         Self(bytes)
+    }
+}
+
+/// Also as `openssl x509 -fingerprint` prints it.
+impl TryFrom<String> for Fingerprint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (mut bytes, digits) = ([0; 32], text.rsplit('=').next().unwrap_or_default().trim().replace(':', ""));
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| "give the certificate's SHA-256, as 64 hex digits")?;
+        Ok(Self(bytes))
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
     }
 }
 

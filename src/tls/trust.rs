@@ -43,11 +43,21 @@ pub struct Trust {
     issued: Vec<(Subject, Vec<TrustAnchor<'static>>)>,
     /// CAs that vouch for a server's host name.
     hosts: Vec<TrustAnchor<'static>>,
+    is_open: bool,
 }
 
 impl Trust {
     pub fn pinning<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
         Self { pins: certificates.into_iter().map(Certificate::fingerprint).collect(), ..Self::default() }
+    }
+
+    pub fn of_fingerprint(fingerprint: Fingerprint) -> Self {
+        Self { pins: [fingerprint].into(), ..Self::default() }
+    }
+
+    /// The handshake then proves only that the peer holds its certificate's key.
+    pub fn anyone() -> Self {
+        Self { is_open: true, ..Self::default() }
     }
 
     /// The web's rule, for a server that is not X-Road's. A self-signed certificate serves as its own pin.
@@ -80,7 +90,8 @@ impl Trust {
     }
 
     pub fn accepts(&self, peer: &Peer, role: Role) -> bool {
-        self.pins.contains(&peer.fingerprint)
+        self.is_open
+            || self.pins.contains(&peer.fingerprint)
             || self.issued.iter().any(|(subject, anchors)| subject.names(&peer.leaf) && chains_to(anchors, peer, role))
     }
 }

@@ -15,6 +15,7 @@ names! {
     ID = "x-road-id",
     REQUEST_HASH = "x-road-request-hash",
     REQUEST_ID = "x-road-request-id",
+    SIGNER_CERTIFICATE = "x-road-signer-certificate",
     SERVICE = "x-road-service",
 
     CONTENT_ENCODING = "x-road-room-content-encoding",
@@ -27,6 +28,7 @@ names! {
     KIND = "x-road-room-kind",
     MESSAGE_ID = "x-road-room-message-id",
     NONCE = "x-road-room-nonce",
+    ORIGIN = "x-road-room-origin",
     PREVIOUS = "x-road-room-previous",
     PUBLISHED = "x-road-room-published",
     PUBLISHER = "x-road-room-publisher",

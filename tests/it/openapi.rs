@@ -58,8 +58,9 @@ async fn the_server_keeps_to_the_whole_document() {
     let owner = world.publisher_identity(ROOM).clone();
     let inbox = Subscriber::mutual(&world.loopback, &owner, &[&world.tls]);
     world.set_client(ROOM, "url", inbox.url());
-    // SOAP is closed to this caller, and has tests of its own.
-    assert_eq!(fuzz(world, "/openapi.json", &owner, ROOM, "coverage,fuzzing").await, ["soap"]);
+    world.set_client(ROOM, "may-call", vec![format!("{ROOM}/inbox")]);
+    // SOAP and relaying are closed to this caller, and have tests of their own.
+    assert_eq!(fuzz(world, "/openapi.json", &owner, ROOM, "coverage,fuzzing").await, ["relayBatch", "soap"]);
 }
 
 #[tokio::test]
@@ -69,14 +70,16 @@ async fn the_server_keeps_to_a_rooms_document() {
     world.set_room(ROOM, "publishers", vec![guest]);
     let gateway = world.gateway().identity().clone();
     let never_succeeded = fuzz(world, &format!("/r1/{ROOM}/room/openapi.json"), &gateway, guest, "fuzzing").await;
-    assert_eq!(never_succeeded, [""; 0]);
+    // No generator can sign a batch.
+    assert_eq!(never_succeeded, ["relayBatch"]);
 }
 
-/// Expects no finding, and gives the operations that never answered 200.
+/// Expects no finding, and gives the operations that never succeeded.
 async fn fuzz(mut world: World, path: &str, identity: &Identity, caller: &str, phases: &str) -> Vec<String> {
     world.add_room("DEV/GOV/1001/deaths", "public");
     world.set_room(ROOM, "history", true);
     world.set_room(ROOM, "max-subscriptions", 100_000);
+    world.open_streams();
     world.set("log.seal-interval", "200ms");
     world.set("delivery.max-retry", "5m");
     world.set("delivery.first-retry", "1s");

@@ -58,6 +58,13 @@ def before_call(context, case, kwargs):
     real = dict(zip(ROOM_PARAMETERS, ROOM.split("/"), strict=True))
     if "{message}" in case.path:
         real["message"] = call("POST", "messages", {})["id"]
+    if operation == "fanOut":
+        case.headers = {"X-Road-Room-To": SERVICE}
+    elif operation in ("getFanOut", "getReply", "getCallStatus"):
+        url, to = f"{os.environ['SERVER']}/fan-out", {"X-Road-Room-To": SERVICE}
+        sent = session.post(url, headers=to, timeout=30).json()
+        named = sent if operation == "getFanOut" else sent["recipients"][0]
+        real["message"] = named["id"]
     if operation == "getEvidence":
         real["message"] = sealed_delivery()
     if operation == "test":
@@ -87,6 +94,6 @@ def before_call(context, case, kwargs):
 
 @schemathesis.hook
 def after_call(context, case, response):
-    if response.status_code == 200:
+    if response.status_code in (200, 202):
         with open("succeeded", "a") as file:
             print(case.operation.definition.raw["operationId"], file=file)

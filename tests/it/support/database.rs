@@ -99,6 +99,9 @@ impl World {
         config.extend(
             toml::toml! { listen = (address.to_string()) state-dir = name [admin] listen = (admin.to_string()) },
         );
+        if let Some(streams) = config.get_mut("streams") {
+            streams["listen"] = self.loopback.next_address().to_string().into();
+        }
         fs::write(&file, config.to_string()).unwrap();
         Node { server: Server::new(&file, admin), address }
     }

@@ -85,6 +85,13 @@ impl Server {
         self.process.as_ref().expect("the server was never started").innermost()
     }
 
+    /// `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn memory_mib(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "the server is not running");
         send(self.pid(), signal).unwrap();

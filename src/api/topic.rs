@@ -1,0 +1,197 @@
+//! The REST interface of NIIS's X-Road Kafka adapter, as a thin layer over pulling and publishing.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::Request, response::IntoResponse};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http::{Method, StatusCode, header::CONTENT_TYPE};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+
+use super::{Answer, Api, Caller, messages::may_publish};
+use crate::{
+    inbound::{Problem, parse_query},
+    model::{BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target, batch::Batch, without_bom},
+    relay::batch_bytes_max,
+    rooms::{Changes, NO_GUEST, Room},
+    signing::Digest,
+    store,
+    tls::Peer,
+    xroad::ClientId,
+};
+
+/// The one read position that each client has.
+const SUBSCRIPTION: &str = "kafka-adapter";
+/// Kafka's own `max.poll.records`.
+const POLL_MAX: usize = 500;
+const JSON: &str = "application/json";
+/// A key travels in a header.
+const KEY_ESCAPES: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+
+#[derive(Deserialize)]
+struct Produce<'a> {
+    #[serde(borrow)]
+    records: Vec<Produced<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Produced<'a> {
+    key: Option<String>,
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+struct Consumed<'a> {
+    topic: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    value: Payload<'a>,
+    /// Ours alone, for a body that `value` cannot hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_base64: Option<String>,
+    partition: u8,
+    offset: u64,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Payload<'a> {
+    Object(&'a RawValue),
+    Text(String),
+}
+
+impl Api {
+    pub(super) async fn topic(&self, room: &ClientId, path: &str, peer: &Peer, request: Request) -> Answer {
+        let room = Some(self.rooms.room(room)?).filter(|room| room.kafka_adapter).ok_or(Refusal::NoRoute)?;
+        let answer = match path {
+            "openapi-definition.yaml" if request.method() == Method::GET && self.settings.load().is_listed(peer) => {
+                Ok(([(CONTENT_TYPE, "application/yaml")], include_str!("topic.yaml")).into_response())
+            }
+            "subscriptions" | "records" => self.adapt(&room, path, peer, request).await,
+            _ => Ok((StatusCode::NOT_FOUND, Json(json!({ "message": "Path not found" }))).into_response()),
+        };
+        Ok(answer.unwrap_or_else(|Problem { status, message, .. }| {
+            (status, Json(json!({ "error_code": status.as_u16(), "message": message }))).into_response()
+        }))
+    }
+
+    async fn adapt(&self, room: &Arc<Room>, path: &str, peer: &Peer, request: Request) -> Answer {
+        let caller = Caller::authenticate(&self.settings.load(), peer, request.headers())?;
+        let (id, target) = (caller.id(), Target::Name(SUBSCRIPTION.into()));
+        let _turn = self.turns.take(id).await?;
+        let subscribed = async || {
+            let missing = Refusal::Forbidden("No subscription found.");
+            Ok::<_, Problem>(self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await?.ok_or(missing)?)
+        };
+        match (path, request.method().as_str()) {
+            ("subscriptions", "POST") => {
+                let view = self.rooms.subscribe(room, id, target, start(&request)?, Changes::default()).await;
+                view.map(|_| StatusCode::NO_CONTENT.into_response()).map_err(Into::into)
+            }
+            ("subscriptions", "DELETE") => {
+                subscribed().await?;
+                self.rooms.unsubscribe(room, id, target).await?;
+                Ok(StatusCode::NO_CONTENT.into_response())
+            }
+            ("subscriptions", _) => Err(Refusal::WrongMethod("POST, DELETE").into()),
+            (_, "GET") => {
+                let records =
+                    self.delivery.take(&subscribed().await?, POLL_MAX, |batch| render(&room.id, batch)).await?;
+                Ok(([(CONTENT_TYPE, JSON)], records).into_response())
+            }
+            (_, "POST") => self.produce(room, &caller, request).await,
+            _ => Err(Refusal::WrongMethod("GET, POST").into()),
+        }
+    }
+
+    async fn produce(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        if !may_publish(room, caller) {
+            return Err(NO_GUEST.into());
+        }
+        self.evidence.check_publishing()?;
+        let (head, body) = request.into_parts();
+        let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+        if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(JSON)) {
+            return Err(Problem::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "Client.InvalidRequest",
+                "set Content-Type to application/json",
+            ));
+        }
+        let received = self.receive(&head.headers, body, batch_bytes_max(room)).await?;
+        let Produce { records } = serde_json::from_slice(without_bom(&received.body)).map_err(|error| {
+            Refusal::Invalid(format!("the body must be {{\"records\": [{{\"key\", \"value\"}}]}}: {error}"))
+        })?;
+        if records.len() > BATCH_MAX as usize {
+            return Err(Refusal::Invalid(format!("send {BATCH_MAX} records at most in one call")).into());
+        }
+        let mut offsets = Vec::<Value>::new();
+        for record in records {
+            offsets.push(match self.produce_one(room, caller.id(), record).await {
+                Ok(Receipt { sequence, .. }) => json!({ "partition": 0, "offset": sequence, "success": true }),
+                Err(error) => json!({ "success": false, "error_message": Problem::from(error).message }),
+            });
+        }
+        Ok(Json(json!({ "offsets": offsets })).into_response())
+    }
+
+    async fn produce_one(
+        &self,
+        room: &Arc<Room>,
+        publisher: &ClientId,
+        record: Produced<'_>,
+    ) -> store::Result<Receipt> {
+        let value = record.value.ok_or(Refusal::Invalid("the record has no `value`".into()))?.get();
+        let (media_type, body) = serde_json::from_str::<String>(value)
+            .map_or_else(|_| (JSON, value.to_owned()), |text| ("text/plain; charset=utf-8", text));
+        if body.len() as u64 > room.max_message_size {
+            return Err(Refusal::TooLarge(room.max_message_size).into());
+        }
+        // Records have no event type, so a room that declares just one gives it to them.
+        let event_type = room.event_types.keys().next().filter(|_| room.event_types.len() == 1).cloned();
+        let envelope = Envelope {
+            event_type,
+            key: record.key.filter(|key| !key.is_empty()).map(|key| utf8_percent_encode(&key, KEY_ESCAPES).to_string()),
+            content_type: Some(media_type.into()),
+            digest: Some(Digest::of(body.as_bytes())),
+            ..Envelope::new(publisher.clone())
+        };
+        envelope.check()?;
+        self.rooms.publish(room, Draft { envelope, body: body.into(), idempotency_key: None }).await
+    }
+}
+
+fn start(request: &Request) -> Result<StartAt, Refusal> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Query {
+        offset_reset_policy: Option<String>,
+    }
+    match parse_query::<Query>(request.uri())?.offset_reset_policy.map(|policy| policy.to_lowercase()).as_deref() {
+        None | Some("earliest") => Ok(StartAt::Earliest),
+        Some("latest") => Ok(StartAt::Now),
+        Some(_) => Err(Refusal::Invalid("offsetResetPolicy must be earliest or latest".into())),
+    }
+}
+
+fn render(room: &ClientId, batch: &Batch) -> Bytes {
+    let topic = room.parts().last().unwrap_or_default();
+    let records: Vec<_> = batch.entries.iter().map(|entry| consumed(&topic, &entry.message)).collect();
+    serde_json::to_vec(&records).unwrap_or_default().into()
+}
+
+fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Message) -> Consumed<'a> {
+    let object = serde_json::from_slice::<&RawValue>(body).ok().filter(|json| json.get().starts_with('{'));
+    let decoded = |key: &String| percent_decode_str(key).decode_utf8().map_or_else(|_| key.clone(), String::from);
+    Consumed {
+        topic,
+        key: envelope.key.as_ref().map(decoded),
+        value: object.map_or_else(|| Payload::Text(String::from_utf8_lossy(body).into_owned()), Payload::Object),
+        value_base64: str::from_utf8(body).is_err().then(|| STANDARD.encode(body)),
+        partition: 0,
+        offset: *sequence,
+    }
+}

@@ -1,0 +1,51 @@
+//! The `tickets` table. It is shared, so that a ticket from one node opens a stream at any, once.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, Tx};
+use crate::{
+    model::{Refusal, Timestamp},
+    signing::Digest,
+    xroad::ClientId,
+};
+
+const UNUSED_PER_MEMBER_MAX: u64 = 64;
+
+/// What a ticket stands for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ticket {
+    pub client: ClientId,
+    pub room: ClientId,
+    /// Of the only certificate that may use it.
+    pub fingerprint: String,
+    /// Whether the client will publish, so that we are to request.
+    pub sends: bool,
+}
+
+impl Tx<'_> {
+    /// Returns when it expires.
+    pub fn add_ticket(&mut self, hash: Digest, ticket: &Ticket, lifetime: Duration) -> Result<Timestamp> {
+        let (now, member) = (self.now(), ticket.client.member());
+        let unused = self.value("SELECT COUNT(*) FROM tickets WHERE member = $1 AND expires > $2", &[&member, &now])?;
+        if unused >= Some(UNUSED_PER_MEMBER_MAX) {
+            return Err(Refusal::TooManyCalls.into());
+        }
+        self.execute("DELETE FROM tickets WHERE expires <= $1", &[&now])?;
+        self.execute(
+            "INSERT INTO tickets (hash, member, expires, grant_json) VALUES ($1, $2, $3, $4)",
+            &[&hash.as_bytes(), &member, &now.plus(lifetime), &serde_json::to_string(ticket)?],
+        )?;
+        Ok(now.plus(lifetime))
+    }
+
+    /// Uses a ticket up. One shown with another certificate stays, so that a thief cannot spoil it.
+    pub fn redeem_ticket(&mut self, hash: Digest, fingerprint: &str) -> Result<Option<Ticket>> {
+        let (hash, now) = (hash.as_bytes(), self.now());
+        let sql = "SELECT grant_json FROM tickets WHERE hash = $1 AND expires > $2";
+        let ticket = self.one(sql, &[&hash, &now], |row| row.take_json::<Ticket>())?;
+        let Some(ticket) = ticket.filter(|ticket| ticket.fingerprint == fingerprint) else { return Ok(None) };
+        Ok((self.execute("DELETE FROM tickets WHERE hash = $1", &[&hash])? == 1).then_some(ticket))
+    }
+}

@@ -1,0 +1,123 @@
+//! The listener for streams. Anyone may shake hands; only a ticket gets further.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use http::{Request, header::AUTHORIZATION};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_util::sync::CancellationToken;
+
+use super::Streams;
+use crate::{
+    inbound::{self, Admission, Problem},
+    model::Refusal,
+    store::Ticket,
+    tls::Fingerprint,
+    xroad::ClientId,
+};
+
+/// For TLS and the one request together.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+const HEAD_BYTES_MAX: usize = 16 << 10;
+const STREAMS_MAX: usize = 256;
+
+/// Strangers' guesses reach the store one at a time, so that they cannot fill its queue.
+static REDEEMING: Semaphore = Semaphore::const_new(1);
+
+/// One of a member's streams.
+struct Seat<'a>(&'a Streams, ClientId);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let mut open = self.0.open.lock();
+        if let Some(held @ 2..) = open.remove(&self.1) {
+            open.insert(self.1.clone(), held - 1);
+        }
+    }
+}
+
+type Admitted<'a> = (OnUpgrade, Vec<Ticket>, Seat<'a>);
+
+impl Streams {
+    /// Serves until `stop`, then until the streams have ended.
+    pub async fn listen(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
+        let admission = Arc::new(Admission::default());
+        let connection = |tcp, _| {
+            let (streams, admission, stop) = (self.clone(), admission.clone(), stop.clone());
+            async move {
+                // Before the ticket is looked at, so that no reload can fall in between unnoticed.
+                let reload = streams.reload.lock().clone();
+                let stranger = admission.arrive(&stop);
+                let admitted = stranger.unless_evicted(timeout(OPENING_TIMEOUT, streams.admit(tcp))).await;
+                drop(stranger);
+                if let Some(Ok(Some((upgrade, tickets, _seat)))) = admitted
+                    && let Ok(socket) = upgrade.await
+                {
+                    let until = async { drop(stop.run_until_cancelled(reload.cancelled()).await) };
+                    streams.session(TokioIo::new(socket), &tickets, until).await;
+                }
+            }
+        };
+        inbound::accept(listener, &stop, connection).await;
+    }
+
+    async fn admit(&self, tcp: TcpStream) -> Option<Admitted<'_>> {
+        tcp.set_nodelay(true).ok();
+        let tls = TlsAcceptor::from(self.settings.load().tls.clone()).accept(tcp).await.ok()?;
+        let (peer, admitted) = (Fingerprint::of(tls.get_ref().1.peer_certificates()?.first()?), Mutex::new(None));
+        let service = service_fn(async |request| {
+            Ok::<_, Infallible>(match self.upgrade(request, peer).await {
+                Ok((response, granted)) => (response, *admitted.lock() = Some(granted)).0,
+                Err(problem) => ([(http::header::CONNECTION, "close")], problem).into_response(),
+            })
+        });
+        let connection =
+            http1::Builder::new().max_buf_size(HEAD_BYTES_MAX).serve_connection(TokioIo::new(tls), service);
+        connection.with_upgrades().await.ok()?;
+        admitted.into_inner()
+    }
+
+    async fn upgrade(
+        &self,
+        mut request: Request<Incoming>,
+        peer: Fingerprint,
+    ) -> Result<(Response, Admitted<'_>), Problem> {
+        let response = create_response_with_body(&request, Body::empty)
+            .map_err(|error| Refusal::Invalid(format!("this listener takes WebSockets only: {error}")))?;
+        let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, secrets) = credentials
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or(Refusal::Forbidden("send `Authorization: Bearer` with a ticket from room/streams"))?;
+        let turn = REDEEMING.acquire().await;
+        let tickets = self.redeem(secrets, peer).await?;
+        drop(turn);
+        let seat = self.seat(tickets.first().ok_or(Refusal::NoRoute)?.client.member())?;
+        Ok((response, (hyper::upgrade::on(&mut request), tickets, seat)))
+    }
+
+    fn seat(&self, member: ClientId) -> Result<Seat<'_>, Problem> {
+        let (mut open, limit) = (self.open.lock(), self.settings.load().max_per_member);
+        if open.values().sum::<usize>() >= STREAMS_MAX {
+            return Err(Refusal::Unavailable("there are too many open streams").into());
+        }
+        let held = open.entry(member.clone()).or_default();
+        if *held >= limit {
+            let message = format!("a member may have {limit} streams open; end one first");
+            return Err(Problem::new(http::StatusCode::TOO_MANY_REQUESTS, "Client.TooManyStreams", &message));
+        }
+        *held += 1;
+        Ok(Seat(self, member))
+    }
+}

@@ -1,0 +1,67 @@
+//! Streams: a room's messages over one WebSocket, for volumes that a gateway cannot carry.
+//!
+//! `docs/streams.md` has the protocol. `machine` is that as a state machine with no I/O, and `link`
+//! runs it on a socket, at either end. The rest is the server's end.
+
+mod frame;
+mod link;
+mod listener;
+mod machine;
+#[cfg(test)]
+mod properties;
+mod session;
+mod ticket;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+pub use frame::{Mark, Opening, Parcel, Role};
+pub use link::{Ended, Link};
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+pub use ticket::{Offer, Wish};
+use tokio_util::sync::CancellationToken;
+
+use crate::{delivery::Delivery, evidence::Evidence, rooms::Rooms, store::Store, tls::Fingerprint, xroad::ClientId};
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Where members reach the listener.
+    pub url: String,
+    /// Takes any certificate, since it is a ticket that says whose that is.
+    pub tls: Arc<ServerConfig>,
+    pub fingerprint: Fingerprint,
+    pub ticket_lifetime: Duration,
+    pub idle_timeout: Duration,
+    pub max_per_member: usize,
+}
+
+pub struct Streams {
+    store: Store,
+    rooms: Rooms,
+    delivery: Arc<Delivery>,
+    evidence: Arc<Evidence>,
+    settings: ArcSwap<Settings>,
+    /// Cancelled by the next reload.
+    reload: Mutex<CancellationToken>,
+    open: Mutex<HashMap<ClientId, usize>>,
+}
+
+impl Streams {
+    pub fn new(
+        store: Store,
+        rooms: Rooms,
+        delivery: Arc<Delivery>,
+        evidence: Arc<Evidence>,
+        settings: Settings,
+    ) -> Arc<Self> {
+        let settings = ArcSwap::from_pointee(settings);
+        Arc::new(Self { store, rooms, delivery, evidence, settings, reload: Mutex::default(), open: Mutex::default() })
+    }
+
+    /// Ends the open streams, since the certificate that got a ticket may no longer be listed.
+    pub fn configure(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+        std::mem::take(&mut *self.reload.lock()).cancel();
+    }
+}

@@ -1,0 +1,107 @@
+//! The REST interface of the X-Road Kafka adapter.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn scene(prepare: impl FnOnce(&mut World)) -> (World, Member) {
+    World::via_gateway(|world| {
+        world.set_room(ROOM, "kafka-adapter", true);
+        world.set_room(ROOM, "publishers", vec![BENEFITS]);
+        world
+            .gateway()
+            .set_service(&format!("{ROOM}/topic"), Service::at(&format!("https://{}/r1/{ROOM}/topic", world.address)));
+        prepare(world);
+    })
+    .await
+}
+
+async fn records(member: &Member) -> Value {
+    member.call("GET", "topic/records").send().await.expect(200).json()
+}
+
+#[tokio::test]
+async fn records_go_in_and_come_out_once_in_the_adapters_form() {
+    let (mut world, member) = scene(|world| world.set_room(ROOM, "max-message-size", 100)).await;
+    for _ in 0..2 {
+        member.call("POST", "topic/subscriptions?offsetResetPolicy=LATEST").send().await.expect(204);
+    }
+    let body = format!(
+        r#"{{"records":[{{"key":"Jõe 5%","value":{{"n": 1.0}}}},{{"value":"text"}},{{"value":"{}"}},{{}},{{"value":[7]}}]}}"#,
+        "x".repeat(101)
+    );
+    let produce = member.call("POST", "topic/records").header("Content-Type", "application/json; charset=utf-8");
+    let offsets = produce.body(body).send().await.expect(200).json()["offsets"].take();
+    assert_eq!(offsets[0], json!({ "partition": 0, "offset": 1, "success": true }));
+    assert_eq!(column(offsets.as_array().unwrap(), "success"), json!([true, true, false, false, true]));
+    assert!(text(&offsets[2]["error_message"]).contains("over the limit"));
+    world.publish([0xff]).await;
+
+    let answer = member.call("GET", "topic/records").send().await.expect(200);
+    assert!(answer.text().contains(r#"{"n": 1.0}"#));
+    assert_eq!(
+        answer.json(),
+        json!([
+            { "topic": "births", "key": "Jõe 5%", "value": { "n": 1.0 }, "partition": 0, "offset": 1 },
+            { "topic": "births", "value": "text", "partition": 0, "offset": 2 },
+            { "topic": "births", "value": "[7]", "partition": 0, "offset": 3 },
+            { "topic": "births", "value": "\u{fffd}", "value_base64": "/w==", "partition": 0, "offset": 4 },
+        ])
+    );
+    world.restart().await;
+    assert_eq!(records(&member).await, json!([]));
+
+    world.publish_numbers(1..=3).await;
+    let racing = futures_util::future::join_all((0..6).map(|_| records(&member))).await;
+    assert_eq!(racing.iter().map(|records| records.as_array().unwrap().len()).sum::<usize>(), 3);
+}
+
+#[tokio::test]
+async fn errors_have_the_adapters_form_and_access_rules_hold() {
+    let (mut world, member) = scene(|world| world.set_room(ROOM, "history", true)).await;
+    let stranger = world.gateway_member(TAX);
+    for (method, path) in [("GET", "topic/records"), ("DELETE", "topic/subscriptions")] {
+        let answer = member.call(method, path).send().await.expect(403);
+        assert_eq!(answer.json(), json!({ "error_code": 403, "message": "No subscription found." }));
+    }
+    for (request, status) in [
+        (member.call("POST", "topic/subscriptions?offsetResetPolicy=soon"), 400),
+        (member.call("POST", "topic/records").json(&json!({ "record": [] })), 400),
+        (stranger.call("POST", "topic/records").json(&json!({ "records": [] })), 403),
+        (member.call("PUT", "topic/records"), 405),
+        (member.call("POST", "topic/records").body("{}"), 415),
+    ] {
+        assert_eq!(request.send().await.expect(status).json()["error_code"], status);
+    }
+    assert_eq!(
+        member.call("GET", "topic/other").send().await.expect(404).json(),
+        json!({ "message": "Path not found" })
+    );
+    let document = member.call("GET", "topic/openapi-definition.yaml").send().await.expect(200).text();
+    assert!(!yaml_rust2::YamlLoader::load_from_str(&document).unwrap()[0]["paths"]["/records"]["get"].is_badvalue());
+
+    world.publish("earlier").await;
+    member.call("POST", "topic/subscriptions").send().await.expect(204);
+    assert_eq!(records(&member).await[0]["value"], "earlier");
+    world.set_room(ROOM, "access", "private");
+    world.reload().await;
+    member.call("GET", "topic/records").send().await.expect(403);
+    member.call("DELETE", "topic/subscriptions").send().await.expect(204);
+    member.call("POST", "topic/subscriptions").send().await.expect(403);
+
+    world.set_room(ROOM, "kafka-adapter", false);
+    world.reload().await;
+    member.call("GET", "topic/records").send().await.expect_error(404, "Client.UnknownPath");
+}
+
+#[tokio::test]
+async fn sync_registers_the_service_only_while_the_room_has_it() {
+    let mut site = Site::new();
+    site.add_subsystems(&[BENEFITS]);
+    site.world.start().await;
+    for has_it in [false, true, false] {
+        site.world.set_room(ROOM, "kafka-adapter", has_it);
+        site.sync(&[]).await.expect_success();
+        assert_eq!(site.listed(ROOM, "service-descriptions", "url").iter().any(|url| url.ends_with("/topic")), has_it);
+    }
+}
