@@ -65,7 +65,7 @@ impl Streams {
                 if let Some(Ok(Some((upgrade, tickets, _seat)))) = admitted
                     && let Ok(socket) = upgrade.await
                 {
-                    let until = async { drop(stop.run_until_cancelled(reload.cancelled()).await) };
+                    let until = async { stop.run_until_cancelled(reload.cancelled()).await.unwrap_or_default() };
                     streams.session(TokioIo::new(socket), &tickets, until).await;
                 }
             }

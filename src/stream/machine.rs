@@ -185,10 +185,6 @@ impl Machine {
         self.ending(role).is_wanted = true;
     }
 
-    pub fn is_ending(&self, role: Role) -> bool {
-        if role == Role::Sender { self.sending.is_wanted } else { self.receiving.is_wanted }
-    }
-
     /// Whether the connection has no more use: each role has ended or never began, and all is settled.
     pub fn is_finished(&self) -> bool {
         let is_over = |ending: &Ending, is_unused: bool| {

@@ -8,8 +8,8 @@ use proptest::{
 };
 
 use super::{
-    Mark, Opening, Parcel, Role,
-    frame::Frame,
+    Opening, Parcel, Role,
+    frame::{Frame, Mark},
     machine::{Breach, Machine},
 };
 use crate::{model::Run, xroad::ClientId};
