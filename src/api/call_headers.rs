@@ -75,7 +75,8 @@ pub fn envelope(
                 return refuse("is for a queued call; add `Prefer: respond-async`");
             }
             Some("reply-to") => own_service(sender, &value)?.to_string(),
-            Some("deadline") => deadline(&value)?.to_string(),
+            Some("deadline") => deadline(&value, sent.contains_key(header::IDEMPOTENCY_KEY))?.to_string(),
+            Some("to") => return refuse("names the recipients of a fan-out; send it to /fan-out"),
             Some("correlation-id") if value.len() > CORRELATION_BYTES_MAX => {
                 return refuse("is over 255 characters; send a shorter one");
             }
@@ -112,10 +113,11 @@ fn own_service(sender: &ClientId, text: &str) -> Result<ServiceId, Refusal> {
     if service.owner() == *sender { Ok(service) } else { Err(Refusal::NotOwner(service)) }
 }
 
-fn deadline(text: &str) -> Result<Timestamp, Refusal> {
+/// A repeat must get the first call's answer, however late it comes.
+fn deadline(text: &str, may_be_repeat: bool) -> Result<Timestamp, Refusal> {
     let (now, refusal) = (Timestamp::now(), |why| Refusal::InvalidHeader(header::DEADLINE.to_string(), why));
     match text.parse().ok().or_else(|| text.parse().ok().map(|Interval(length)| now.plus(length))) {
-        Some(deadline) if deadline > now => Ok(deadline),
+        Some(deadline) if deadline > now || may_be_repeat => Ok(deadline),
         Some(_) => Err(refusal("has passed already; check the clocks")),
         None => Err(refusal("must be an RFC 3339 time, or a length such as 90s or 2h")),
     }

@@ -117,8 +117,12 @@ impl Api {
             None if call.state == CallState::Pending => {
                 return Ok((StatusCode::ACCEPTED, [(RETRY_AFTER, "1")], Json(call)).into_response());
             }
-            None if call.state == CallState::Delivered => {
-                return Err(Problem::new(StatusCode::GONE, "Client.ReplyErased", "the operator has erased the reply"));
+            None if matches!(call.state, CallState::Delivered | CallState::Erased) => {
+                return Err(Problem::new(
+                    StatusCode::GONE,
+                    "Client.ReplyErased",
+                    "the operator has erased the call or its reply",
+                ));
             }
             None if call.is_too_late() => Reply::too_late(),
             None => Reply::not_delivered(call.last_error.as_deref().unwrap_or("the operator skipped the call")),

@@ -122,7 +122,7 @@ impl Api {
             Call::Keys => self.keys(&room, &caller).await,
             Call::Publish => self.publish_as_guest(&room, &caller, request).await,
             Call::Relay => self.relay(&room, &caller, request).await,
-            Call::Stream => self.offer_stream(&room, &caller, request).await,
+            Call::Stream => self.offer_stream(&room, &caller, peer, request).await,
             Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
             Call::Evidence(id) => self.evidence(&room, &caller, id).await,
             Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,

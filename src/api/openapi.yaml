@@ -390,7 +390,7 @@ components:
         correlation_id: { type: string }
         service: { type: string }
         location: { type: string, description: Where its reply is kept. }
-        state: { type: string, enum: [pending, delivered, dead, skipped] }
+        state: { type: string, enum: [pending, delivered, dead, skipped, erased] }
         ahead: { type: integer, description: The calls before it in its queue. }
         attempts: { type: integer, description: "The queue's, in the outage under way." }
         last_error: { type: string, nullable: true }

@@ -11,7 +11,7 @@ use crate::{
     rooms::Room,
     signing::PublicKey,
     store::Key,
-    tls::{self, Certificate},
+    tls::{self, Certificate, Peer},
 };
 
 impl Api {
@@ -46,7 +46,7 @@ impl Api {
         Ok(Json(description).into_response())
     }
 
-    pub(super) async fn offer_stream(&self, room: &Room, caller: &Caller, request: Request) -> Answer {
+    pub(super) async fn offer_stream(&self, room: &Room, caller: &Caller, peer: &Peer, request: Request) -> Answer {
         let closed = || {
             Problem::new(
                 StatusCode::NOT_FOUND,
@@ -55,7 +55,10 @@ impl Api {
             )
         };
         let (streams, wish) = (self.streams.as_ref().ok_or_else(closed)?, read_json(request.into_body()).await?);
-        Ok(Json(streams.offer(room, caller.id(), wish).await?).into_response())
+        let offer = streams.offer(room, caller.id(), wish).await?;
+        // A reload in between has voided only the tickets that were stored by then.
+        Caller::claiming(&self.settings.load(), peer, caller.id().clone())?;
+        Ok(Json(offer).into_response())
     }
 
     pub(super) async fn keys(&self, room: &Room, caller: &Caller) -> Answer {

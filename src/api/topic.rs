@@ -13,7 +13,11 @@ use serde_json::{Value, json, value::RawValue};
 use super::{Answer, Api, Caller, messages::may_publish};
 use crate::{
     inbound::{Problem, parse_query},
-    model::{BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target, batch::Batch, without_bom},
+    model::{
+        BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target,
+        batch::{Batch, Limits},
+        without_bom,
+    },
     relay::batch_bytes_max,
     rooms::{Changes, NO_GUEST, Room},
     signing::Digest,
@@ -25,7 +29,9 @@ use crate::{
 /// The one read position that each client has.
 const SUBSCRIPTION: &str = "kafka-adapter";
 /// Kafka's own `max.poll.records`.
-const POLL_MAX: usize = 500;
+const POLL: Limits = Limits { messages: 500, weight: VALUE_BYTES_MAX / 6 };
+/// What gateways carry, less room for the rest.
+const VALUE_BYTES_MAX: usize = (10 << 20) - (64 << 10);
 const JSON: &str = "application/json";
 /// A key travels in a header.
 const KEY_ESCAPES: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
@@ -39,7 +45,8 @@ struct Produce<'a> {
 #[derive(Deserialize)]
 struct Produced<'a> {
     key: Option<String>,
-    #[serde(borrow)]
+    /// `None` only if it is absent: `null` is a value too.
+    #[serde(borrow, default, deserialize_with = "present")]
     value: Option<&'a RawValue>,
 }
 
@@ -60,7 +67,7 @@ struct Consumed<'a> {
 #[serde(untagged)]
 enum Payload<'a> {
     Object(&'a RawValue),
-    Text(String),
+    Text(&'a str),
 }
 
 impl Api {
@@ -98,8 +105,7 @@ impl Api {
             }
             ("subscriptions", _) => Err(Refusal::WrongMethod("POST, DELETE").into()),
             (_, "GET") => {
-                let records =
-                    self.delivery.take(&subscribed().await?, POLL_MAX, |batch| render(&room.id, batch)).await?;
+                let records = self.delivery.take(&subscribed().await?, POLL, |batch| render(&room.id, batch)).await?;
                 Ok(([(CONTENT_TYPE, JSON)], records).into_response())
             }
             (_, "POST") => self.produce(room, &caller, request).await,
@@ -164,6 +170,10 @@ impl Api {
     }
 }
 
+fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(value).map(Some)
+}
+
 fn start(request: &Request) -> Result<StartAt, Refusal> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -186,11 +196,14 @@ fn render(room: &ClientId, batch: &Batch) -> Bytes {
 fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Message) -> Consumed<'a> {
     let object = serde_json::from_slice::<&RawValue>(body).ok().filter(|json| json.get().starts_with('{'));
     let decoded = |key: &String| percent_decode_str(key).decode_utf8().map_or_else(|_| key.clone(), String::from);
+    // JSON may take six bytes for one, and an answer that no gateway carries would be lost.
+    let fits = |text: &&str| 6 * text.len() <= VALUE_BYTES_MAX || json!(text).to_string().len() <= VALUE_BYTES_MAX;
+    let value = object.map(Payload::Object).or_else(|| str::from_utf8(body).ok().filter(fits).map(Payload::Text));
     Consumed {
         topic,
         key: envelope.key.as_ref().map(decoded),
-        value: object.map_or_else(|| Payload::Text(String::from_utf8_lossy(body).into_owned()), Payload::Object),
-        value_base64: str::from_utf8(body).is_err().then(|| STANDARD.encode(body)),
+        value_base64: value.is_none().then(|| STANDARD.encode(body)),
+        value: value.unwrap_or(Payload::Text("")),
         partition: 0,
         offset: *sequence,
     }

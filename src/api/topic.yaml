@@ -49,7 +49,7 @@ paths:
                     topic: { type: string }
                     key: { type: string }
                     value: { description: "A JSON object, or else the body as a string." }
-                    value_base64: { type: string, description: Only for a body that is not UTF-8. }
+                    value_base64: { type: string, description: Only for a body that `value` cannot hold. }
                     partition: { type: integer }
                     offset: { type: integer, format: int64 }
         default: { $ref: "#/components/responses/Error" }

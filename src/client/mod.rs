@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 pub use follower::Follower;
 use http::{HeaderMap, HeaderValue, Method, header};
-pub use inbox::{Inbox, Output};
+pub use inbox::{Declined, Inbox, Output};
 pub use puller::{Keys, Puller};
 pub use receiver::Receiver;
 use serde::{Deserialize, de::DeserializeOwned};

@@ -207,7 +207,7 @@ impl<'a> Cursor<'a> {
         let (from, to, settled) =
             (self.version, self.held_at.unwrap_or(self.row.place), Arc::new(std::mem::take(&mut self.unwritten)));
         let shared = settled.clone();
-        let scope = if settled.iter().any(|settled| matches!(settled, Settled::Reply(..))) {
+        let scope = if settled.iter().any(|settled| matches!(settled, Settled::Reply { .. })) {
             Scope::Append
         } else {
             Scope::Own

@@ -269,9 +269,6 @@ impl<'a> Driver<'a> {
         if !batch.entries.is_empty() {
             let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
             self.attempt(cursor, &batch, parcel, sink, false).await?;
-            // A call that is too late must not hold up those behind it for the rest of a back-off.
-            self.next_retry =
-                cursor.time_left(&batch).map_or(self.next_retry, |left| self.next_retry.min(Instant::now() + left));
         }
         Ok(())
     }
@@ -377,7 +374,9 @@ impl<'a> Driver<'a> {
                 tracing::warn!("{} answered 410, and is suspended until it resumes", cursor.row.target.as_str());
                 Verdict::Suspended
             }
-            Next::Retry(trouble) => {
+            Next::Retry(mut trouble) => {
+                // A call that is too late must not hold up those behind it for the rest of a back-off.
+                trouble.wait = trouble.wait.min(cursor.time_left(batch).unwrap_or(Duration::MAX));
                 health.trouble = Some(trouble);
                 self.next_retry = Instant::now() + trouble.wait;
                 let target = cursor.row.target.as_str();

@@ -168,7 +168,7 @@ impl Delivery {
     pub async fn take(
         &self,
         subscription: &CursorRow,
-        limit: usize,
+        limits: Limits,
         render: impl Fn(&Batch) -> Bytes,
     ) -> Result<Bytes> {
         let (_call, deadline) = (self.lanes.call(&subscription.owner)?, Instant::now() + TURN_WAIT);
@@ -178,7 +178,7 @@ impl Delivery {
             if cursor.row.state != State::Active {
                 return Err(Refusal::NotActive(cursor.row.state).into());
             }
-            let batch = next_due(&mut cursor, Limits::of(limit), deadline).await?;
+            let batch = next_due(&mut cursor, limits, deadline).await?;
             let written = if batch.entries.is_empty() {
                 cursor.flush().await?
             } else {

@@ -113,6 +113,8 @@ impl Report {
             _ if !is_providers && report.outcome == Outcome::Refused => Outcome::Declined,
             _ if !is_providers => report.outcome,
             408 | 429 | 500.. => report.outcome,
+            // These may well be a bad deployment, which must not empty the queue.
+            401 | 403..=405 if !method.is_safe() => Outcome::Refused,
             400.. if !method.is_safe() => Outcome::Declined,
             _ => Outcome::Delivered,
         };

@@ -38,7 +38,7 @@ impl Delivery {
     async fn relay(&self, service: ServiceId, call: Draft) -> Result<(MessageId, Reply)> {
         let (sender, kind) = (call.envelope.publisher.clone(), ChannelKind::Proxy(service.clone()));
         let sink =
-            timeout(SLOT_WAIT, self.sink(sender.clone(), service.clone(), Priority::Live)).await.map_err(|_| BUSY)?;
+            timeout(SLOT_WAIT, self.sink(sender.clone(), service.clone(), Priority::Waited)).await.map_err(|_| BUSY)?;
         let numbered = self.store.write_within(Scope::Append, move |tx| {
             let rules = ChannelRules::closed(Duration::ZERO, None);
             let channel =
@@ -56,7 +56,7 @@ impl Delivery {
         let report = sink.send(&batch, prepared).await;
         drop(sink);
 
-        let is_answered = matches!(report.outcome, Outcome::Delivered | Outcome::Declined)
+        let is_answered = !matches!(report.outcome, Outcome::Outage { .. })
             && report.answer.as_ref().is_some_and(|reply| reply.is_delivered);
         let verdict = if is_answered { Verdict::Delivered } else { Verdict::Failed };
         let record = outcome_record(&channel, to, Some(&batch), attempt, verdict, &report);

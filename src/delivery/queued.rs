@@ -18,9 +18,12 @@ impl Cursor<'_> {
         batch.entries.first().filter(|_| is_queue).map(|entry| &*entry.message)
     }
 
-    /// Until the deadline of the call in `batch`, if it has one.
+    /// Until the deadline of the call in `batch`. Each has one shortly before retention would
+    /// remove it, so that its sender is told. The operator's replay is bound only by the sender's own.
     pub fn time_left(&self, batch: &Batch) -> Option<Duration> {
-        Some(self.call_in(batch)?.envelope.deadline()?.since(Timestamp::now()))
+        let call = self.call_in(batch)?;
+        let last_call = (!batch.is_replay).then(|| call.published.plus(self.channel.rules.retention.mul_f64(0.9)));
+        Some(call.envelope.deadline().into_iter().chain(last_call).min()?.since(Timestamp::now()))
     }
 
     /// Passes a call that is too late to send.
@@ -43,7 +46,8 @@ impl Cursor<'_> {
     }
 
     fn keep(&mut self, call: &Message, reply: &Reply) {
-        let replies = (self.channel.name.clone(), reply.channel(call));
-        self.settle(Settled::Reply(replies, Box::new(reply.to_draft(call, &self.row.owner))));
+        let (into, draft) =
+            ((self.channel.name.clone(), reply.channel(call)), reply.to_draft(call, &self.row.owner).into());
+        self.settle(Settled::Reply { call: (self.channel.id, call.sequence), into, draft });
     }
 }

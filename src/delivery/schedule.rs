@@ -20,7 +20,7 @@ const STALLED_PATIENCE: Duration = Duration::from_millis(150);
 /// A member whose last call took this long, or was cut short, counts as hanging.
 const HANGING: Duration = Duration::from_secs(10);
 /// How much later than live traffic each priority counts as having come. None can starve.
-const HANDICAPS: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(5)];
+const HANDICAPS: [Duration; 4] = [Duration::ZERO, Duration::ZERO, Duration::from_millis(500), Duration::from_secs(5)];
 /// Timers are this coarse, so a rate may make up for this much.
 const SLACK: Duration = Duration::from_millis(2);
 
@@ -29,6 +29,8 @@ pub type Ticket = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Live,
+    /// A call that nothing would retry. It is never cut short, and so counts as slow from the start.
+    Waited,
     /// The last attempt failed.
     Retry,
     Replay,
@@ -37,13 +39,17 @@ pub enum Priority {
 #[derive(Default)]
 struct Member {
     /// One queue for each priority.
-    waiting: [VecDeque<(Ticket, Instant)>; 3],
+    waiting: [VecDeque<(Ticket, Instant)>; 4],
     in_flight: usize,
     /// How long its last call took, if that was slow.
     slow: Option<Duration>,
 }
 
 impl Member {
+    fn is_next_slow(&self) -> bool {
+        self.slow.is_some() || self.first().is_some_and(|(priority, _)| priority == Priority::Waited as usize)
+    }
+
     /// The priority of the ticket that is due first, and since when.
     fn first(&self) -> Option<(usize, Instant)> {
         let fronts = self.waiting.iter().zip(HANDICAPS).enumerate();
@@ -71,12 +77,11 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// A member gets a slot only while slow calls hold fewer than this.
+    /// A slow call gets a slot only while slow calls hold fewer than this.
     fn slow_limit(&self, member: &Member) -> usize {
         match member.slow {
-            None => usize::MAX,
-            Some(took) if took < HANGING => (self.slots * 3 / 4).max(1),
-            Some(_) => self.slots.div_ceil(2),
+            Some(took) if took >= HANGING => self.slots.div_ceil(2),
+            _ => (self.slots * 3 / 4).max(1),
         }
     }
 
@@ -102,7 +107,7 @@ impl Schedule {
         let slow_flights = LazyCell::new(|| self.slow_flights(now).count());
         let (_, id, priority) = self
             .eligible()
-            .filter(|(_, member)| member.slow.is_none() || *slow_flights < self.slow_limit(member))
+            .filter(|(_, member)| !member.is_next_slow() || *slow_flights < self.slow_limit(member))
             .filter_map(|(id, member)| {
                 let (priority, since) = member.first()?;
                 // A slow member pays for its last call by waiting that much longer for its turn.
@@ -112,12 +117,13 @@ impl Schedule {
         let id = id.clone();
         self.next_grant = Some(self.next_grant.map_or(now, |next| next.max(now - SLACK)) + self.gap);
         let member = self.members.get_mut(&id)?;
+        let is_slow = member.is_next_slow();
         let (ticket, _) = member.waiting[priority].pop_front()?;
         member.in_flight += 1;
         if member.first().is_none() {
             self.with_waiters.remove(&id);
         }
-        self.flights.insert(ticket, Flight { began: None, is_slow: member.slow.is_some(), is_cut: false });
+        self.flights.insert(ticket, Flight { began: None, is_slow, is_cut: false });
         Some(ticket)
     }
 
@@ -155,7 +161,7 @@ impl Schedule {
         let standing = || self.flights.iter().filter(|(_, flight)| !flight.is_cut);
         let stuck = standing().filter(|(_, flight)| flight.is_slow || overdue(flight)).count();
         let free = self.slots.saturating_sub(standing().count());
-        let for_prompt = starved().filter(|member| member.slow.is_none()).count().saturating_sub(free);
+        let for_prompt = starved().filter(|member| !member.is_next_slow()).count().saturating_sub(free);
         // One that is slow but does answer is owed room too, though only at a hanging call's cost.
         let slow = starved().find(|member| member.slow.is_some_and(|took| took < HANGING));
         let hanging =

@@ -26,6 +26,7 @@ pub enum CallState {
     Dead,
     /// By the operator.
     Skipped,
+    Erased,
 }
 
 #[derive(Serialize)]
@@ -77,6 +78,7 @@ impl CallStatus {
 
         let (deadline, ahead) = (call.envelope.deadline(), call.sequence.checked_sub(cursor.place.position + 1));
         let (state, last_error) = match (db.dead_letters(&cursor, call.sequence, call.sequence, 1)?.pop(), ahead) {
+            _ if call.is_withdrawn() => (CallState::Erased, None),
             (Some(letter), _) if letter.state != DeadState::Replaying => (CallState::Dead, Some(letter.reason)),
             // The first in line may be on its way, so only its driver can tell.
             (_, Some(1..)) if deadline.is_some_and(|at| at <= Timestamp::now()) => {

@@ -61,7 +61,7 @@ impl Reloader {
         self.evidence.configure(config.evidence.clone());
         self.api.configure(config.api.clone());
         if let Some((streams, settings)) = self.streams.as_ref().zip(config.streams.clone()) {
-            streams.configure(settings);
+            streams.configure(settings).await;
         }
         self.tls.store(config.tls.clone());
 

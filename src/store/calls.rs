@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::{Db, Result, Tx};
 use crate::{
-    model::{Channel, ChannelId, Draft, Message, MessageId, Receipt, Refusal, call::Reply},
+    model::{Channel, ChannelId, ChannelKind, Draft, Message, MessageId, Receipt, Refusal, call::Reply},
     xroad::ClientId,
 };
 
@@ -23,7 +23,26 @@ impl Db<'_> {
         )
     }
 
-    pub fn fan_out_of(&mut self, message: MessageId) -> Result<Option<Uuid>> {
+    /// What goes when a message is erased: the other calls that share its body, and the replies to them
+    /// all. `id` may also be a fan-out's.
+    pub fn kin_of(&mut self, id: MessageId) -> Result<Vec<MessageId>> {
+        let copies = self.fan_out_of(id).and_then(|fan_out| self.copies(fan_out.unwrap_or(id)))?;
+        let mut kin = if copies.is_empty() { vec![id] } else { copies };
+        for call in kin.clone() {
+            let queue = self.locate(call)?.map(|(channel, _)| self.channel(channel)).transpose()?;
+            let Some(Channel { name, kind: ChannelKind::Queue(service), .. }) = queue else { continue };
+            let prefix = Reply::key_prefix(call);
+            kin.extend(self.all(
+                "SELECT id FROM messages WHERE publisher = $2 AND idempotency_key > $3 AND idempotency_key < $4
+                 AND channel IN (SELECT id FROM channels WHERE name = $1 AND kind LIKE 'replies%')",
+                &[&name, &service.owner(), &prefix, &format!("{prefix}~")],
+                |row| row.take::<MessageId>(),
+            )?);
+        }
+        Ok(kin)
+    }
+
+    fn fan_out_of(&mut self, message: MessageId) -> Result<Option<Uuid>> {
         self.value("SELECT fan_out FROM copies WHERE message = $1", &[&message])
     }
 

@@ -1,7 +1,7 @@
 //! A cursor's step: the outcome of one delivery, the new position and the record of the next, in one write.
 
 use super::{Result, Tx, Version, cursors::health_json};
-use crate::model::{ChannelName, Draft, Health, Place, Record, Run, Sequence};
+use crate::model::{ChannelId, ChannelName, Draft, Health, Place, Record, Run, Sequence};
 
 #[derive(Clone, Debug)]
 pub enum Settled {
@@ -19,7 +19,11 @@ pub enum Settled {
         dead: Option<String>,
     },
     /// The reply to a call, for this channel of its sender.
-    Reply(ChannelName, Box<Draft>),
+    Reply {
+        call: (ChannelId, Sequence),
+        into: ChannelName,
+        draft: Box<Draft>,
+    },
     Health(Health),
     Suspended,
 }
@@ -91,7 +95,11 @@ impl Tx<'_> {
                 record.as_deref().map(|record| self.log(record)).transpose()?;
             }
             Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_deref())?,
-            Settled::Reply((sender, kind), draft) => {
+            Settled::Reply { call: (queue, sequence), into: (sender, kind), draft } => {
+                // The reply to a call that was erased meanwhile may quote it.
+                if self.list_messages(*queue, sequence - 1, *sequence)?.iter().any(|call| call.is_withdrawn) {
+                    return Ok(());
+                }
                 let replies = self.named_channel(sender, kind)?;
                 self.append(replies, std::slice::from_ref(draft), None)?;
             }

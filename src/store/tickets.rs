@@ -40,6 +40,10 @@ impl Tx<'_> {
         Ok(now.plus(lifetime))
     }
 
+    pub fn void_tickets(&mut self) -> Result<()> {
+        self.execute("DELETE FROM tickets", &[]).map(drop)
+    }
+
     /// Uses a ticket up. One shown with another certificate stays, so that a thief cannot spoil it.
     pub fn redeem_ticket(&mut self, hash: Digest, fingerprint: &str) -> Result<Option<Ticket>> {
         let (hash, now) = (hash.as_bytes(), self.now());

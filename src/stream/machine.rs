@@ -67,6 +67,7 @@ struct Incoming {
     wanted: u32,
     /// `None` until the first request has left.
     credit: Option<usize>,
+    is_advertised: bool,
     unsettled: VecDeque<Mark>,
     verdicts: VecDeque<(Mark, Option<String>)>,
 }
@@ -98,7 +99,7 @@ impl Machine {
                     .or_insert_with(|| Outgoing { opening: Some(opening), ..Default::default() });
                 outgoing.credit = outgoing.credit.saturating_add(count as usize);
             }
-            Frame::Advertise { room, .. } => self.requested(room).map(drop)?,
+            Frame::Advertise { room, .. } => self.requested(room)?.is_advertised = true,
             Frame::Batch(parcel) => {
                 let incoming = self.requested(parcel.room.clone())?;
                 let left = incoming.credit.and_then(|credit| credit.checked_sub(parcel.sequences.len()));
@@ -246,6 +247,11 @@ impl Machine {
         if let Some(incoming) = self.incoming.get_mut(room) {
             incoming.wanted = incoming.wanted.saturating_add(count);
         }
+    }
+
+    /// Whether the sender has taken our first request, with its [`Opening`].
+    pub fn is_open(&self, room: &ClientId) -> bool {
+        self.incoming.get(room).is_some_and(|incoming| incoming.is_advertised)
     }
 
     pub fn backlog(&self) -> usize {

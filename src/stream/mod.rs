@@ -59,9 +59,12 @@ impl Streams {
         Arc::new(Self { store, rooms, delivery, evidence, settings, reload: Mutex::default(), open: Mutex::default() })
     }
 
-    /// Ends the open streams, since the certificate that got a ticket may no longer be listed.
-    pub fn configure(&self, settings: Settings) {
+    /// Voids the tickets and ends the open streams, since whoever got them may no longer be listed.
+    pub async fn configure(&self, settings: Settings) {
         self.settings.store(Arc::new(settings));
+        if let Err(error) = self.store.write(|tx| tx.void_tickets()).await {
+            tracing::warn!("the tickets given out before the reload stay valid until they expire: {error}");
+        }
         std::mem::take(&mut *self.reload.lock()).cancel();
     }
 }

@@ -267,6 +267,66 @@ async fn refusals_are_replies_and_never_block_the_queue() {
 }
 
 #[tokio::test]
+async fn a_bad_deployment_does_not_empty_a_queue() {
+    let scene = Scene::new(|_| {}).await;
+    scene.benefits.inbox.answer(Reply::status(404));
+    let mut location = String::new();
+    for _ in 0..12 {
+        location = scene.queue(scene.queued("for a route that is gone")).await;
+    }
+    eventually("it is an outage", async || scene.status(&location).await["attempts"].as_u64() > Some(1)).await;
+    scene.benefits.inbox.answer(Reply::ok());
+    scene.reply(&location).await.expect(200);
+    assert_eq!(scene.benefits.inbox.accepted().len(), 2);
+}
+
+#[tokio::test]
+async fn a_waited_call_is_not_cut_short_and_holds_up_no_other_member() {
+    let scene = Scene::new(|world| {
+        world.set("gateway.max-in-flight", 4);
+        world.set("delivery.timeout", "60s");
+        world.set_client(ROOM, "may-call", vec!["DEV/COM/1/a/inbox", "DEV/COM/2/b/inbox"]);
+    })
+    .await;
+    let hanging = ["DEV/COM/1/a", "DEV/COM/2/b"].map(|id| scene.world.gateway_member(id));
+    hanging.iter().for_each(|member| member.inbox.answer(Reply::hang()));
+    let calls =
+        [0, 1, 0, 1].map(|it| tokio::spawn(scene.request("POST", &format!("/r1/{}", hanging[it].service)).try_send()));
+    eventually("they fill their share", async || scene.world.gateway().in_flight() == 3).await;
+    scene.benefits.subscribe().await;
+    scene.world.publish("prompt").await;
+    scene.benefits.inbox.wait_for(1).await;
+    assert!(calls.iter().all(|call| !call.is_finished()));
+}
+
+#[tokio::test]
+async fn erasing_a_call_takes_its_reply_even_one_that_is_still_to_come() {
+    let mut scene = Scene::new(|world| world.set("delivery.timeout", "60s")).await;
+    let inbox = scene.benefits.inbox.clone();
+    inbox.answer_with(|call| Reply::ok().body(format!("quoting {}", call.text())));
+    let erase = async |location: &str| {
+        let erase = json!({ "message": location.trim_start_matches("/calls/") });
+        scene.world.admin("POST", "/api/v1/erase").json(&erase).send().await.expect(200);
+    };
+    let answered = scene.queue(scene.queued("a person")).await;
+    scene.reply(&answered).await;
+    erase(&answered).await;
+
+    let gate = std::sync::Arc::new(tokio::sync::Notify::new());
+    inbox.answer(Reply::ok().body("quoting another").once(gate.clone()));
+    let under_way = scene.queue(scene.queued("another")).await;
+    inbox.wait_for(2).await;
+    erase(&under_way).await;
+    gate.notify_one();
+    eventually("it is settled", async || scene.world.rows("cursors WHERE position = 2") == 1).await;
+    for location in [answered, under_way] {
+        scene.request("GET", &location).send().await.expect(410);
+    }
+    scene.world.server.stop().await;
+    assert!(!scene.world.still_holds("quoting"));
+}
+
+#[tokio::test]
 async fn a_fan_out_stores_its_body_once_and_gives_each_recipient_a_status() {
     let mut scene = Scene::new(|_| {}).await;
     scene.benefits.inbox.go_offline().await;
@@ -324,6 +384,7 @@ async fn queues_keep_to_their_quota_and_retention() {
     scene.world.set_client(ROOM, "queue-retention", "1s");
     scene.world.set_client(ROOM, "queue-quota", 100);
     scene.world.reload().await;
+    scene.benefits.inbox.go_offline().await;
     scene.queue(fan_out(&scene)).await;
     eventually("all has gone", async || {
         ["messages", "bodies", "copies"].map(|table| scene.world.rows(table)) == [0; 3]

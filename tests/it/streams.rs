@@ -95,8 +95,10 @@ async fn a_reused_expired_or_stolen_ticket_is_refused() {
     let racing = futures_util::future::join_all((0..4).map(|_| Stream::open(&offer, &member.identity))).await;
     assert_eq!(racing.iter().filter(|opened| opened.is_ok()).count(), 1);
 
+    let spare = member.ticket(false).await;
     world.set("streams.ticket-lifetime", "100ms");
     world.reload().await;
+    assert_eq!(Stream::open(&spare, &member.identity).await.err(), Some(403));
     let offer = member.ticket(false).await;
     let expires: chrono::DateTime<chrono::Utc> = text(&offer["expires"]).parse().unwrap();
     eventually("it expires", async || chrono::Utc::now() > expires).await;
@@ -284,7 +286,13 @@ async fn tail_follows_a_room_through_a_crash() {
         &world.gateway().url(),
     ]);
     command.args(["--tls-certificate", "member.crt", "--tls-key", "member.key", "--server-certificate", "gateway.crt"]);
-    let tail = Background::spawn(command.current_dir(world.folder()));
+    let run = subscription.get("").await["run"].take();
+    let tail = Background::spawn(command.args(["--from", "now"]).current_dir(world.folder()));
+    eventually("it has begun its run", async || subscription.get("").await["run"] != run).await;
+    // What is published while it is away must not be passed over as being before "now".
+    let opened = async || world.server.log(&[]).await.iter().filter(|record| record["kind"] == "stream").count();
+    assert_eq!(opened().await, 1);
+    world.reload().await;
     world.publish("one").await;
     tail.wait_for("\"one\"").await;
     world.restart().await;

@@ -45,7 +45,7 @@ async fn records_go_in_and_come_out_once_in_the_adapters_form() {
             { "topic": "births", "key": "Jõe 5%", "value": { "n": 1.0 }, "partition": 0, "offset": 1 },
             { "topic": "births", "value": "text", "partition": 0, "offset": 2 },
             { "topic": "births", "value": "[7]", "partition": 0, "offset": 3 },
-            { "topic": "births", "value": "\u{fffd}", "value_base64": "/w==", "partition": 0, "offset": 4 },
+            { "topic": "births", "value": "", "value_base64": "/w==", "partition": 0, "offset": 4 },
         ])
     );
     world.restart().await;

@@ -269,6 +269,7 @@ pub struct Reply {
     headers: HeaderMap,
     content: Content,
     delay: Duration,
+    gate: Option<Arc<tokio::sync::Notify>>,
 }
 
 #[derive(Clone)]
@@ -286,7 +287,7 @@ impl Reply {
 
     pub fn status(status: u16) -> Self {
         let content = Content::Whole(Bytes::new());
-        Self { status, headers: HeaderMap::new(), content, delay: Duration::ZERO }
+        Self { status, headers: HeaderMap::new(), content, delay: Duration::ZERO, gate: None }
     }
 
     /// Keeps the connection open and never answers.
@@ -328,7 +329,15 @@ impl Reply {
         Self { delay, ..self }
     }
 
+    /// Answers only once the gate is notified.
+    pub fn once(self, gate: Arc<tokio::sync::Notify>) -> Self {
+        Self { gate: Some(gate), ..self }
+    }
+
     async fn give(self, under_way: UnderWay) -> io::Result<Response> {
+        if let Some(gate) = &self.gate {
+            gate.notified().await;
+        }
         // Even a sleep of no length waits for the timer's next millisecond.
         if !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
