@@ -1,10 +1,16 @@
-//! `check`: the configuration, and the keys that it names.
+//! `check`: the configuration, and the keys and brokers that it names.
 
 use anyhow::{Result, ensure};
 use chrono::Utc;
+use futures_util::future::join_all;
 
 use super::{ConfigFile, terminal::say};
-use crate::{config::Config, model::printable, signing::SigningFailed};
+use crate::{
+    bridge::{Bridge, Remote, Route},
+    config::Config,
+    model::printable,
+    signing::SigningFailed,
+};
 
 pub async fn run(file: &ConfigFile) -> Result<()> {
     let config = Config::load(&file.path)?;
@@ -25,10 +31,25 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
         }
     }
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    for (bridge, probed) in config.bridges.iter().zip(join_all(config.bridges.iter().map(probe)).await) {
+        // A broker's outage must not prevent a start or a reload either.
+        if let Err(error) = probed {
+            eprintln!("warning: bridge {}: {}", bridge.name, printable(&error));
+        }
+        say!("bridge {}: {}", bridge.name, printable(&bridge.route.to_string()))?;
+    }
     say!(
         "{} is valid: {} room(s), {} client(s)",
         file.path.display(),
         config.rooms.rooms.len(),
         config.api.clients.len()
     )
+}
+
+async fn probe(bridge: &Bridge) -> Result<(), String> {
+    match &bridge.route {
+        Route::In { from: Remote::Broker(broker), to } => broker.probe(bridge, to, true).await,
+        Route::Out { from, to: Remote::Broker(broker) } => broker.probe(bridge, &from.room, false).await,
+        _ => Ok(()),
+    }
 }

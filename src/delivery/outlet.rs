@@ -4,9 +4,21 @@ use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
-use super::{Delivery, courier::Sink, outcome::Report, prepare::Prepared};
-use crate::model::{BATCH_MAX, CursorId, Timestamp, batch::Batch};
+use super::{
+    Delivery,
+    courier::Sink,
+    cursor::Cursor,
+    decide::{Next, Policy, Progress, decide},
+    outcome::{Blame, Outcome, Report},
+    prepare::{Prepared, outcome_record},
+};
+use crate::{
+    alarms::Subject,
+    model::{BATCH_MAX, CursorId, Health, Message, Timestamp, Verdict, batch::Batch, printable},
+    store::{Scope, Settled},
+};
 
 pub trait Outlet: Send + Sync {
     /// Takes a batch for good, or says why not, within a bounded time. `signed` is its signed form,
@@ -16,6 +28,11 @@ pub trait Outlet: Send + Sync {
     /// Asked before each attempt. An error is an outage in which nothing was sent or logged.
     fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
         async { Ok(()) }.boxed()
+    }
+
+    /// One that it does not want is passed over like one that a filter leaves out.
+    fn wants(&self, _message: &Message) -> bool {
+        true
     }
 
     fn batch_max(&self) -> u32 {
@@ -68,5 +85,94 @@ pub struct OutletSink<'a>(pub &'a dyn Outlet);
 impl Sink for OutletSink<'_> {
     async fn send(&self, batch: &Batch, prepared: Prepared) -> Report {
         self.0.send(batch, prepared).await
+    }
+}
+
+impl Report {
+    /// Unlike one that is declined, too many of these in a row count as an outage.
+    #[cfg_attr(not(any(feature = "kafka", feature = "amqp")), allow(dead_code))]
+    pub fn refused(error: impl ToString) -> Self {
+        Self { outcome: Outcome::Refused, ..Self::declined(error) }
+    }
+}
+
+impl Cursor<'_> {
+    /// Settles a failed attempt that is never made again: what did not arrive is dead.
+    pub(super) fn bury_rest(&mut self, batch: &Batch, attempt: u64, reason: &str, report: &Report) {
+        let (arrived, dead) =
+            batch.entries.iter().cloned().partition(|entry| report.arrived.contains(&entry.message.sequence));
+        let [arrived, dead] = [arrived, dead].map(|entries| Batch { entries, ..Batch::empty(batch.run) });
+        self.bury(&dead, reason);
+        for (part, verdict, report) in
+            [(arrived, Verdict::Delivered, &Report::delivered()), (dead, Verdict::Dead, report)]
+        {
+            if !part.entries.is_empty() {
+                let record = outcome_record(&self.channel, self.row.addressee(), Some(&part), attempt, verdict, report);
+                self.settle(Settled::Outcome(Box::new(record)));
+            }
+        }
+    }
+}
+
+/// How a source that is attended beside a cursor fares. It is kept as that cursor's health, and its
+/// outages follow the same policy as a subscriber's.
+pub struct SourceHealth<'a> {
+    delivery: &'a Delivery,
+    cursor: CursorId,
+    subject: Subject,
+    health: Health,
+}
+
+impl Delivery {
+    /// Goes on from what is stored, so that neither a restart nor another node forgets an outage.
+    pub async fn source_health(&self, cursor: CursorId, bridge: &str) -> SourceHealth<'_> {
+        let stored = self.store.read(move |db| db.load_cursor(cursor)).await.ok().flatten();
+        let health = stored.map(|loaded| loaded.cursor.health).unwrap_or_default();
+        SourceHealth { delivery: self, cursor, subject: Subject::Bridge(bridge.to_owned()), health }
+    }
+}
+
+impl SourceHealth<'_> {
+    /// Notes a failure, and waits until it is time to try again.
+    pub async fn back_off(&mut self, error: &str) {
+        let (settings, now) = (self.delivery.settings.load_full(), Timestamp::now());
+        let policy = Policy { give_up_after: None, ..settings.policy };
+        let progress = Progress { health: &self.health, messages: 0, is_replay: false };
+        let outcome = Outcome::Outage { blame: Blame::Unknown, retry_after: None };
+        let Next::Retry(trouble) = decide(&policy, &progress, outcome, now, fastrand::u8(..)) else {
+            return sleep(policy.max_retry).await;
+        };
+        if trouble.attempts == 1 {
+            tracing::info!("{} cannot go on, and will try again: {}", self.subject, printable(error));
+        }
+        if now.since(trouble.since) >= settings.alarm_after {
+            self.delivery
+                .alarms
+                .raise(self.subject.clone(), format!("nothing comes in since {}: {error}", trouble.since));
+        }
+        self.health = Health { refusals: 0, trouble: Some(trouble), last_error: Some(error.to_owned()) };
+        self.save(self.health.clone()).await;
+        sleep(trouble.wait).await;
+    }
+
+    /// Costs nothing while all is well.
+    pub async fn recover(&mut self) {
+        if self.health.trouble.is_some() && self.save(Health::default()).await {
+            self.health = Health::default();
+            self.delivery.alarms.clear(&self.subject);
+            tracing::info!("{} goes on", self.subject);
+        }
+    }
+
+    async fn save(&self, health: Health) -> bool {
+        let cursor = self.cursor;
+        let saved = self.delivery.store.write_within(Scope::Own, move |tx| tx.set_health(cursor, &health)).await;
+        saved.map_err(|error| self.delivery.alarms.raise(Subject::Store, error)).is_ok()
+    }
+}
+
+impl Drop for SourceHealth<'_> {
+    fn drop(&mut self) {
+        self.delivery.alarms.clear(&self.subject);
     }
 }

@@ -6,13 +6,34 @@ use tokio::sync::Semaphore;
 
 use super::{Room, Rooms, events};
 use crate::{
-    model::{Draft, Event, MessageId, Receipt, Record, Refusal},
+    model::{Draft, Envelope, Event, MessageId, Receipt, Record, Refusal},
     store::{Error, Result, Scope},
-    xroad::ClientId,
+    xroad::{ClientId, header},
 };
 
 /// Parsed JSON takes many times the memory of its text.
 static PARSERS: Semaphore = Semaphore::const_new(2);
+
+impl Room {
+    /// Drops the headers that this room does not pass on, from a message that comes over a bridge.
+    pub fn screen(&self, envelope: &mut Envelope) {
+        envelope.headers.retain(|name, _| {
+            name.starts_with("ce-")
+                || name.starts_with(header::ROOM_PREFIX)
+                || matches!(name.as_str(), "traceparent" | "tracestate" | "content-encoding" | "x-road-id")
+                || self.forward_headers.iter().any(|listed| listed == name.as_str())
+        });
+    }
+
+    /// The checks of a publish that depend only on the message. It may parse the body, so it blocks.
+    pub fn admit(&self, draft: Draft) -> Result<Draft, Refusal> {
+        if draft.body.len() as u64 > self.max_message_size {
+            return Err(Refusal::TooLarge(self.max_message_size));
+        }
+        draft.envelope.check()?;
+        events::settle_type(self, draft)
+    }
+}
 
 impl Rooms {
     /// Returns once the message is synced to disk.

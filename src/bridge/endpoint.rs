@@ -1,0 +1,80 @@
+//! What an end outside this server must do to be part of a bridge.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
+
+use crate::{
+    delivery::{Prepared, Report},
+    model::{Draft, Record, batch::Batch},
+    store,
+};
+
+/// Why an end cannot be used just now. It is logged, so it quotes nothing of a message.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Outage(pub String);
+
+impl From<store::Error> for Outage {
+    fn from(error: store::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// How far each lane of a source, such as a partition, has been read. They are kept by the bridge's
+/// name, so a lane's name must tell it from those of any source that the bridge had before.
+pub type Marks = BTreeMap<String, String>;
+
+pub trait Source: Send + Sync {
+    /// Its name in `X-Road-Room-Via`.
+    fn place(&self) -> &str;
+
+    /// Connects within a bounded time, to read on from the marks that were last committed.
+    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>>;
+}
+
+/// One connection. After an error it is dropped, and the source is opened again.
+pub trait Reader: Send {
+    /// Waits for a bounded amount. It must lose nothing if it is cancelled, and end if the connection is dead.
+    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>>;
+
+    /// The oldest `count` arrivals that were not yet acknowledged are on disk.
+    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>>;
+}
+
+pub struct Arrival {
+    pub content: Content,
+    /// The same each time that it arrives. One that is among the last 100,000 is taken for a repeat.
+    pub id: Option<String>,
+    /// A lane and how far it is read with this. It commits with the message.
+    pub mark: Option<(String, String)>,
+    /// Logged in the same commit, as being about what became of the message.
+    pub records: Vec<Record>,
+}
+
+pub enum Content {
+    /// With its digest. Headers that the room does not pass on are dropped later.
+    Message(Box<Draft>),
+    /// What the source should have had, and cannot give: a dead letter that cannot be replayed.
+    Lost { reason: String, count: u64 },
+    /// Only the mark moves.
+    Nothing,
+}
+
+impl From<Content> for Arrival {
+    fn from(content: Content) -> Self {
+        Self { content, id: None, mark: None, records: Vec::new() }
+    }
+}
+
+pub trait Destination: Send + Sync {
+    /// Its name in `X-Road-Room-Via`. A message that lists it is not sent.
+    fn place(&self) -> &str;
+
+    /// Connects if need be, within a bounded time, and sends nothing.
+    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>>;
+
+    /// Hands a batch over for good, within a bounded time. A report of a failure may name, in
+    /// `arrived`, the messages that were taken all the same.
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report>;
+}

@@ -1,0 +1,74 @@
+//! The way into a channel, with the checks that a publish meets.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use tokio::task::spawn_blocking;
+
+use super::{
+    Bridge, Core, Shaping,
+    shape::{Passage, Piece},
+};
+use crate::{
+    model::{Channel, ChannelName, Draft, Refusal},
+    rooms::Room,
+    store::{Db, Result},
+};
+
+#[derive(Clone)]
+pub struct Intake {
+    pub core: Core,
+    /// The place that messages leave.
+    pub from: String,
+    pub into: ChannelName,
+    pub shaping: Shaping,
+}
+
+impl Intake {
+    pub fn new(core: &Core, from: String, into: ChannelName, bridge: &Bridge) -> Self {
+        Self { core: core.clone(), from, into, shaping: bridge.shaping.clone() }
+    }
+
+    pub fn channel(&self, db: &mut Db<'_>) -> Result<Channel> {
+        db.named_channel(&self.into.0, &self.into.1)
+    }
+
+    /// `None` for a hidden channel.
+    pub fn room(&self) -> Result<Option<Arc<Room>>> {
+        Ok(self.into.1.is_room().then(|| self.core.rooms.room(&self.into.0)).transpose()?)
+    }
+
+    /// What the first of `messages` become, as far as they fit just now. An error is one that passes.
+    pub async fn shape(self: &Arc<Self>, messages: Vec<Draft>) -> Result<Vec<Piece>> {
+        if messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (this, room) = (self.clone(), self.room()?);
+        if room.is_some() {
+            self.core.evidence.check_publishing()?;
+        }
+        self.core.rooms.check_space(messages.iter().map(|message| message.body.len() as u64).sum())?;
+        let shape = spawn_blocking(move || {
+            this.shaping.pieces(&messages, &Passage { from: &this.from, owner: &this.into.0, room: room.as_deref() })
+        });
+        let pieces = shape.await.map_err(|_| Refusal::Unavailable("the messages could not be checked"))?;
+        let this = self.clone();
+        let channel = self.core.store.read(move |db| this.channel(db)).await?;
+        match channel.rules.quota {
+            Some(quota) => Ok(within_quota(pieces, quota, channel.bytes)?),
+            None => Ok(pieces),
+        }
+    }
+}
+
+fn within_quota(mut pieces: Vec<Piece>, quota: u64, mut used: u64) -> Result<Vec<Piece>, Refusal> {
+    for piece in pieces.iter_mut().filter(|piece| piece.size() > quota) {
+        piece.drafts = Err(format!("it is larger than the room's whole quota of {}", ByteSize(quota)));
+    }
+    let fit = pieces.iter().take_while(|piece| {
+        used += piece.size();
+        used <= quota
+    });
+    pieces.truncate(fit.count());
+    if pieces.is_empty() { Err(Refusal::OverQuota(quota)) } else { Ok(pieces) }
+}
