@@ -1,0 +1,130 @@
+//! To and from a real RabbitMQ, with Qpid Proton at the far end.
+
+use serde_json::json;
+
+use crate::support::{
+    bridge::{Watcher, room},
+    brokers::Rabbit,
+    *,
+};
+
+/// A bridge named `in`, from a new queue.
+async fn inward(rest: &str) -> (&'static Rabbit, String, World, Watcher) {
+    let rabbit = Rabbit::shared().await;
+    let queue = rabbit.queue();
+    let (world, member) = World::direct(|world| {
+        world.set_room(ROOM, "forward-headers", vec!["x-case"]);
+        world.add_bridge("in", rabbit.end(&queue), room(ROOM), rest);
+    })
+    .await;
+    (rabbit, queue, world, member.watch(ROOM).await)
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn messages_come_in_with_their_properties_and_a_repeat_does_not() {
+    let (rabbit, queue, world, mut watcher) = inward("").await;
+    let properties = json!({ "X-Case": 7, "cloudEvents:source": "registry", "authorization": "secret" });
+    let birth = json!({ "id": "1", "body": "<birth/>", "subject": "born", "group_id": "606", "content_type": "text/xml",
+                        "properties": properties });
+    let others =
+        [json!({ "id": "1", "text": "a reused id" }), json!({ "body": { "a": "map" } }), json!({ "body": "last" })];
+    rabbit.send(&queue, &[&[birth.clone(), birth][..], &others].concat()).await;
+
+    assert_eq!(watcher.bodies(3).await, ["<birth/>", "a reused id", "last"]);
+    let birth = &watcher.messages[0];
+    assert_eq!(["content_type", "event_type", "key"].map(|field| text(&birth[field])), ["text/xml", "born", "606"]);
+    let via = text(&birth["headers"]["x-road-room-via"]);
+    assert_eq!(birth["headers"], json!({ "ce-source": "registry", "x-case": "7", "x-road-room-via": via }));
+    assert!(world.until_dead_letters("in", 1).await[0].contains("neither bytes nor text"));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn what_waits_for_its_aggregate_stays_in_the_queue() {
+    let (rabbit, queue, mut world, mut watcher) = inward("aggregate = { count = 1000, wait = '1h' }").await;
+    rabbit.send(&queue, &(0..3002).map(|number| json!({ "body": number.to_string() })).collect::<Vec<_>>()).await;
+    assert_eq!(watcher.bodies(3).await[2], json!((2000..3000).collect::<Vec<_>>()).to_string());
+    assert!(world.server.stop().await.success());
+    let mut left = Vec::new();
+    eventually("the rest is given back", async || {
+        left.extend(rabbit.drain(&queue).await);
+        !left.is_empty()
+    })
+    .await;
+    assert_eq!(column(&left, "body"), json!(["3000", "3001"]));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn messages_go_out_once_around_one_that_is_too_large() {
+    let (rabbit, mut world) = (Rabbit::shared().await, World::new());
+    world.start().await;
+    let request = world.publish_request(ROOM).header("Content-Type", "text/xml").header("X-Road-Room-Key", "606");
+    let receipt = request.header("ce-type", "born").body("<birth/>").send().await.expect(200).json();
+    world.publish(vec![b'x'; Rabbit::MESSAGE_BYTES_MAX + 1]).await;
+    world.publish_numbers(1..=2).await;
+
+    for mode in ["transacted", "at-most-once"] {
+        let queue = rabbit.queue();
+        world.add_bridge(
+            mode,
+            toml::toml! { room = ROOM  start = "earliest" },
+            rabbit.end(&queue),
+            &format!("mode = '{mode}'"),
+        );
+        world.reload().await;
+        assert_eq!(world.until_dead_letters(mode, 1).await, ["dead: it is too large for the broker"]);
+        world.until_bridges_idle().await;
+        let messages = rabbit.drain(&queue).await;
+        assert_eq!(column(&messages, "body"), json!(["<birth/>", "1", "2"]));
+        let (birth, id) = (&messages[0], text(&receipt["id"]));
+        assert_eq!(["id", "subject", "content_type"].map(|field| text(&birth[field])), [id, "born", "text/xml"]);
+        let properties = ["x-road-room-key", "cloudEvents_type", "x-road-room-via"];
+        assert_eq!(properties.map(|name| text(&birth["properties"][name])), ["606", "born", ROOM]);
+        assert_eq!(birth["durable"], true);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_queue_that_rejects_everything_does_not_empty_the_backlog() {
+    let rabbit = Rabbit::shared().await;
+    let (world, _) =
+        World::direct(|world| world.add_bridge("out", room(ROOM), rabbit.end(Rabbit::SHORT_QUEUE), "")).await;
+    world.publish_numbers(1..=14).await;
+    world.until_trouble("out", "rejected").await;
+    assert_eq!(world.bridge_dead_letters("out").len(), 10);
+    let mut messages = Vec::new();
+    eventually("the rest follows", async || {
+        messages.extend(rabbit.drain(Rabbit::SHORT_QUEUE).await);
+        messages.len() >= 4
+    })
+    .await;
+    assert_eq!(column(&messages, "body"), json!(["1", "2", "13", "14"]));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn tls_and_sasl_work_and_check_names_what_is_wrong() {
+    let (rabbit, mut world) = (Rabbit::shared().await, World::new());
+    let (outward, inward) = (rabbit.queue(), rabbit.queue());
+    world.add_bridge("in", rabbit.secure_end(&inward, &world), room(ROOM), "");
+    world.add_bridge("out", room(ROOM), rabbit.secure_end(&outward, &world), "");
+    rabbit.send(&inward, &[json!({ "body": "through" })]).await;
+    std::fs::write(world.folder().join("wrong"), "wrong").unwrap();
+    for (key, value, warning) in
+        [("ca", "tls.crt", "certificate"), ("password-file", "wrong", "SASL"), ("amqp", "/queues/none", "no queue")]
+    {
+        let right = std::mem::replace(&mut world.entries("bridge")[0]["from"][key], value.into());
+        world.write_config();
+        let warnings = world.server.run(&["check"]).await.expect_success().stderr;
+        let failures: Vec<_> = warnings.lines().filter(|line| line.contains("cannot")).collect();
+        assert!(matches!(failures[..], [line] if line.contains("bridge in") && line.contains(warning)), "{warnings}");
+        world.entries("bridge")[0]["from"][key] = right;
+    }
+    world.start().await;
+    eventually("it comes in", async || world.head(ROOM) == 1).await;
+    world.until_bridges_idle().await;
+    assert_eq!(column(&rabbit.drain(&outward).await, "body"), json!(["through"]));
+}

@@ -1,0 +1,152 @@
+//! RabbitMQ, and Qpid Proton.
+
+use std::{
+    fs,
+    net::TcpListener,
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::sync::OnceCell;
+
+use super::{
+    super::{
+        World,
+        tool::{Tool, source},
+    },
+    Daemon, Home, PASSWORD, PATIENCE, USER, installed, until_closed,
+};
+
+/// Declared at the start, since AMQP 1.0 has no standard way to.
+const QUEUES: usize = 24;
+
+pub struct Rabbit {
+    daemon: Option<Daemon>,
+    home: Home,
+    used: AtomicUsize,
+}
+
+impl Rabbit {
+    /// It holds two messages, and rejects more.
+    pub const SHORT_QUEUE: &str = "/queues/short";
+    pub const MESSAGE_BYTES_MAX: usize = 100_000;
+
+    /// For the tests that leave it running.
+    pub async fn shared() -> &'static Self {
+        static SHARED: OnceCell<Rabbit> = OnceCell::const_new();
+        SHARED.get_or_init(Self::new).await
+    }
+
+    pub async fn new() -> Self {
+        let home = Home::new();
+        let queue = |name: String, arguments| json!({ "name": name, "vhost": "/", "durable": true, "auto_delete": false, "arguments": arguments });
+        let mut queues: Vec<_> = (0..QUEUES).map(|n| queue(format!("q{n}"), json!({}))).collect();
+        queues.push(queue("short".into(), json!({ "x-max-length": 2, "x-overflow": "reject-publish" })));
+        let users = [(USER, PASSWORD), ("guest", "guest")];
+        let definitions = json!({
+            "vhosts": [{ "name": "/" }],
+            "users": users.map(|(name, password)| json!({ "name": name, "password": password, "tags": [] })),
+            "permissions": users.map(|(name, _)| json!({ "user": name, "vhost": "/", "configure": "", "read": ".*", "write": ".*" })),
+            "queues": queues,
+        });
+        let [file, ca, certificate, key] =
+            ["definitions.json", "ca.crt", "server.crt", "server.key"].map(|name| home.file(name));
+        fs::write(&file, definitions.to_string()).unwrap();
+        let (plain, secure, size) = (home.plain, home.secure, Self::MESSAGE_BYTES_MAX);
+        let settings = format!(
+            "listeners.tcp.1 = {plain}
+            listeners.ssl.1 = {secure}
+            ssl_options.cacertfile = {ca}
+            ssl_options.certfile = {certificate}
+            ssl_options.keyfile = {key}
+            ssl_options.verify = verify_peer
+            ssl_options.fail_if_no_peer_cert = true
+            distribution.listener.interface = 127.0.0.1
+            loopback_users = none
+            max_message_size = {size}
+            definitions.import_backend = local_filesystem
+            definitions.local.path = {file}
+            "
+        );
+        fs::write(home.file("rabbitmq.conf"), settings.replace("    ", "")).unwrap();
+        fs::write(home.file("plugins"), "[].").unwrap();
+        let mut rabbit = Self { daemon: None, home, used: AtomicUsize::new(0) };
+        rabbit.start().await;
+        rabbit
+    }
+
+    pub async fn start(&mut self) {
+        // Erlang's port mapper always takes 127.0.0.1. Started first, it stays in the group that is killed.
+        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [mapper, distribution] = free.map(|listener| listener.local_addr().unwrap().port().to_string());
+        let (home, mut broker) = (&self.home, Command::new("bash"));
+        broker.args(["-c", "epmd & exec rabbitmq-server"]).envs([
+            (
+                "PATH",
+                format!(
+                    "{}:{}:/usr/bin:/bin",
+                    installed("rabbitmq/lib/rabbitmq/sbin").display(),
+                    installed("rabbitmq/bin").display()
+                ),
+            ),
+            ("HOME", home.file("")),
+            ("LANG", "C.UTF-8".into()),
+            ("ERL_EPMD_ADDRESS", "127.0.0.1".into()),
+            ("ERL_EPMD_PORT", mapper),
+            ("RABBITMQ_DIST_PORT", distribution),
+            ("RABBITMQ_NODENAME", "rabbit@localhost".into()),
+            // With input allowed, the script leaves the broker in our process group.
+            ("RABBITMQ_ALLOW_INPUT", "1".into()),
+            ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-noinput +S 1 +sbwt none +sbwtdcpu none +sbwtdio none".into()),
+            ("RABBITMQ_CONFIG_FILE", home.file("rabbitmq.conf")),
+            ("RABBITMQ_ENABLED_PLUGINS_FILE", home.file("plugins")),
+            ("RABBITMQ_MNESIA_BASE", home.file("data")),
+            ("RABBITMQ_LOG_BASE", home.file("logs")),
+            ("RABBITMQ_LOGS", "-".into()),
+        ]);
+        self.daemon = Some(home.launch(&mut broker, "Server startup complete").await);
+    }
+
+    /// SIGKILL.
+    pub async fn kill(&mut self) {
+        self.daemon = None;
+        until_closed(self.home.plain).await;
+    }
+
+    /// The address of a queue that nobody has used.
+    pub fn queue(&self) -> String {
+        let number = self.used.fetch_add(1, Ordering::Relaxed);
+        assert!(number < QUEUES, "declare more queues");
+        format!("/queues/q{number}")
+    }
+
+    /// A bridge's `from` or `to`.
+    pub fn end(&self, address: &str) -> toml::Table {
+        toml::toml! { amqp = address  brokers = [(self.home.plain.to_string())] }
+    }
+
+    pub fn secure_end(&self, address: &str, world: &World) -> toml::Table {
+        self.end(address).into_iter().chain(self.home.secure_end(world)).collect()
+    }
+
+    /// Each is an object of a Proton message's attributes. A `body` that is a string goes as bytes.
+    pub async fn send(&self, address: &str, messages: &[Value]) {
+        let file = NamedTempFile::new().unwrap();
+        fs::write(&file, Value::from(messages).to_string()).unwrap();
+        self.proton(address, &["send", file.path().to_str().unwrap()]).await;
+    }
+
+    /// Takes all that the queue has.
+    pub async fn drain(&self, address: &str) -> Vec<Value> {
+        serde_json::from_str(&self.proton(address, &["drain"]).await).unwrap()
+    }
+
+    async fn proton(&self, address: &str, words: &[&str]) -> String {
+        // Debian's package is for Debian's Python.
+        let mut python = Command::new("/usr/bin/python3");
+        python.arg(source("tests/it/support/brokers/amqp_client.py")).arg(self.home.plain.to_string()).arg(address);
+        Tool::spawn(python.args(words)).finish(PATIENCE).await
+    }
+}
