@@ -13,6 +13,7 @@ mod server;
 // The edges: parse, authenticate, call the core, answer.
 mod admin;
 mod api;
+mod bridge;
 mod client;
 mod gateway;
 

@@ -1,5 +1,6 @@
 //! Reading the configuration file into each module's own settings.
 
+mod bridges;
 mod credentials;
 mod database;
 mod evidence;
@@ -127,6 +128,7 @@ pub struct Config {
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
     pub gateway: Option<gateway::Settings>,
+    pub bridges: Vec<crate::bridge::Bridge>,
     pub evidence: crate::evidence::Settings,
     pub warnings: Vec<Finding>,
     pub watched: Watched,
@@ -154,6 +156,8 @@ impl Config {
         let keyrings = signers::keyrings(root, &revoked_keys);
         let rooms = rooms::rooms(root, &keyrings, &api);
 
+        let bridges = bridges::bridges(root, &rooms);
+
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
         delivery.signers =
             rooms.keys().filter_map(|room| Some((room.clone(), keyrings.get(&room.member())?.clone()))).collect();
@@ -171,7 +175,20 @@ impl Config {
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
-        Some(Self { source, evidence, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
+        Some(Self {
+            source,
+            evidence,
+            locations,
+            identity,
+            tls,
+            api,
+            rooms,
+            delivery,
+            gateway,
+            bridges,
+            warnings,
+            watched,
+        })
     }
 }
 

@@ -85,6 +85,8 @@ impl Delivery {
         }
         self.store.signals().nodes.notify_one();
         while drivers.tasks.join_next().await.is_some() {}
+        // Outlets refer back to us, and would keep the store from closing.
+        self.set_outlets(HashMap::new());
     }
 
     async fn active_cursors(&self) -> Vec<CursorId> {

@@ -281,6 +281,11 @@ impl<'a> Driver<'a> {
         let head = cursor.head();
         let mut batch = self.next(cursor, outlet.batch_max()).await?;
         let Some(end) = batch.end() else { return Ok(()) };
+        if !batch.entries.iter().any(|entry| outlet.wants(&entry.message)) {
+            cursor.pass(&batch, None);
+            return Ok(());
+        }
+        batch.entries.retain(|entry| outlet.wants(&entry.message));
         if !batch.is_replay {
             match outlet.portion(&batch, end.position >= head && self.narrowed.is_none(), Timestamp::now()) {
                 Portion::First(count) => batch.entries.truncate(count.max(1)),
@@ -330,9 +335,9 @@ impl<'a> Driver<'a> {
         let report = sink.send(batch, prepared).await;
         let verdict = match &report.error {
             Some(error) if is_at_most_once => {
-                cursor.bury(batch, error);
+                cursor.bury_rest(batch, attempt, error, &report);
                 self.carry_out(cursor, &Batch::empty(batch.run), &report);
-                Verdict::Dead
+                return Ok(Verdict::Dead);
             }
             _ => self.carry_out(cursor, batch, &report),
         };

@@ -24,7 +24,7 @@ use courier::Courier;
 pub use decide::Policy;
 pub use on_demand::PullRequest;
 pub use outcome::{Blame, Report};
-pub use outlet::{Outlet, Portion};
+pub use outlet::{Outlet, Portion, SourceHealth};
 pub use prepare::Prepared;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;

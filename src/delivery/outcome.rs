@@ -61,6 +61,8 @@ pub struct Report {
     pub reply: Option<String>,
     /// All that came back from a call, whether from the provider or from a gateway.
     pub answer: Option<Reply>,
+    /// The messages that an outlet took, of a batch that failed.
+    pub arrived: Vec<crate::model::Sequence>,
 }
 
 impl Report {
@@ -83,6 +85,7 @@ impl Report {
             request_hash: None,
             reply: None,
             answer: None,
+            arrived: Vec::new(),
         }
     }
 
@@ -144,6 +147,7 @@ impl Report {
             request_hash: from_gateway(header::REQUEST_HASH),
             reply: (failed && !answer.body.is_empty()).then(|| excerpt(&answer.body, REPLY_BYTES_MAX)),
             answer: None,
+            arrived: Vec::new(),
         }
     }
 

@@ -20,6 +20,7 @@ use crate::{
     admin::{Admin, Health, Token},
     alarms::Alarms,
     api::Api,
+    bridge::{Bridges, Core},
     config::Config,
     delivery::Delivery,
     evidence::Evidence,
@@ -77,7 +78,10 @@ impl Server {
             Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
         let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone());
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
+        let core =
+            Core { store: store.clone(), rooms: rooms.clone(), delivery: delivery.clone(), evidence: evidence.clone() };
         let reloader = Reloader {
+            bridges: Bridges::new(core),
             rooms: rooms.clone(),
             delivery: delivery.clone(),
             api: api.clone(),

@@ -9,6 +9,7 @@ use tokio::{signal::unix::Signal, task::spawn_blocking, time::sleep};
 use crate::{
     alarms::{Alarms, Subject},
     api::Api,
+    bridge::Bridges,
     config::{Config, Source},
     delivery::Delivery,
     evidence::Evidence,
@@ -32,6 +33,7 @@ pub enum Occasion {
 pub struct Reloader {
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
+    pub bridges: Bridges,
     pub api: Arc<Api>,
     pub evidence: Arc<Evidence>,
     pub tls: Tls,
@@ -49,6 +51,8 @@ impl Reloader {
         let with_rules = occasion != Occasion::FileChange;
         let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;
         self.delivery.configure(config.delivery.clone());
+        // Before a new room takes messages. If the store fails just here, the rest still applies.
+        let bridged = self.bridges.configure(&config.bridges, with_rules).await;
         // Only when the operator asks, and once the old PINs are out of use: each try counts towards a lock.
         if occasion == Occasion::Hangup {
             retry_refused_pins();
@@ -66,7 +70,7 @@ impl Reloader {
             );
         }
         self.mind_expiries(config);
-        Ok(())
+        Ok(bridged?)
     }
 
     pub async fn follow(self, mut running: Config, mut hangup: Signal) {

@@ -201,6 +201,7 @@ impl Tx<'_> {
         )?;
         self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
         self.notices.push(Notice::Withdrawn);
+        self.withdraw_derived(channel, message)?;
         self.revise_cursors_awaiting(channel.id, sequence)
     }
 

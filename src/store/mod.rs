@@ -4,6 +4,7 @@
 //! own threads. Each is written once: only a [`backend::Backend`] knows which database is underneath.
 
 mod backend;
+mod bridges;
 mod cache;
 mod calls;
 mod channels;
@@ -34,6 +35,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use backend::Backend;
 pub use backend::Scope;
+pub use bridges::{Burial, Fingerprint, derived_key};
 pub use cursors::{Impact, Loaded, Version};
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;

@@ -5,6 +5,7 @@
 mod access;
 mod authority;
 mod batches;
+mod bridges;
 mod callers;
 mod captures;
 mod cluster;

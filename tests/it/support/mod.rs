@@ -4,6 +4,8 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod authority;
+pub mod bridge;
+pub mod brokers;
 pub mod capture;
 pub mod database;
 pub mod gateway;
