@@ -1,5 +1,6 @@
 //! Reading the configuration file into each module's own settings.
 
+mod bridges;
 mod credentials;
 mod database;
 mod evidence;
@@ -131,6 +132,7 @@ pub struct Config {
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
     pub gateway: Option<gateway::Settings>,
+    pub bridges: Vec<crate::bridge::Bridge>,
     pub evidence: crate::evidence::Settings,
     pub streams: Option<crate::stream::Settings>,
     pub warnings: Vec<Finding>,
@@ -159,6 +161,8 @@ impl Config {
         let peers::Peers { callers: api, routes, managed: gateway, senders } =
             peers::read(root, identity.as_ref(), locations.listen.port(), &keyrings);
         let rooms = rooms::rooms(root, &keyrings, &api);
+
+        let bridges = bridges::bridges(root, &rooms);
 
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
         let with_keyring = |id: &ClientId| Some((id.clone(), keyrings.get(&id.member())?.clone()));
@@ -190,6 +194,7 @@ impl Config {
             delivery,
             gateway,
             streams,
+            bridges,
             warnings,
             watched,
         })

@@ -20,6 +20,7 @@ use crate::{
     admin::{Admin, Health, Token},
     alarms::Alarms,
     api::Api,
+    bridge::{Bridges, Core},
     config::Config,
     delivery::Delivery,
     evidence::Evidence,
@@ -83,7 +84,10 @@ impl Server {
             .map(|settings| Streams::new(store.clone(), rooms.clone(), delivery.clone(), evidence.clone(), settings));
         let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone(), streams.clone());
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
+        let core =
+            Core { store: store.clone(), rooms: rooms.clone(), delivery: delivery.clone(), evidence: evidence.clone() };
         let reloader = Reloader {
+            bridges: Bridges::new(core),
             rooms: rooms.clone(),
             delivery: delivery.clone(),
             api: api.clone(),
