@@ -1,64 +1,132 @@
-//! Messages that a room at another site has signed: checking them, and keeping where they came from.
+//! Messages that a room at another site has signed: checking them, and keeping the proof.
 
-use std::{fmt::Display, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::SystemTime};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, Request};
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
-    model::{BATCH_MAX, Draft, Envelope, Erasable, Kind, Receipt, Refusal, batch::Decoded},
-    rooms::{Origin, Room, Rooms},
-    signing::Digest,
+    model::{
+        BATCH_MAX, Draft, Envelope, Erasable, Event, Kind, Origin, Receipt, Record, Refusal,
+        batch::Decoded,
+        merkle::{Tree, leaf},
+        via,
+    },
+    rooms::{Room, Rooms},
+    signing::{Digest, Received, TAG},
     store,
     tls::Certificate,
     verify::{self, Delivery, Message, Verifier},
     xroad::{ClientId, header},
 };
 
+/// A batch takes several times its size while it is checked.
+static CHECKERS: Semaphore = Semaphore::const_new(2);
+
 /// The largest batch that a room takes: the usual limit, or one of its largest messages in base64.
 pub fn batch_bytes_max(room: &Room) -> u64 {
     (room.max_message_size * 4 / 3 + (64 << 10)).max(10 << 20)
 }
 
-/// A batch whose signature has been checked.
+/// One message of a batch whose signature has been checked.
 pub struct Relayed {
-    pub messages: Vec<Message>,
+    pub message: Message,
     source: ClientId,
-    key_id: String,
-    proof: Erasable,
+    origin: Origin,
 }
 
 impl Relayed {
     /// `messages` are those that `signer` was found to have signed in these headers and this body.
-    pub fn new(
+    pub fn all(
         source: &ClientId,
         messages: Vec<Message>,
         signer: &Certificate,
         headers: &HeaderMap,
         body: &[u8],
-    ) -> serde_json::Result<Self> {
-        let is_signed = |name: &HeaderName| {
-            let plain =
-                [header::CLIENT, header::ID, header::CONTENT_DIGEST, header::SIGNATURE, header::SIGNATURE_INPUT];
-            name.as_str().starts_with(header::ROOM_PREFIX) || plain.contains(name)
+    ) -> anyhow::Result<Vec<Self>> {
+        let signature = Received::labelled(TAG, headers)?;
+        let is_kept = |name: &HeaderName| {
+            signature.covers(name.as_str()) || [header::SIGNATURE, header::SIGNATURE_INPUT].contains(name)
         };
-        let headers = headers.iter().filter(|(name, _)| is_signed(name));
-        let headers = headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
+        let headers = headers.iter().filter(|(name, _)| is_kept(name));
+        let headers: BTreeMap<_, _> =
+            headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned()))).collect();
+        let certificate = STANDARD.encode(signer.der());
+        // Each message's record has a copy of these.
+        let size = certificate.len() + headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        anyhow::ensure!(size <= 2 * Envelope::HEADER_BYTES_MAX, "its signed headers and certificate are over 8 KiB");
+        anyhow::ensure!(messages.len() <= BATCH_MAX as usize, "it has over {BATCH_MAX} messages");
+
         let entries = serde_json::from_slice::<Decoded>(body)?
             .messages
             .into_iter()
             .map(|entry| serde_json::to_string(&entry.head));
-        let proof = Erasable::Origin {
-            headers: headers.collect(),
-            certificate: signer.pem(),
-            entries: entries.collect::<Result<_, _>>()?,
+        let entries = entries.collect::<Result<Vec<_>, _>>()?;
+        let (tree, count) =
+            (Tree::new(entries.iter().map(|entry| leaf(entry.as_bytes())).collect()), entries.len() as u64);
+        let relayed = |(index, (message, entry))| {
+            let (headers, certificate, path) = (headers.clone(), certificate.clone(), tree.path(index));
+            Self {
+                message,
+                source: source.clone(),
+                origin: Origin { headers, certificate, entry, index: index as u64, count, path },
+            }
         };
-        Ok(Self { messages, source: source.clone(), key_id: signer.fingerprint().to_string(), proof })
+        Ok(messages.into_iter().zip(entries).enumerate().map(relayed).collect())
+    }
+
+    /// With the record of its origin, which has yet to say what it is about. `None` for a tombstone.
+    pub fn into_draft(self) -> Option<(Draft, Record)> {
+        let Self { message, source, origin } = self;
+        let Message { id, published, publisher, event_type, key, content_type, mut headers, body, withdrawn, .. } =
+            message;
+        headers.entry(header::ORIGIN.to_string()).or_insert_with(|| format!("{source} {id} {publisher} {published}"));
+        let digest = Some(Digest::of(&body));
+        let envelope = Envelope { event_type, key, content_type, headers, digest, ..Envelope::new(source.clone()) };
+        let record =
+            Record { erasable: Some(Erasable::Origin(origin)), ..Record::of_server(Event::Origin).of_client(&source) };
+        (!withdrawn).then(|| (Draft { envelope, body: body.into(), idempotency_key: None }, record))
+    }
+}
+
+/// A batch that a room at another site publishes here as a guest.
+pub struct GuestBatch {
+    pub room: Arc<Room>,
+    pub guest: ClientId,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl GuestBatch {
+    /// Stores all of it or nothing, less tombstones and what has been in the room before.
+    pub async fn store(self, rooms: &Rooms) -> store::Result<Vec<Receipt>> {
+        let (room, checker) = (self.room.clone(), CHECKERS.acquire().await);
+        let checked = spawn_blocking(move || (self.check(), drop(checker)).0).await;
+        rooms
+            .publish_relayed(&room, checked.map_err(|_| Refusal::Unavailable("the batch could not be checked"))??)
+            .await
+    }
+
+    fn check(self) -> Result<Vec<(Draft, Record)>, Refusal> {
+        let (room, mut checked) = (self.room.clone(), Vec::new());
+        for relayed in self.verify()? {
+            let id = relayed.message.id.clone();
+            let Some((mut draft, origin)) = relayed.into_draft() else { continue };
+            if !via::lists(&draft.envelope, room.id.as_str()) {
+                room.screen(&mut draft.envelope);
+                let source = draft.envelope.publisher.clone();
+                via::leave(&mut draft.envelope, source.as_str()).map_err(Refusal::Invalid)?;
+                checked.push((room.admit(Draft { idempotency_key: Some(id), ..draft })?, origin));
+            }
+        }
+        Ok(checked)
     }
 
     /// The guest names its own certificate, which is as good as its list of keys: X-Road vouches for both.
-    pub fn from_guest(room: &ClientId, guest: &ClientId, headers: HeaderMap, body: Bytes) -> Result<Self, Refusal> {
+    fn verify(self) -> Result<Vec<Relayed>, Refusal> {
+        let Self { room, guest, headers, body } = self;
         let refuse = |error: &dyn Display| Refusal::NotSigned(error.to_string());
         let certificate = headers.get(header::SIGNER_CERTIFICATE).and_then(|value| STANDARD.decode(value).ok());
         let certificate =
@@ -67,7 +135,7 @@ impl Relayed {
         (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
 
         let verify = || {
-            let mut verifier = Verifier::new(guest.as_str(), &format!("{room}/room"))?;
+            let mut verifier = Verifier::new(guest.as_str(), room.id.room_service().as_str())?;
             verifier.trust_certificates(&certificate)?;
             Ok::<_, verify::Error>((
                 verifier.verify(&request, SystemTime::now())?,
@@ -76,37 +144,11 @@ impl Relayed {
         };
         let is_batch = request.headers().get(header::KIND).is_some_and(|kind| kind == Kind::Batch.name());
         match verify().map_err(|error| refuse(&error))? {
-            (Delivery::Messages(messages), signer) if is_batch && messages.len() <= BATCH_MAX as usize => {
-                Self::new(guest, messages, &signer, request.headers(), request.body()).map_err(|error| refuse(&error))
+            (Delivery::Messages(messages), signer) if is_batch => {
+                Relayed::all(&guest, messages, &signer, request.headers(), request.body())
+                    .map_err(|error| refuse(&error))
             }
-            _ => Err(refuse(&format_args!("it must be of the kind `batch`, with {BATCH_MAX} messages at most"))),
+            _ => Err(refuse(&"it must be of the kind `batch`")),
         }
-    }
-
-    /// As `room` is to store them: less tombstones, and those that have been there before.
-    pub fn drafts(self, room: &Room) -> (Vec<Draft>, Origin) {
-        let Self { messages, source, key_id, proof } = self;
-        let drafts = messages.into_iter().filter(|message| !message.withdrawn).filter_map(|message| {
-            let Message { id, published, publisher, event_type, key, content_type, mut headers, body, .. } = message;
-            let via = headers
-                .remove(header::VIA.as_str())
-                .map_or_else(|| source.to_string(), |via| format!("{via} {source}"));
-            let origin = headers
-                .remove(header::ORIGIN.as_str())
-                .unwrap_or_else(|| format!("{source} {id} {publisher} {published}"));
-            let is_back = via.split(' ').any(|place| place == room.id.as_str());
-            headers.retain(|name, _| name.parse().is_ok_and(|name| room.passes_on(&name)));
-            headers.extend([(header::VIA.to_string(), via), (header::ORIGIN.to_string(), origin)]);
-            let digest = Some(Digest::of(&body));
-            let envelope = Envelope { event_type, key, content_type, headers, digest, ..Envelope::new(source.clone()) };
-            (!is_back).then(|| Draft { envelope, body: body.into(), idempotency_key: Some(id) })
-        });
-        (drafts.collect(), Origin { source: source.clone(), key_id, proof })
-    }
-
-    /// All or nothing.
-    pub async fn store(self, rooms: &Rooms, room: &Arc<Room>) -> store::Result<Vec<Receipt>> {
-        let (drafts, origin) = self.drafts(room);
-        rooms.admit(room, drafts, origin).await
     }
 }

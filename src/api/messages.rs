@@ -22,7 +22,7 @@ use super::{
 use crate::{
     inbound::{parse_query, read_body},
     model::{Draft, Envelope, MessageId, Receipt, Refusal},
-    relay::{self, Relayed},
+    relay::{self, GuestBatch},
     rooms::{NO_GUEST, Room},
     signing::Digest,
     xroad::header,
@@ -65,7 +65,9 @@ impl Api {
         let (head, body) = request.into_parts();
         let bytes_max = relay::batch_bytes_max(room).min(BODY_BYTES_MAX.into());
         let Received { body, _memory, .. } = self.receive(&head.headers, body, bytes_max).await?;
-        let stored = Relayed::from_guest(&room.id, caller.id(), head.headers, body)?.store(&self.rooms, room).await?;
+        let stored = GuestBatch { room: room.clone(), guest: caller.id().clone(), headers: head.headers, body }
+            .store(&self.rooms)
+            .await?;
         let receipts: Vec<_> = stored.iter().map(|it| json!({ "id": it.id, "sequence": it.sequence })).collect();
         Ok(Json(json!({ "room": room.id, "messages": receipts })).into_response())
     }

@@ -95,10 +95,7 @@ impl Aggregate {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{shape::draft, via},
-        *,
-    };
+    use super::{super::shape::draft, *};
 
     const SECOND: Duration = Duration::from_secs(1);
     const LIMITS: Aggregate = Aggregate { format: Format::JsonArray, count: 3, size: 20, wait: SECOND };

@@ -8,6 +8,7 @@ use crate::{
     delivery::{Prepared, Report},
     model::{Draft, Record, batch::Batch},
     store,
+    xroad::ServiceId,
 };
 
 /// Why an end cannot be used just now. It is logged, so it quotes nothing of a message.
@@ -70,6 +71,11 @@ impl From<Content> for Arrival {
 pub trait Destination: Send + Sync {
     /// Its name in `X-Road-Room-Via`. A message that lists it is not sent.
     fn place(&self) -> &str;
+
+    /// Whom its batches are signed for, if it is an X-Road service.
+    fn recipient(&self) -> Option<ServiceId> {
+        None
+    }
 
     /// Connects if need be, within a bounded time, and sends nothing.
     fn ready(&self) -> BoxFuture<'_, Result<(), Outage>>;

@@ -8,12 +8,13 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::time::timeout;
 
-use super::{aggregate::Waiting, intake::Intake, outward::Outward, via};
+use super::{aggregate::Waiting, intake::Intake, outward::Outward};
 use crate::{
     delivery::{Blame, Outlet, Portion, Prepared, Report},
     model::{
         BATCH_MAX, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Run, Sequence, SourcePosition, Timestamp,
         batch::{Batch, Entry},
+        via,
     },
     store::{Result, Scope, Tx, derived_key},
 };

@@ -1,4 +1,4 @@
-//! Bridges: between a room and another room, or a broker.
+//! Bridges: between a room and another room, here or at another site, or a broker.
 //!
 //! A bridge has no queue or retry loop of its own. Each hop out of a channel is a cursor with an outlet:
 //!
@@ -11,7 +11,6 @@
 
 mod aggregate;
 pub mod broker;
-#[cfg_attr(not(any(feature = "kafka", feature = "amqp")), allow(dead_code))]
 mod endpoint;
 mod hop;
 mod intake;
@@ -19,8 +18,8 @@ mod inward;
 mod outward;
 mod settings;
 mod shape;
+pub mod site;
 mod split;
-mod via;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -34,6 +33,7 @@ use inward::Inward;
 use outward::Outward;
 pub use settings::{Bridge, Mode, Remote, Route, Start, Tap};
 pub use shape::{Shaping, Transform};
+pub use site::Site;
 pub use split::Split;
 use tokio::sync::Mutex;
 
@@ -146,7 +146,7 @@ impl Cursors {
                 vec![(first.id, Arc::new(Inward::new(bridge, source, intake, first)))]
             }
             Route::Out { from, to } => {
-                let outward = || Arc::new(Outward::new(to.destination(bridge, &from.room), bridge.mode));
+                let outward = || Arc::new(Outward::new(to.destination(bridge, &from.room, core), bridge.mode));
                 let Some(second) = second else { return vec![(first.id, outward())] };
                 let onward = outward();
                 let feeder: Arc<dyn Outlet> = if bridge.shaping.transform.is_some() {

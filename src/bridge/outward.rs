@@ -6,10 +6,11 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, futures::Notified};
 
-use super::{Mode, endpoint::Destination, via};
+use super::{Mode, endpoint::Destination};
 use crate::{
     delivery::{Blame, Outlet, Prepared, Report},
-    model::{Message, Run, Sequence, batch::Batch},
+    model::{Message, Run, Sequence, batch::Batch, via},
+    xroad::ServiceId,
 };
 
 pub struct Outward {
@@ -56,6 +57,10 @@ impl Outlet for Outward {
 
     fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
         self.destination.ready().map_err(|outage| Report::outage(Blame::Unknown, outage)).boxed()
+    }
+
+    fn recipient(&self) -> Option<ServiceId> {
+        self.destination.recipient()
     }
 
     fn wants(&self, message: &Message) -> bool {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    Shaping,
+    Core, Shaping, Site,
     broker::Broker,
     endpoint::{Destination, Source},
 };
@@ -51,6 +51,7 @@ pub enum Mode {
 #[derive(Clone, PartialEq, Eq)]
 pub enum Remote {
     Broker(Box<Broker>),
+    Site(Box<Site>),
 }
 
 impl Remote {
@@ -58,12 +59,14 @@ impl Remote {
     pub(super) fn source(&self, bridge: &Bridge, room: &ClientId) -> Box<dyn Source> {
         match self {
             Self::Broker(broker) => broker.source(bridge, room),
+            Self::Site(site) => site.source(bridge, room),
         }
     }
 
-    pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId) -> Box<dyn Destination> {
+    pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId, core: &Core) -> Box<dyn Destination> {
         match self {
             Self::Broker(broker) => broker.destination(bridge, room),
+            Self::Site(site) => site.destination(core, room),
         }
     }
 }
@@ -72,6 +75,7 @@ impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Broker(broker) => broker.fmt(f),
+            Self::Site(site) => site.fmt(f),
         }
     }
 }

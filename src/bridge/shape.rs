@@ -5,9 +5,9 @@ use std::ops::Range;
 use http::header::CONTENT_ENCODING;
 use serde_json::value::RawValue;
 
-use super::{Aggregate, Split, via};
+use super::{Aggregate, Split};
 use crate::{
-    model::{Draft, Refusal, without_bom},
+    model::{Draft, Refusal, via, without_bom},
     rooms::Room,
     xroad::ClientId,
 };

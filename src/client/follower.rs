@@ -1,6 +1,6 @@
 //! A member's end of a stream: getting a ticket, dialling, and receiving verified messages.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{Response, header::AUTHORIZATION};
@@ -11,13 +11,12 @@ use tokio_tungstenite::{
 };
 use uuid::Uuid;
 
-use super::{ANSWER_BYTES_MAX, Client, Keys};
+use super::{ANSWER_BYTES_MAX, Client, Keys, Verified};
 use crate::{
     model::{BATCH_MAX, excerpt},
     outbound::{StreamUrl, dial},
-    stream::{Ended, Link, Offer, Opening, Parcel, Wish},
+    stream::{Ended, Link, Mark, Offer, Opening, Wish},
     tls::{self, Identity, Trust},
-    verify::Message,
     xroad::ClientId,
 };
 
@@ -75,7 +74,7 @@ impl Follower {
     }
 
     /// The next batch, verified; `None` once the sender is done.
-    pub async fn next(&self, link: &Link, keys: &Keys) -> Result<Option<(Parcel, Vec<Message>)>> {
+    pub async fn next(&self, link: &Link, keys: &Keys) -> Result<Option<Verified>> {
         let next =
             link.until(|machine| machine.take_parcel().map(Some).or_else(|| machine.is_drained().then_some(None)));
         let parcel = match next.await {
@@ -85,17 +84,17 @@ impl Follower {
         };
         let mut answer = Response::new(parcel.body.clone());
         *answer.headers_mut() = parcel.header_map();
-        let verified = keys.verify(|verifier| verifier.verify_pull(&answer, &self.nonce, SystemTime::now())).await;
-        let messages = verified.context("a batch was refused")?;
-        ensure!(parcel.lists(&messages), "a batch was refused: it lists other messages than it signs");
-        Ok(Some((parcel, messages)))
+        let verified = keys.verify_answer(answer, &self.nonce).await?;
+        let signed = verified.messages.iter().map(|message| Mark::of(message).ok());
+        ensure!(signed.eq(parcel.marks().map(Some)), "a batch was refused: it lists other messages than it signs");
+        Ok(Some(verified))
     }
 
-    /// Says that a batch is stored, and requests as many again.
-    pub fn acknowledge(&self, link: &Link, parcel: &Parcel) {
+    /// Says that `count` messages up to `last` are stored, and requests as many again.
+    pub fn acknowledge(&self, link: &Link, last: Mark, count: usize) {
         link.with(|machine| {
-            parcel.marks().next_back().inspect(|last| machine.settle(&self.room, *last, None));
-            machine.request(&self.room, parcel.sequences.len() as u32);
+            machine.settle(&self.room, last, None);
+            machine.request(&self.room, count as u32);
         });
     }
 }

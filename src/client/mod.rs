@@ -13,7 +13,7 @@ use bytes::Bytes;
 pub use follower::Follower;
 use http::{HeaderMap, HeaderValue, Method, header};
 pub use inbox::{Declined, Inbox, Output};
-pub use puller::{Keys, Puller};
+pub use puller::{Keys, Puller, Verified};
 pub use receiver::Receiver;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

@@ -11,6 +11,8 @@ use uuid::Uuid;
 
 use super::Client;
 use crate::{
+    stream::Mark,
+    tls::Certificate,
     verify::{self, Message, Verifier},
     xroad::{ClientId, header},
 };
@@ -52,6 +54,23 @@ impl Keys {
     }
 }
 
+/// A batch that was pulled or streamed, and found to be the room's.
+pub struct Verified {
+    pub messages: Vec<Message>,
+    pub signer: Certificate,
+    pub answer: Response<Bytes>,
+}
+
+impl Keys {
+    pub async fn verify_answer(&self, answer: Response<Bytes>, nonce: &str) -> Result<Verified> {
+        let check = |verifier: &Verifier| {
+            Ok((verifier.verify_pull(&answer, nonce, SystemTime::now())?, verifier.signer_of(answer.headers())?))
+        };
+        let (messages, signer) = self.verify(check).await.context("the answer was refused")?;
+        Ok(Verified { messages, signer, answer })
+    }
+}
+
 pub struct Puller<'a> {
     client: &'a Client,
     keys: &'a Keys,
@@ -63,19 +82,17 @@ impl<'a> Puller<'a> {
         Self { client, keys, path: format!("/r1/{room}/room/subscriptions/{subscription}") }
     }
 
-    pub async fn pull(&self, limit: u32, wait: Duration) -> Result<Vec<Message>> {
+    pub async fn fetch(&self, limit: u32, wait: Duration) -> Result<Verified> {
         let nonce = Uuid::new_v4().to_string();
         let path = format!("{}/messages?limit={limit}&wait={}", self.path, wait.as_secs_f64());
         let headers = HeaderMap::from_iter([(header::NONCE, nonce.as_str().try_into()?)]);
         let answer = self.client.send(Method::GET, &path, headers, Bytes::new()).await?;
         let mut response = Response::new(answer.body);
         (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
-        let verified = self.keys.verify(|verifier| verifier.verify_pull(&response, &nonce, SystemTime::now())).await;
-        verified.context("the answer was refused")
+        self.keys.verify_answer(response, &nonce).await
     }
 
-    pub async fn ack(&self, last: &Message) -> Result<()> {
-        let body = json!({ "run": last.run, "sequence": last.sequence });
-        self.client.post::<Value>(&format!("{}/ack", self.path), &body).await.map(drop)
+    pub async fn ack(&self, last: Mark) -> Result<()> {
+        self.client.post::<Value>(&format!("{}/ack", self.path), &json!(last)).await.map(drop)
     }
 }

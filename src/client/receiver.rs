@@ -23,6 +23,7 @@ use super::{ANSWER_BYTES_MAX, Client, Inbox, Keys, Puller, inbox::Declined};
 use crate::{
     inbound::{self, Problem, Tls, read_body},
     model::{Refusal, printable},
+    stream::Mark,
     verify::Delivery,
     xroad::ClientId,
 };
@@ -76,10 +77,10 @@ impl Receiver {
 
     async fn drain(&self, puller: &Puller<'_>) -> Result<()> {
         loop {
-            let messages = puller.pull(PULL_LIMIT, Duration::ZERO).await?;
+            let messages = puller.fetch(PULL_LIMIT, Duration::ZERO).await?.messages;
             let Some(last) = messages.last() else { return Ok(()) };
             self.inbox.accept(&messages).await?;
-            puller.ack(last).await?;
+            puller.ack(Mark::of(last)?).await?;
         }
     }
 }

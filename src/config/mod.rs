@@ -162,7 +162,8 @@ impl Config {
             peers::read(root, identity.as_ref(), locations.listen.port(), &keyrings);
         let rooms = rooms::rooms(root, &keyrings, &api);
 
-        let bridges = bridges::bridges(root, &rooms);
+        let bridges =
+            bridges::bridges(root, &bridges::Known { rooms: &rooms, routes: &routes, identity: identity.as_ref() });
 
         let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
         let with_keyring = |id: &ClientId| Some((id.clone(), keyrings.get(&id.member())?.clone()));

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use super::{
     Delivery,
     budget::{Budget, Slot},
-    outcome::{Blame, Report, Way},
+    outcome::{Blame, Outcome, Report, Way},
     prepare::Prepared,
     schedule::Priority,
 };
 use crate::{
     alarms::{Alarms, Subject},
-    model::{batch::Batch, call::BODY_BYTES_MAX},
+    model::{batch::Batch, call::BODY_BYTES_MAX, excerpt},
     outbound::{Answer, Call, Reading, Unreachable},
     xroad::{ClientId, ServiceId},
 };
@@ -28,6 +28,15 @@ const DIRECT_SLOTS: usize = 256;
 
 /// Somewhere that a driver can send. Holding one is leave to send once.
 pub trait Sink {
+    /// Whom to sign for, if that is not the cursor's own target.
+    fn recipient(&self) -> Option<ServiceId> {
+        None
+    }
+
+    fn is_at_most_once(&self) -> bool {
+        false
+    }
+
     async fn send(&self, batch: &Batch, prepared: Prepared) -> Report;
 }
 
@@ -91,19 +100,31 @@ impl Delivery {
         let slot = budget.acquire(slots, rate, owner.member(), priority).await;
         HttpSink { delivery: self, room, service, owner, slot }
     }
+
+    /// Sends a bridge's batch to a room at another site, within the same budgets as any delivery.
+    pub async fn relay_batch(&self, room: ClientId, service: ServiceId, signed: Prepared) -> Report {
+        let report = self.sink(room, service, Priority::Live).await.send_within(signed, Duration::MAX).await;
+        // Its message may quote ours, but the type is a code.
+        let problem = report.reply.as_deref().and_then(|reply| serde_json::from_str::<serde_json::Value>(reply).ok());
+        let kind =
+            problem.as_ref().and_then(|problem| problem["type"].as_str()).map(|kind| excerpt(kind.as_bytes(), 64));
+        let error = kind.zip(report.status).map(|(kind, status)| format!("that room answered {status} {kind}"));
+        let outcome = if report.outcome == Outcome::Refused { Outcome::Declined } else { report.outcome };
+        Report { outcome, error: error.or(report.error), ..report }
+    }
 }
 
 impl HttpSink<'_> {
     pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
         let settings = self.delivery.settings.load_full();
-        let Prepared { mut headers, body, request } = prepared;
+        let Prepared { mut headers, body, path, call: request, .. } = prepared;
         // Or a gateway may write its fault in XML.
         if request.is_none() {
             headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         }
         let reading = request.as_ref().map_or(Reading::Excerpt, |_| Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX });
-        let (method, rest) = request.clone().unwrap_or((Method::POST, String::new()));
-        let (path, timeout) = (&format!("/r1/{}{rest}", self.service), timeout.min(settings.timeout));
+        let method = request.clone().unwrap_or(Method::POST);
+        let (path, timeout) = (&format!("/r1/{}{path}", self.service), timeout.min(settings.timeout));
         let call = Call { method, path, headers, body, timeout, reading };
         let (result, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
             (Some(endpoint), _) => (self.slot.run(endpoint.call(call)).await, Way::Direct),
@@ -118,7 +139,7 @@ impl HttpSink<'_> {
             return Report::outage(Blame::Unknown, "no prompt answer while other members were waiting");
         };
         let report = match request {
-            Some((method, _)) => Report::read_call(result, &method, way, SystemTime::now()),
+            Some(method) => Report::read_call(result, &method, way, SystemTime::now()),
             None => Report::read(&result, way, SystemTime::now()),
         };
         if way == Way::Gateway {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     alarms::Subject,
     model::{
-        CursorId, Health, Mode, Run, Sequence, State, Target, Timestamp, Verdict,
+        Addressee, CursorId, Health, Mode, Run, Sequence, State, Target, Timestamp, Verdict,
         batch::{Batch, Limits},
         printable,
     },
@@ -255,7 +255,7 @@ impl<'a> Driver<'a> {
     async fn call(&mut self, cursor: &mut Cursor<'_>, sink: impl Sink) -> Result<(), Halt> {
         if cursor.row.options.mode == Mode::Notify {
             let (nothing, head) = (Batch::empty(cursor.row.run), cursor.head());
-            if self.attempt(cursor, &nothing, Parcel::Notice { head }, sink, false).await? == Verdict::Delivered {
+            if self.attempt(cursor, &nothing, Parcel::Notice { head }, sink).await? == Verdict::Delivered {
                 self.noticed = Some((cursor.row.run, head, Instant::now() + REMINDER));
             }
             return Ok(());
@@ -268,7 +268,7 @@ impl<'a> Driver<'a> {
         }
         if !batch.entries.is_empty() {
             let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
-            self.attempt(cursor, &batch, parcel, sink, false).await?;
+            self.attempt(cursor, &batch, parcel, sink).await?;
         }
         Ok(())
     }
@@ -293,10 +293,7 @@ impl<'a> Driver<'a> {
             }
         }
         match self.idle(cursor, outlet.ready()).await? {
-            Ok(()) => {
-                self.attempt(cursor, &batch, Parcel::Batch(&batch), OutletSink(outlet), outlet.is_at_most_once())
-                    .await?
-            }
+            Ok(()) => self.attempt(cursor, &batch, Parcel::Batch(&batch), OutletSink(outlet)).await?,
             Err(report) => self.carry_out(cursor, &batch, &report),
         };
         Ok(())
@@ -308,9 +305,10 @@ impl<'a> Driver<'a> {
         batch: &Batch,
         parcel: Parcel<'_>,
         sink: impl Sink,
-        is_at_most_once: bool,
     ) -> Result<Verdict, Halt> {
-        let (prepared, record) = match self.delivery.prepare(&cursor.channel, cursor.row.addressee(), parcel).await {
+        let (recipient, is_at_most_once) = (sink.recipient().map(Target::Service), sink.is_at_most_once());
+        let to = Addressee { target: recipient.as_ref().unwrap_or(&cursor.row.target), ..cursor.row.addressee() };
+        let (prepared, record) = match self.delivery.prepare(&cursor.channel, to, parcel).await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
         };

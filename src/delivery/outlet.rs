@@ -18,6 +18,7 @@ use crate::{
     alarms::Subject,
     model::{BATCH_MAX, CursorId, Health, Message, Timestamp, Verdict, batch::Batch, printable},
     store::{Scope, Settled},
+    xroad::ServiceId,
 };
 
 pub trait Outlet: Send + Sync {
@@ -33,6 +34,11 @@ pub trait Outlet: Send + Sync {
     /// One that it does not want is passed over like one that a filter leaves out.
     fn wants(&self, _message: &Message) -> bool {
         true
+    }
+
+    /// Whom its batches are signed for, in place of the cursor's own target.
+    fn recipient(&self) -> Option<ServiceId> {
+        None
     }
 
     fn batch_max(&self) -> u32 {
@@ -83,6 +89,14 @@ impl Delivery {
 pub struct OutletSink<'a>(pub &'a dyn Outlet);
 
 impl Sink for OutletSink<'_> {
+    fn recipient(&self) -> Option<ServiceId> {
+        self.0.recipient()
+    }
+
+    fn is_at_most_once(&self) -> bool {
+        self.0.is_at_most_once()
+    }
+
     async fn send(&self, batch: &Batch, prepared: Prepared) -> Report {
         self.0.send(batch, prepared).await
     }

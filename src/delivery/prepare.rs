@@ -20,7 +20,7 @@ use crate::{
         merkle::Tree,
         signed::{Carrier, Content, Signed},
     },
-    signing::{Digest, SigningFailed, Start},
+    signing::{Digest, Signer, SigningFailed, Start},
     xroad::header,
 };
 
@@ -40,8 +40,11 @@ pub enum Parcel<'a> {
 pub struct Prepared {
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// A call's method, and its path and query.
-    pub request: Option<(Method, String)>,
+    /// What follows the service's id.
+    pub path: String,
+    /// The method, if this is a call whose reply is wanted.
+    pub call: Option<Method>,
+    pub signer: Signer,
 }
 
 /// Why nothing could be prepared. It holds deliveries, and never makes a dead letter.
@@ -134,7 +137,8 @@ impl Delivery {
             erasable: Some(Erasable::Signature { signature: signature.base64, digest, leaves, nonce }),
             ..about_batch(Record::addressed(channel, to, event), batch)
         };
-        Ok((Prepared { headers, body, request: request.map(|(method, rest)| (method, rest.to_owned())) }, record))
+        let (call, path) = request.unzip();
+        Ok((Prepared { headers, body, path: path.unwrap_or_default().to_owned(), call, signer }, record))
     }
 }
 

@@ -86,14 +86,10 @@ impl Whom {
         }))
     }
 
-    /// The calls of a fan-out share one body, so its id or any of theirs names them all.
-    fn find_with_copies(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
-        let copies = |id| reader.read(|db| db.fan_out_of(id).and_then(|fan_out| db.copies(fan_out.unwrap_or(id))));
-        let copies = self.message.map(copies).transpose()?.unwrap_or_default();
-        if copies.is_empty() {
-            return self.find(reader, archives);
-        }
-        let found = copies.into_iter().map(|id| Self { message: Some(id), ..self.clone() }.find(reader, archives));
+    fn find_with_kin(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
+        let Some(id) = self.message else { return self.find(reader, archives) };
+        let kin = reader.read(|db| db.kin_of(id))?;
+        let found = kin.into_iter().map(|id| Self { message: Some(id), ..self.clone() }.find(reader, archives));
         Ok(found.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -149,7 +145,7 @@ impl Evidence {
         let (location, archives) = (self.location.clone(), archive::list(&self.settings.load().archive_dir)?);
         archive::remove_unfinished(&self.settings.load().archive_dir)?;
         let (at, paths) = (location.clone(), archives.clone());
-        let messages = spawn_blocking(move || whom.find_with_copies(&mut Reader::open(&at)?, &paths)).await??;
+        let messages = spawn_blocking(move || whom.find_with_kin(&mut Reader::open(&at)?, &paths)).await??;
         // Bodies first: after that no new attempt holds them, so the search below misses none.
         for message in messages.clone() {
             self.store.write(move |tx| erase_message(tx, &message)).await?;

@@ -171,7 +171,7 @@ impl Export {
         match record.kind.as_str() {
             // After a restore, another message may have had the same number.
             _ if record.message_id.is_some_and(|other| other != self.message) => false,
-            "publish" | "withdraw" | "erase" => true,
+            "publish" | "origin" | "withdraw" | "erase" => true,
             "attempt" | "outcome" | "ack" | "dead_letter" => self.recipient.as_ref().is_none_or(is_recipients),
             _ => false,
         }

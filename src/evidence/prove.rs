@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     model::{
-        ChannelKind, Envelope, Kind, Message, Outline, Timestamp, Verdict,
-        batch::Entry,
+        ChannelKind, Envelope, Kind, Message, Origin, Outline, Timestamp, Verdict,
+        batch::{Entry, Head},
         merkle::{Tree, climb, leaf},
         signed::{Carrier, Content, Signed},
     },
@@ -183,6 +183,7 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
                 story.extend(served.map(|(_, what)| format!("At {at} {} accepted {} by acknowledging.", whom(), what)));
             }
             "dead_letter" => story.push(format!("At {at} a dead letter for {} covered it.", whom())),
+            "origin" => story.extend(prove_origin(record, message.as_ref(), trusted).context("its origin")?),
             "withdraw" => story.push(format!("At {at} it was withdrawn.")),
             "erase" => story.push(format!("At {at} the operator erased it.")),
             _ => {}
@@ -190,6 +191,19 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
     }
     story.extend(closing);
     Ok(story)
+}
+
+/// `None` once it is erased.
+fn prove_origin(record: &Proven<'_>, message: Option<&Message>, trusted: &[Certificate]) -> Result<Option<String>> {
+    let Some((origin, message)) = record.erasable::<Origin>()?.zip(message) else { return Ok(None) };
+    let (signer, Head { id, publisher, published, digest, .. }) = origin.verify()?;
+    Ok(Some(format!(
+        "{} message {id}, which {publisher} published at another site at {published}. That was signed by {:?} (SHA-256 {}){}.",
+        if digest == message.envelope.digest { "It has the bytes of" } else { "A bridge made it from" },
+        signer.subject(),
+        signer.fingerprint(),
+        if is_trusted(&signer, trusted) { "" } else { ", which was not given with --trust" },
+    )))
 }
 
 fn is_trusted(certificate: &Certificate, trusted: &[Certificate]) -> bool {

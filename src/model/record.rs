@@ -1,13 +1,13 @@
 //! The records of the message log. `docs/log.md` describes their stored form.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
     Addressee, Channel, ChannelId, ChannelKind, ChannelName, CursorRow, Envelope, GrantSource, Kind, MessageId,
-    Options, Run, Sequence, State, Target, Timestamp,
+    Options, Origin, Run, Sequence, State, Target, Timestamp,
 };
 use crate::{signing::Digest, xroad::ClientId};
 
@@ -113,10 +113,8 @@ pub enum Event {
         fingerprint: String,
         sends: bool,
     },
-    /// These came in a batch that another room signed.
-    Origin {
-        key_id: String,
-    },
+    /// A room at another site signed this, or what it was made from.
+    Origin,
     /// Retention removed these.
     Expire,
     /// The server started, or reloaded its configuration.
@@ -197,12 +195,7 @@ pub enum Erasable {
     Reply {
         reply: String,
     },
-    /// What another room signed, less the bodies.
-    Origin {
-        headers: BTreeMap<String, String>,
-        certificate: String,
-        entries: Vec<String>,
-    },
+    Origin(Origin),
     /// The reply to a call.
     Answer {
         digest: Digest,

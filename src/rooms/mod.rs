@@ -29,7 +29,6 @@ use chrono::Utc;
 pub use events::{EventType, Schema};
 pub use overview::{NodeStatus, RoomStatus};
 pub use queues::Sender;
-pub use relayed::Origin;
 pub use replies::{CallState, CallStatus};
 pub use restore::mark_restored;
 pub use room::{NO_GUEST, Room, Roster};

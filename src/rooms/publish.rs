@@ -17,12 +17,11 @@ static PARSERS: Semaphore = Semaphore::const_new(2);
 impl Room {
     /// Drops the headers that this room does not pass on, from a message that comes over a bridge.
     pub fn screen(&self, envelope: &mut Envelope) {
-        envelope.headers.retain(|name, _| {
-            name.starts_with("ce-")
-                || name.starts_with(header::ROOM_PREFIX)
-                || matches!(name.as_str(), "traceparent" | "tracestate" | "content-encoding" | "x-road-id")
-                || self.forward_headers.iter().any(|listed| listed == name.as_str())
-        });
+        // Any other of our own would overwrite what we sign.
+        let carried = [header::VIA, header::ORIGIN, header::PART, header::NULL];
+        envelope
+            .headers
+            .retain(|name, _| name.parse().is_ok_and(|name| self.passes_on(&name) || carried.contains(&name)));
     }
 
     /// The checks of a publish that depend only on the message. It may parse the body, so it blocks.

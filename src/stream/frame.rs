@@ -9,7 +9,8 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::machine::Breach;
 use crate::{
-    model::{BATCH_MAX, Run, Sequence},
+    model::{BATCH_MAX, Run, Sequence, batch::Batch},
+    verify,
     xroad::ClientId,
 };
 
@@ -24,10 +25,16 @@ pub enum Role {
 }
 
 /// One message, as it was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Mark {
     pub run: Run,
     pub sequence: Sequence,
+}
+
+impl Mark {
+    pub fn of(message: &verify::Message) -> Result<Self, uuid::Error> {
+        Ok(Self { run: message.run.parse()?, sequence: message.sequence })
+    }
 }
 
 /// What only the first request for a room says.
@@ -53,7 +60,7 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    pub fn signed(room: ClientId, batch: &crate::model::batch::Batch, headers: &HeaderMap, body: Bytes) -> Self {
+    pub fn signed(room: ClientId, batch: &Batch, headers: &HeaderMap, body: Bytes) -> Self {
         let headers =
             headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
         let sequences = batch.entries.iter().map(|entry| entry.message.sequence).collect();
@@ -67,12 +74,6 @@ impl Parcel {
     /// What is no header is left out, and so fails the signature if that covers it.
     pub fn header_map(&self) -> HeaderMap {
         self.headers.iter().filter_map(|(name, value)| Some((name.try_into().ok()?, value.try_into().ok()?))).collect()
-    }
-
-    /// Whether the unsigned first line tells the truth about these verified messages.
-    pub fn lists(&self, messages: &[crate::verify::Message]) -> bool {
-        let run = self.run.to_string();
-        messages.iter().map(|message| (&message.run, message.sequence)).eq(self.sequences.iter().map(|it| (&run, *it)))
     }
 }
 

@@ -15,7 +15,7 @@ mod ticket;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-pub use frame::{Opening, Parcel, Role};
+pub use frame::{Mark, Opening, Parcel, Role};
 pub use link::{Ended, Link};
 use parking_lot::Mutex;
 use rustls::ServerConfig;

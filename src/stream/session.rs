@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{BATCH_MAX, Refusal, StartAt},
-    relay::{self, Relayed},
+    relay::{self, GuestBatch},
     rooms::NO_GUEST,
     store::{self, Ticket},
     xroad::ClientId,
@@ -165,10 +165,7 @@ impl Streams {
         let room = self.rooms.room(&parcel.room)?;
         let guest = tickets.iter().map(|ticket| &ticket.client).find(|client| room.publishers.includes(client));
         let guest = guest.ok_or(NO_GUEST)?;
-        let relayed = Relayed::from_guest(&room.id, guest, parcel.header_map(), parcel.body.clone())?;
-        if !parcel.lists(&relayed.messages) {
-            return Err(Refusal::Forbidden("the batch's `run` and `sequences` are not those that it signs").into());
-        }
-        relayed.store(&self.rooms, &room).await.map(drop)
+        let batch = GuestBatch { room, guest: guest.clone(), headers: parcel.header_map(), body: parcel.body.clone() };
+        batch.store(&self.rooms).await.map(drop)
     }
 }

@@ -28,6 +28,8 @@ names! {
     KIND = "x-road-room-kind",
     MESSAGE_ID = "x-road-room-message-id",
     NONCE = "x-road-room-nonce",
+    NULL = "x-road-room-null",
+    PART = "x-road-room-part",
     ORIGIN = "x-road-room-origin",
     PREVIOUS = "x-road-room-previous",
     PUBLISHED = "x-road-room-published",

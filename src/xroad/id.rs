@@ -69,6 +69,11 @@ impl ClientId {
         other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
+    /// Of a room: its service with the code `room`.
+    pub fn room_service(&self) -> ServiceId {
+        ServiceId(format!("{self}/room").into())
+    }
+
     /// The decoded parts, instance first.
     pub fn parts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.0.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy())

@@ -35,6 +35,7 @@ mod push;
 mod reload;
 mod replay;
 mod retention;
+mod sites;
 mod soap;
 mod streams;
 mod subscribe;

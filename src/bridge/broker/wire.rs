@@ -9,10 +9,9 @@ use crate::{
     bridge::{
         endpoint::{Arrival, Content},
         shape::{NULL, PART},
-        via,
     },
     delivery::{Blame, Report},
-    model::{Draft, Envelope, Message, Sequence},
+    model::{Draft, Envelope, Message, Sequence, via},
     signing::Digest,
     xroad::{ClientId, header},
 };

@@ -17,11 +17,10 @@ use super::{
     endpoint::{Arrival, Content, Outage, Reader, Source},
     hop::Hop,
     intake::Intake,
-    via,
 };
 use crate::{
     delivery::{Outlet, Portion, Prepared, Report, SourceHealth},
-    model::{CursorId, CursorRow, batch::Batch},
+    model::{CursorId, CursorRow, batch::Batch, via},
     signing::Digest,
     store::{self, Fingerprint},
 };

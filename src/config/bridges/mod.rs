@@ -1,6 +1,7 @@
 //! `[[bridge]]`.
 
 mod broker;
+mod site;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -8,9 +9,11 @@ use bytesize::ByteSize;
 
 use super::reader::Section;
 use crate::{
-    bridge::{Aggregate, Bridge, Format, Mode, Remote, Route, Shaping, Split, Start, Tap, Transform},
+    bridge::{self, Aggregate, Bridge, Format, Mode, Remote, Route, Shaping, Split, Start, Tap, Transform},
     model::{BATCH_MAX, Filter, Interval, check_event_type},
+    outbound::Routes,
     rooms::Room,
+    tls::Identity,
     xroad::ClientId,
 };
 
@@ -21,6 +24,13 @@ const AGGREGATE_SIZE_DEFAULT: ByteSize = ByteSize::kib(512);
 const AGGREGATE_SIZE_MAX: ByteSize = ByteSize::mib(2);
 
 type Rooms = BTreeMap<ClientId, Arc<Room>>;
+
+/// What the rest of the file has said.
+pub struct Known<'a> {
+    pub rooms: &'a Rooms,
+    pub routes: &'a Routes,
+    pub identity: Option<&'a Identity>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Side {
@@ -33,23 +43,24 @@ enum End {
     Remote(Remote),
 }
 
-pub fn bridges(root: &Section<'_>, rooms: &Rooms) -> Vec<Bridge> {
+pub fn bridges(root: &Section<'_>, known: &Known<'_>) -> Vec<Bridge> {
     let mut bridges: Vec<Bridge> = Vec::new();
     for section in root.sections("bridge") {
-        let Some(bridge) = bridge(&section, rooms) else { continue };
+        let Some(bridge) = bridge(&section, known) else { continue };
         if bridges.iter().any(|other| other.name == bridge.name) {
             section.fault("name", format!("there are two bridges named {}; rename one", bridge.name));
         }
         bridges.push(bridge);
     }
+    bridge::site::pair(&mut bridges);
     bridges
 }
 
-fn bridge(section: &Section<'_>, rooms: &Rooms) -> Option<Bridge> {
+fn bridge(section: &Section<'_>, known @ Known { rooms, .. }: &Known<'_>) -> Option<Bridge> {
     let name = section.required::<String>("name", "name the bridge; its progress is kept under that name");
     let name = name.and_then(|name| section.check("name", checked_name(name)));
     let mode = section.choice("mode", &[("transacted", Mode::Transacted), ("at-most-once", Mode::AtMostOnce)]);
-    let (shaping, from, to) = (shaping(section), end(section, Side::From, rooms), end(section, Side::To, rooms));
+    let (shaping, from, to) = (shaping(section), end(section, Side::From, known), end(section, Side::To, known));
     let route = match (from?, to?) {
         (End::Room(from), End::Room(to)) => Ok(Route::Local { from, to: to.room }),
         (End::Room(from), End::Remote(to)) => Ok(Route::Out { from, to }),
@@ -83,8 +94,8 @@ fn checked_name(name: String) -> Result<String, String> {
     }
 }
 
-fn end(bridge: &Section<'_>, side: Side, rooms: &Rooms) -> Option<End> {
-    const KINDS: [&str; 3] = ["room", "kafka", "amqp"];
+fn end(bridge: &Section<'_>, side: Side, known: &Known<'_>) -> Option<End> {
+    const KINDS: [&str; 4] = ["room", "site", "kafka", "amqp"];
     let key = if side == Side::From { "from" } else { "to" };
     if !bridge.value(key).is_some_and(|value| value.is_table()) {
         bridge.fault(key, format!("write it like {key} = {{ room = \"DEV/GOV/1001/births\" }}"));
@@ -92,7 +103,8 @@ fn end(bridge: &Section<'_>, side: Side, rooms: &Rooms) -> Option<End> {
     }
     let section = bridge.section(key)?;
     match KINDS.into_iter().filter(|kind| section.has(kind)).collect::<Vec<_>>()[..] {
-        ["room"] => tap(&section, side, rooms).map(End::Room),
+        ["room"] => tap(&section, side, known.rooms).map(End::Room),
+        ["site"] => Some(End::Remote(Remote::Site(site::read(&section, side, known)?.into()))),
         [kind @ ("kafka" | "amqp")] => Some(End::Remote(Remote::Broker(broker::read(&section, kind, side)?.into()))),
         _ => {
             bridge.fault(key, format!("give it exactly one of: {}", KINDS.join(", ")));
@@ -103,10 +115,7 @@ fn end(bridge: &Section<'_>, side: Side, rooms: &Rooms) -> Option<End> {
 }
 
 fn tap(section: &Section<'_>, side: Side, rooms: &Rooms) -> Option<Tap> {
-    let (start, event_types) = match side {
-        Side::From => (section.start(), section.optional::<Vec<String>>("event-types").unwrap_or_default()),
-        Side::To => (None, Vec::new()),
-    };
+    let (start, event_types) = section.selection(side);
     let id: ClientId = section.optional("room")?;
     let room = section.check("room", rooms.get(&id).ok_or(format!("{id} is not a [[room]] here; add it")))?;
     for event_type in &event_types {
@@ -166,6 +175,14 @@ fn split(section: &Section<'_>) -> Option<Split> {
 }
 
 impl Section<'_> {
+    /// What a bridge takes from a room.
+    fn selection(&self, side: Side) -> (Option<Start>, Vec<String>) {
+        match side {
+            Side::From => (self.start(), self.optional("event-types").unwrap_or_default()),
+            Side::To => (None, Vec::new()),
+        }
+    }
+
     fn start(&self) -> Option<Start> {
         self.choice("start", &[("now", Start::Now), ("earliest", Start::Earliest)])
     }
