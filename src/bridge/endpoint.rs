@@ -38,7 +38,8 @@ pub trait Reader: Send {
     /// Waits for a bounded amount. It must lose nothing if it is cancelled, and end if the connection is dead.
     fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>>;
 
-    /// The oldest `count` arrivals that were not yet acknowledged are on disk.
+    /// The source may forget the oldest `count` arrivals. A transacted bridge says so once they are on
+    /// disk. An at-most-once bridge says so first, and then this must not return until the source has heard.
     fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>>;
 }
 

@@ -60,14 +60,16 @@ impl Hop {
             if let Some(last) = sequences.last() {
                 let to = SourcePosition { source: source.clone(), position: format!("{} {last}", batch.run) };
                 let (intake, from, expected) = (self.intake.clone(), self.from, stored.replace(to.position.clone()));
+                let replayed = rest.first().filter(|_| batch.is_replay).map(|entry| entry.message.id);
                 let append = move |tx: &mut Tx<'_>| {
                     let into = intake.channel(tx)?;
                     if tx.source_position(into.id, &to.source)? != expected || !tx.are_intact(from, &sequences)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
-                    tx.append(into, &drafts, Some(&to)).map(drop)
+                    tx.append(into, &drafts, Some(&to))?;
+                    replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
                 };
-                store.write_within(Scope::Append, append).await?;
+                store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
             }
             if let Some(reason) = refusal {
                 return Ok(Report::declined(reason));

@@ -158,6 +158,19 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// Once an arrival's replay is in its room, the hidden copy must not outlive a withdrawal there.
+    pub fn release_dead_letter(&mut self, channel: ChannelId, id: MessageId) -> Result<()> {
+        let channel = self.channel(channel)?;
+        if channel.kind.is_room() { Ok(()) } else { self.withdraw_hidden(&channel, id).map(drop) }
+    }
+
+    fn withdraw_hidden(&mut self, hidden: &Channel, id: MessageId) -> Result<Sequence> {
+        let message = self.message(hidden.id, id)?;
+        self.make_tombstone(hidden, &message)?;
+        let record = Record::of_channel(hidden, Event::Withdraw).about(message.sequence, message.sequence);
+        self.log(&Record { message_id: Some(id), ..record }).map(|_| message.sequence)
+    }
+
     /// Withdraws what the room's bridges have made of a message and still hold.
     pub(super) fn withdraw_derived(&mut self, room: &Channel, message: &Message) -> Result<()> {
         if !room.kind.is_room() {
@@ -175,12 +188,9 @@ impl Tx<'_> {
             )?;
             for (id, key) in near {
                 let Some((first, last)) = sources_in(&key).filter(|(first, _)| *first <= sequence) else { continue };
-                let derived = self.message(hidden.id, id)?;
-                self.make_tombstone(&hidden, &derived)?;
-                let record = Record::of_channel(&hidden, Event::Withdraw).about(derived.sequence, derived.sequence);
-                self.log(&Record { message_id: Some(id), ..record })?;
+                let derived = self.withdraw_hidden(&hidden, id)?;
                 if first < last {
-                    self.resend_members(room, &hidden, derived.sequence, first..last + 1)?;
+                    self.resend_members(room, &hidden, derived, first..last + 1)?;
                 }
             }
         }

@@ -87,7 +87,7 @@ impl Broker {
             #[cfg(feature = "kafka")]
             Protocol::Kafka { start, group } => Box::new(kafka::Topic::new(link, *start, group.clone())),
             #[cfg(feature = "amqp")]
-            Protocol::Amqp { .. } => Box::new(amqp::Queue(link)),
+            Protocol::Amqp { .. } => Box::new(amqp::Queue::new(link, bridge)),
             #[cfg(not(all(feature = "kafka", feature = "amqp")))]
             _ => Box::new(absent::Absent(link)),
         }
@@ -109,7 +109,7 @@ impl Broker {
     pub async fn probe(&self, bridge: &Bridge, room: &ClientId, is_source: bool) -> Result<(), String> {
         let probed = match self.protocol {
             #[cfg(feature = "amqp")]
-            Protocol::Amqp { .. } if is_source => amqp::Queue(self.link(bridge, room)).probe().await,
+            Protocol::Amqp { .. } if is_source => amqp::Queue::new(self.link(bridge, room), bridge).probe().await,
             _ => self.destination(bridge, room).ready().await,
         };
         probed.map_err(|outage| format!("cannot {} {self}: {outage}", if is_source { "read" } else { "write to" }))

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     Bridge, Mode,
     aggregate::Waiting,
-    endpoint::{Arrival, Content, Outage, Reader, Source},
+    endpoint::{Arrival, Content, Outage, Source},
     hop::Hop,
     intake::Intake,
     via,
@@ -60,39 +60,25 @@ impl Inward {
         let mut reader = self.source.open(ledger.marks()).await?;
         let mut held = Vec::new();
         loop {
-            let wait = match self.ripe(&held) {
-                Portion::First(count) => {
+            match (self.ripe(&held), self.mode) {
+                (Portion::Later(wait), _) => {
+                    if let Ok(arrivals) = timeout(wait.min(QUIET), reader.receive()).await {
+                        self.hold(arrivals?, &ledger, &mut held).await?;
+                        continue;
+                    }
+                }
+                (Portion::First(count), Mode::Transacted) => {
                     let stored = store(&mut ledger, &mut held, count, health).await?;
                     reader.acknowledge(stored).await?;
-                    health.recover().await;
-                    continue;
                 }
-                Portion::Later(wait) => wait.min(QUIET),
-            };
-            if let Err(outage) = self.receive(&mut *reader, &ledger, &mut held, wait, health).await {
-                // The source has forgotten these.
-                while self.mode == Mode::AtMostOnce && !held.is_empty() {
-                    store(&mut ledger, &mut held, usize::MAX, health).await?;
+                (Portion::First(mut count), Mode::AtMostOnce) => {
+                    reader.acknowledge(count).await?;
+                    while count > 0 {
+                        count -= store(&mut ledger, &mut held, count, health).await?;
+                    }
                 }
-                return Err(outage);
             }
-        }
-    }
-
-    async fn receive(
-        &self,
-        reader: &mut dyn Reader,
-        ledger: &Ledger,
-        held: &mut Vec<Held>,
-        wait: Duration,
-        health: &mut SourceHealth<'_>,
-    ) -> Result<(), Outage> {
-        match timeout(wait, reader.receive()).await {
-            Ok(arrivals) => Ok(self.hold(arrivals?, ledger, held).await?),
-            Err(_) => {
-                health.recover().await;
-                Ok(())
-            }
+            health.recover().await;
         }
     }
 
@@ -144,7 +130,7 @@ async fn store(
     health: &mut SourceHealth<'_>,
 ) -> Result<usize, Outage> {
     loop {
-        match ledger.commit(&held[..count.min(held.len())]).await {
+        match ledger.commit(&held[..count]).await {
             Ok(Some(stored)) => return Ok(held.drain(..stored).count()),
             Ok(None) => return Err(Outage("the source was read from elsewhere meanwhile, and is opened again".into())),
             Err(error) => health.back_off(&error.to_string()).await,

@@ -42,17 +42,19 @@ async fn messages_come_in_with_their_properties_and_a_repeat_does_not() {
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
 async fn what_waits_for_its_aggregate_stays_in_the_queue() {
-    let (rabbit, queue, mut world, mut watcher) = inward("aggregate = { count = 1000, wait = '1h' }").await;
-    rabbit.send(&queue, &(0..3002).map(|number| json!({ "body": number.to_string() })).collect::<Vec<_>>()).await;
-    assert_eq!(watcher.bodies(3).await[2], json!((2000..3000).collect::<Vec<_>>()).to_string());
-    assert!(world.server.stop().await.success());
-    let mut left = Vec::new();
-    eventually("the rest is given back", async || {
-        left.extend(rabbit.drain(&queue).await);
-        !left.is_empty()
-    })
-    .await;
-    assert_eq!(column(&left, "body"), json!(["3000", "3001"]));
+    for mode in ["transacted", "at-most-once"] {
+        let (rabbit, queue, mut world, mut watcher) = inward(&format!("mode = '{mode}'\naggregate.wait = '1h'")).await;
+        rabbit.send(&queue, &(0..3002).map(|number| json!({ "body": number.to_string() })).collect::<Vec<_>>()).await;
+        assert_eq!(watcher.bodies(3).await[2], json!((2000..3000).collect::<Vec<_>>()).to_string());
+        assert!(world.server.stop().await.success());
+        let mut left = Vec::new();
+        eventually("the rest is given back", async || {
+            left.extend(rabbit.drain(&queue).await);
+            !left.is_empty()
+        })
+        .await;
+        assert_eq!(column(&left, "body"), json!(["3000", "3001"]));
+    }
 }
 
 #[tokio::test]
@@ -127,4 +129,30 @@ async fn tls_and_sasl_work_and_check_names_what_is_wrong() {
     eventually("it comes in", async || world.head(ROOM) == 1).await;
     world.until_bridges_idle().await;
     assert_eq!(column(&rabbit.drain(&outward).await, "body"), json!(["through"]));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_deeply_nested_body_is_rejected_and_the_bridge_goes_on() {
+    let (rabbit, queue, world, mut watcher) = inward("").await;
+    // An amqp-value section: lists of one list each, around a null.
+    let lists: String = (0..10_000).rev().map(|inner| format!("d0{:08x}00000001", 5 + 9 * inner)).collect();
+    rabbit.send(&queue, &[json!({ "encoded": format!("005377{lists}40") }), json!({ "body": "next" })]).await;
+    assert_eq!(watcher.bodies(1).await, ["next"]);
+    assert!(world.until_dead_letters("in", 1).await[0].contains("it was rejected"));
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn without_a_crash_neither_mode_loses_or_repeats_a_large_backlog() {
+    for mode in ["transacted", "at-most-once"] {
+        let (rabbit, mut world) = (Rabbit::shared().await, World::new());
+        let (queue, body) = (rabbit.queue(), "x".repeat(90_000));
+        // More frames than the client's queues hold.
+        rabbit.send(&queue, &vec![json!({ "body": body }); 300]).await;
+        world.add_bridge("in", rabbit.end(&queue), room(ROOM), &format!("mode = '{mode}'"));
+        world.start().await;
+        eventually("all come in", async || world.head(ROOM) == 300).await;
+        assert!(!world.server.stderr().contains("cannot go on"));
+    }
 }

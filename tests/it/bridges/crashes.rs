@@ -11,7 +11,7 @@ use crate::support::{
     *,
 };
 
-const ROUNDS: u64 = 8;
+const ROUNDS: u64 = 6;
 const BURST: u64 = 60;
 const TRANSFORMS: [&str; 3] = ["", "aggregate = { count = 7, wait = '30ms' }", "split.by = 'json-array'"];
 

@@ -123,6 +123,7 @@ async fn a_refused_record_is_a_dead_letter_and_a_full_room_is_waited_for() {
     assert_eq!(bodies, ["\"too large\"", "1", "2", "3"]);
     eventually("the other is dead again", async || world.bridge_dead_letters("in") == letters[..1]).await;
     world.until_sound("in").await;
+    assert_eq!(world.rows(&format!("bodies WHERE {} LIKE '%too large%'", world.as_text("bytes"))), 1);
 }
 
 #[tokio::test]

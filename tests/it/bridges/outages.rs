@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{bridge::room, brokers::Kafka, *};
+use crate::support::{bridge::room, brokers::Kafka, postgres::Postgres, *};
 
 async fn cut_off(rest: &str) -> World {
     let mut world = World::new();
@@ -58,4 +58,21 @@ async fn a_withdrawal_reaches_the_parts_and_aggregates_that_have_not_left() {
         world.until_bridges_idle().await;
         assert_eq!(column(&kafka.records(&topic).await, "payload"), expected);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn both_hops_of_a_bridge_run_on_one_node() {
+    let (postgres, mut world) = (Postgres::start(), World::new());
+    world.use_postgres(&postgres);
+    let nobody = toml::toml! { kafka = "births"  brokers = [(world.loopback.next_address().to_string())] };
+    // The first cursors of `a` and `c` are three apart, and so fall to different nodes.
+    for (name, rest) in [("a", "split.by = 'lines'"), ("b", ""), ("c", "split.by = 'lines'")] {
+        world.add_bridge(name, room(ROOM), nobody.clone(), rest);
+    }
+    world.start().await;
+    let mut second = world.node("second");
+    second.server.start().await;
+    let count = "SELECT COUNT(node), COUNT(DISTINCT node), COUNT(DISTINCT (target, node)) FROM cursors";
+    eventually("five cursors are on two nodes, by three bridges", async || world.sql(count) == "5|2|3").await;
 }

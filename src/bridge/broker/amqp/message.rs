@@ -1,10 +1,13 @@
 //! Our messages as AMQP's, and back.
 
+use std::fmt;
+
 use bytes::Bytes;
 use fe2o3_amqp::types::{
     messaging::{AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageId, Properties},
-    primitives::{Binary, SimpleValue, Symbol, Timestamp, Value},
+    primitives::{Binary, SimpleValue, Symbol, Timestamp},
 };
+use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
 use crate::{
     bridge::{
@@ -38,7 +41,7 @@ pub fn encode(message: &model::Message, room: &ClientId) -> Message<Data> {
 }
 
 /// `None` if its body is neither bytes nor text.
-pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Option<Arrival> {
+pub fn decode(message: Message<Body<Plain>>, room: &ClientId) -> Option<Arrival> {
     let (properties, mut incoming) = (message.properties.unwrap_or_default(), Incoming::default());
     let standard = [
         (header::EVENT_TYPE.to_string(), properties.subject),
@@ -57,12 +60,40 @@ pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Option<Arrival>
     }
     let body: Option<Bytes> = match message.body {
         Body::Data(sections) => Some(sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect()),
-        Body::Value(AmqpValue(Value::Binary(bytes))) => Some(bytes.into_vec().into()),
-        Body::Value(AmqpValue(Value::String(text))) => Some(text.into()),
-        Body::Value(AmqpValue(Value::Null)) | Body::Empty => None,
-        Body::Value(_) | Body::Sequence(_) => return None,
+        Body::Value(AmqpValue(Plain(bytes))) => bytes,
+        Body::Empty => None,
+        Body::Sequence(_) => return None,
     };
     Some(incoming.into_arrival(body.filter(|body| !is_null || !body.is_empty()), room))
+}
+
+/// Bytes, text or null. Anything else fails at its first byte, so no nesting can exhaust the stack.
+pub struct Plain(Option<Bytes>);
+
+impl<'de> Deserialize<'de> for Plain {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(None))
+    }
+}
+
+impl Visitor<'_> for Plain {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("bytes or text")
+    }
+
+    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(Some(Bytes::copy_from_slice(bytes))))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        self.visit_bytes(text.as_bytes())
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Self, E> {
+        Ok(self)
+    }
 }
 
 fn id_text(id: MessageId) -> String {

@@ -48,7 +48,7 @@ impl Producer {
         attached.take_if(|(sender, peer)| peer.connection.is_closed() || sender.on_detach().now_or_never().is_some());
         if attached.is_none() {
             let mut peer = Peer::connect(&self.link, FRAMES).await?;
-            // Unsettled in either mode: the broker's answer is what tells a dead letter from a delivery.
+            // In either mode, the broker's answer is what tells a dead letter from a delivery.
             let sender = Sender::builder()
                 .name(&self.link.bridge)
                 .target(self.link.broker.name.as_str())

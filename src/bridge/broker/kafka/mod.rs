@@ -24,6 +24,8 @@ use crate::bridge::endpoint::Outage;
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 fn client_config(link: &Link) -> ClientConfig {
+    // Left to itself, OpenSSL frees its state at exit, under the feet of librdkafka's threads.
+    openssl_sys::init();
     let (broker, mut config) = (&link.broker, ClientConfig::new());
     let addresses: Vec<_> = broker.addresses.iter().map(ToString::to_string).collect();
     let protocol = match (&broker.login, &broker.tls) {

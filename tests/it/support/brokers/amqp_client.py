@@ -14,6 +14,11 @@ def send(connection, address, path):
     deliveries = []
     with open(path, encoding="utf-8") as file:
         for attributes in json.load(file):
+            if "encoded" in attributes:
+                deliveries.append(link.delivery(f"encoded {len(deliveries)}"))
+                link.stream(bytes.fromhex(attributes["encoded"]))
+                link.advance()
+                continue
             if isinstance(attributes.get("body"), str):
                 attributes |= {"body": attributes["body"].encode(), "inferred": True}
             if "text" in attributes:
@@ -31,7 +36,10 @@ def drain(connection, address):
     while receiver.fetcher.has_message:
         message = receiver.fetcher.pop()
         receiver.accept()
-        messages.append({name: getattr(message, name) for name in SHOWN} | {"body": bytes(message.body).decode()})
+        messages.append(
+            {name: getattr(message, name) for name in SHOWN}
+            | {"body": bytes(message.body).decode()}
+        )
     receiver.close()
     print(json.dumps(messages))
 

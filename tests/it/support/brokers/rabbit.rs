@@ -131,7 +131,8 @@ impl Rabbit {
         self.end(address).into_iter().chain(self.home.secure_end(world)).collect()
     }
 
-    /// Each is an object of a Proton message's attributes. A `body` that is a string goes as bytes.
+    /// Each is an object of a Proton message's attributes. A `body` that is a string goes as bytes, a
+    /// `text` as a string, and `encoded` is a whole message in hex.
     pub async fn send(&self, address: &str, messages: &[Value]) {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, Value::from(messages).to_string()).unwrap();
