@@ -45,6 +45,8 @@ pub struct Holding {
     pub channel: ClientId,
     pub holder: Option<NodeId>,
     pub revision: u64,
+    /// Its id or, since a bridge runs on one node, that of the bridge's first cursor.
+    pub turn: usize,
 }
 
 impl Db<'_> {
@@ -60,10 +62,20 @@ impl Db<'_> {
 
     pub fn holdings(&mut self) -> Result<Vec<Holding>> {
         self.all(
-            "SELECT c.id, h.name, c.node, c.revision FROM cursors c JOIN channels h ON h.id = c.channel
+            "SELECT c.id, h.name, c.node, c.revision, CASE WHEN c.target LIKE 'bridge:%'
+                    THEN (SELECT MIN(id) FROM cursors WHERE target = c.target) ELSE c.id END
+             FROM cursors c JOIN channels h ON h.id = c.channel
              WHERE c.state = 'active' AND h.held = 0 AND (c.target LIKE '%/%' OR c.target LIKE 'bridge:%')",
             &[],
-            |row| Ok(Holding { cursor: row.take()?, channel: row.take()?, holder: row.take()?, revision: row.take()? }),
+            |row| {
+                Ok(Holding {
+                    cursor: row.take()?,
+                    channel: row.take()?,
+                    holder: row.take()?,
+                    revision: row.take()?,
+                    turn: row.take()?,
+                })
+            },
         )
     }
 }
