@@ -4,6 +4,7 @@
 
 mod baseline;
 mod stream;
+mod bridge;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
@@ -30,6 +31,7 @@ async fn main() -> ExitCode {
         !wanted("stream") || stream::run().await,
         !wanted("seals") || seals().await,
         !wanted("postgres") || postgres().await,
+        !wanted("bridge") || bridge::kafka_to_room().await,
     ];
     if results.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

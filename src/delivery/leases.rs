@@ -55,9 +55,9 @@ struct Plan {
 /// Cursor ids are consecutive, so taking them in turn shares them evenly.
 fn plan(me: NodeId, nodes: &[Node], holdings: &[Holding]) -> Plan {
     let mut plan = Plan::default();
-    for Holding { cursor, channel, holder, revision } in holdings {
+    for Holding { cursor, channel, holder, revision, turn } in holdings {
         let able = || nodes.iter().filter(|node| !node.is_leaving && node.offer.channels.contains(channel));
-        let turn = (cursor.0 as usize).checked_rem(able().count());
+        let turn = turn.checked_rem(able().count());
         let is_mine = turn.and_then(|turn| able().nth(turn)).is_some_and(|node| node.id == me);
         match holder.filter(|holder| nodes.iter().any(|node| node.id == *holder)) {
             Some(holder) if holder == me && is_mine => plan.keep.push((*cursor, *revision)),
@@ -177,6 +177,7 @@ mod tests {
             channel: "A/B/C/a".parse().unwrap(),
             holder: holder.map(NodeId),
             revision: 0,
+            turn: cursor as usize,
         });
         let ids = |ids: &[i64]| ids.iter().copied().map(CursorId).collect::<Vec<_>>();
         let plan = |me| plan(NodeId(me), &nodes, &holdings);
