@@ -63,6 +63,13 @@ pub struct Alarm {
     pub since: Timestamp,
 }
 
+impl Alarm {
+    /// The subject's first word, of which there are few.
+    pub fn kind(&self) -> &str {
+        self.subject.split(' ').next().unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Alarms(Arc<Mutex<BTreeMap<Subject, Alarm>>>);
 

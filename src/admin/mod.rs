@@ -1,151 +1,146 @@
-//! The operator's listener: health checks for anyone, and the admin API behind a token.
+//! The operator's listener: health checks and metrics for anyone, the admin API and the console behind a token.
 
+mod api;
+mod console;
+mod download;
+mod fields;
+mod guard;
 mod health;
+mod history;
+mod scrape;
 mod token;
+mod tokens;
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
-use axum::{
-    Json, Router,
-    body::Body,
-    extract::{Path, Request, State},
-    middleware::{self, Next},
-    response::{IntoResponse, Response},
-    routing::{get, post},
-};
+use arc_swap::ArcSwap;
+use axum::{Router, extract::State, middleware, routing::get};
+use fields::Fields;
 pub use health::Health;
-use http::{HeaderValue, StatusCode, Uri, header::WWW_AUTHENTICATE};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use http::StatusCode;
+use rustls::ServerConfig;
+use serde::Serialize;
 pub use token::Token;
 
 use crate::{
-    alarms::{Alarm, Alarms, Subject},
-    evidence::{Erased, Evidence},
-    inbound::{Problem, parse_query, read_json},
-    model::Refusal,
-    rooms::{Decision, NodeStatus, Room, RoomStatus, Rooms},
-    xroad::ClientId,
+    alarms::{Alarms, Subject},
+    evidence::Evidence,
+    inbound::Tls,
+    model::Timestamp,
+    rooms::Rooms,
+    store::{self, Operator, Store},
 };
 
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub tls: Option<Arc<ServerConfig>>,
+    /// The names that the console answers to, in lower case.
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct CertificateStatus {
+    pub file: String,
+    pub subject: String,
+    pub fingerprint: String,
+    /// Whether we hold its key. Otherwise it is a peer's or an authority's.
+    pub ours: bool,
+    pub expires: Timestamp,
+}
+
+#[derive(Serialize)]
+struct SealStatus {
+    /// The newest seal's number and time.
+    number: Option<u64>,
+    sealed: Option<Timestamp>,
+    unsealed_since: Option<Timestamp>,
+    /// Never set without a time-stamping authority.
+    unstamped_since: Option<Timestamp>,
+}
+
 pub struct Admin {
-    pub token: Token,
-    pub evidence: Arc<Evidence>,
-    pub rooms: Rooms,
-    pub alarms: Alarms,
-    pub health: Health,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Status {
-    pub version: String,
-    pub rooms: Vec<RoomStatus>,
-    /// Empty unless the database is shared.
-    pub nodes: Vec<NodeStatus>,
-    /// This node's.
-    pub alarms: Vec<Alarm>,
-}
-
-#[derive(Deserialize)]
-struct InRoom {
-    room: ClientId,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct About {
-    room: ClientId,
-    client: ClientId,
+    store: Store,
+    rooms: Rooms,
+    evidence: Arc<Evidence>,
+    alarms: Alarms,
+    health: Health,
+    address: SocketAddr,
+    tls: Option<Tls>,
+    hosts: ArcSwap<Vec<String>>,
+    certificates: ArcSwap<Vec<CertificateStatus>>,
+    tokens: tokens::Tokens,
+    sessions: console::Sessions,
+    history: history::History,
+    scrapes: scrape::Scrapes,
 }
 
 type Shared = State<Arc<Admin>>;
 
 impl Admin {
-    pub fn router(self) -> Router {
-        let admin = Arc::new(self);
-        Router::new()
-            .route("/api/v1/status", get(status))
-            .route("/api/v1/release", post(release))
-            .route("/api/v1/seal", post(seal))
-            .route("/api/v1/erase", post(erase))
-            .route("/api/v1/requests", get(requests))
-            .route("/api/v1/requests/{decision}", post(decide))
-            .route("/api/v1/approvals", get(approvals))
-            .fallback(async || {
-                Problem::new(StatusCode::NOT_FOUND, "Client.UnknownPath", "the admin API has no such path")
-            })
-            .layer(middleware::from_fn_with_state(admin.clone(), authenticate))
-            .route("/healthz", get(async |admin: Shared| verdict(admin.health.alive())))
-            .route("/readyz", get(async |admin: Shared| verdict(admin.health.ready().await)))
-            .with_state(admin)
+    pub fn new(first: Token, health: Health, address: SocketAddr, settings: &Settings) -> Arc<Self> {
+        let Health { store, rooms, evidence, alarms, .. } = health.clone();
+        Arc::new(Self {
+            tokens: tokens::Tokens::new(first, store.clone()),
+            store,
+            rooms,
+            evidence,
+            alarms,
+            health,
+            address,
+            tls: settings.tls.clone().map(|tls| Arc::new(ArcSwap::new(tls))),
+            hosts: ArcSwap::default(),
+            certificates: ArcSwap::default(),
+            sessions: Default::default(),
+            history: Default::default(),
+            scrapes: Default::default(),
+        })
     }
 
-    fn room_in(&self, uri: &Uri) -> Result<Arc<Room>, Refusal> {
-        self.rooms.room(&parse_query::<InRoom>(uri)?.room)
+    pub fn configure(&self, settings: &Settings, certificates: Vec<CertificateStatus>) {
+        if let Some((running, new)) = self.tls.as_ref().zip(settings.tls.clone()) {
+            running.store(new);
+        }
+        self.hosts.store(Arc::new(settings.hosts.clone()));
+        self.certificates.store(Arc::new(certificates));
+    }
+
+    pub fn tls(&self) -> Option<Tls> {
+        self.tls.clone()
+    }
+
+    pub fn router(self: Arc<Self>) -> Router {
+        let known_host = middleware::from_fn_with_state(self.clone(), guard::check_host);
+        // Under TLS, a page from another site cannot pass for ours by a change of its address.
+        let metrics =
+            if self.tls.is_some() { get(scrape::serve) } else { get(scrape::serve).layer(known_host.clone()) };
+        console::router()
+            .layer(known_host)
+            .nest("/api/v1", api::router(self.clone()))
+            .route("/metrics", metrics)
+            .route("/healthz", get(async |admin: Shared| verdict(admin.health.alive())))
+            .route("/readyz", get(async |admin: Shared| verdict(admin.health.ready().await)))
+            .layer(middleware::map_response(guard::harden))
+            .with_state(self)
+    }
+
+    /// Returns how many rooms were held.
+    async fn release(&self, operator: &Operator) -> store::Result<usize> {
+        let released = self.rooms.release(operator).await?;
+        self.alarms.clear(&Subject::Restore);
+        Ok(released)
+    }
+
+    async fn seal_status(&self) -> store::Result<SealStatus> {
+        let is_stamping = self.evidence.is_stamping();
+        let read = self.store.read_aside(move |db| {
+            let (number, sealed) = db.newest_seal()?.map(|seal| (seal.number, seal.at)).unzip();
+            let unstamped_since = db.oldest_unstamped_seal()?.filter(|_| is_stamping).map(|seal| seal.at);
+            Ok(SealStatus { number, sealed, unsealed_since: db.unsealed_since()?, unstamped_since })
+        });
+        read.await
     }
 }
 
 fn verdict(health: Result<(), String>) -> (StatusCode, String) {
     health.map_or_else(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"), |()| (StatusCode::OK, "ok\n".into()))
-}
-
-async fn authenticate(admin: Shared, request: Request, next: Next) -> Response {
-    if admin.token.is_in(request.headers()) {
-        return next.run(request).await;
-    }
-    let message = "send `Authorization: Bearer` with the token in admin.token, in the state folder";
-    let problem = Problem::new(StatusCode::UNAUTHORIZED, "Client.InvalidToken", message);
-    ([(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))], problem).into_response()
-}
-
-async fn status(admin: Shared) -> Result<Json<Status>, Problem> {
-    let (mut rooms, settings) = (admin.rooms.overview().await?, admin.rooms.settings());
-    rooms.retain_mut(|room| {
-        let is_configured = settings.rooms.contains_key(&room.id);
-        room.requests &= is_configured;
-        is_configured || room.backlog > 0
-    });
-    Ok(Json(Status {
-        version: env!("CARGO_PKG_VERSION").into(),
-        rooms,
-        nodes: admin.rooms.nodes().await?,
-        alarms: admin.alarms.list(),
-    }))
-}
-
-async fn release(admin: Shared) -> Result<Json<Value>, Problem> {
-    let released = admin.rooms.release().await?;
-    admin.alarms.clear(&Subject::Restore);
-    Ok(Json(json!({ "released": released })))
-}
-
-async fn seal(admin: Shared) -> Result<Json<Value>, Problem> {
-    let failed =
-        |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Server.Unavailable", &format!("cannot seal: {error:#}"));
-    admin.evidence.seal(true).await.map_err(failed)?;
-    Ok(Json(json!({ "stamping_error": admin.evidence.stamp().await.err().map(|error| format!("{error:#}")) })))
-}
-
-async fn erase(admin: Shared, body: Body) -> Result<Json<Erased>, Problem> {
-    Ok(Json(admin.evidence.clone().erase(read_json(body).await?).await?))
-}
-
-async fn requests(admin: Shared, uri: Uri) -> Result<Json<Value>, Problem> {
-    Ok(Json(admin.rooms.requests(&*admin.room_in(&uri)?, parse_query(&uri)?).await?.named("requests")))
-}
-
-async fn approvals(admin: Shared, uri: Uri) -> Result<Json<Value>, Problem> {
-    Ok(Json(admin.rooms.approvals(&*admin.room_in(&uri)?, parse_query(&uri)?).await?.named("approvals")))
-}
-
-async fn decide(admin: Shared, Path(word): Path<String>, body: Body) -> Result<Json<Value>, Problem> {
-    let decision = match word.as_str() {
-        "approve" => Decision::Approve,
-        "reject" => Decision::Reject,
-        "revoke" => Decision::Revoke,
-        _ => return Err(Refusal::Invalid("the decision must be approve, reject or revoke".into()).into()),
-    };
-    let About { room, client } = read_json(body).await?;
-    admin.rooms.decide(&*admin.rooms.room(&room)?, client.clone(), decision).await?;
-    Ok(Json(json!({ "room": room, "client": client, "decision": word })))
 }

@@ -1,4 +1,4 @@
-//! The admin API's bearer token, kept in the state folder.
+//! The first token, which is kept in the state folder and works whatever state the database is in.
 
 use std::{
     fs,
@@ -6,14 +6,14 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
-use http::{HeaderMap, header::AUTHORIZATION};
+use anyhow::{Context, Result, ensure};
 use ring::rand::{self, SystemRandom};
 use tempfile::NamedTempFile;
 
-use crate::signing::Digest;
+use crate::{model::Refusal, signing::Digest};
 
-const FILE: &str = "admin.token";
+/// Also its name in the log.
+pub const FILE: &str = "admin.token";
 const CHARS_MIN: usize = 32;
 
 /// Held as a hash, so that the time a comparison takes says nothing about the token.
@@ -34,11 +34,11 @@ impl Token {
     pub fn read_or_create(state_dir: &Path) -> Result<Self> {
         let path = state_dir.join(FILE);
         if !path.exists() {
-            let random = rand::generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?;
+            let secret = new_secret()?;
             // A temporary file has mode 0600, and appears whole or not at all.
             let write = || -> io::Result<()> {
                 let mut file = NamedTempFile::new_in(state_dir)?;
-                writeln!(file, "{}", hex::encode(random.expose()))?;
+                writeln!(file, "{secret}")?;
                 file.persist(&path)?.sync_all()
             };
             write().with_context(|| format!("cannot write {}", path.display()))?;
@@ -46,10 +46,13 @@ impl Token {
         Ok(Self(Digest::of(Self::read(state_dir)?.as_bytes())))
     }
 
-    pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        credentials.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer") && Digest::of(token.trim().as_bytes()) == self.0
-        })
+    pub fn is(&self, hash: Digest) -> bool {
+        hash == self.0
     }
+}
+
+/// 256 random bits. Nobody can search that many, so a plain hash is enough to store one by.
+pub fn new_secret() -> Result<String, Refusal> {
+    let random = rand::generate::<[u8; 32]>(&SystemRandom::new());
+    Ok(hex::encode(random.map_err(|_| Refusal::Unavailable("the system gives no random numbers"))?.expose()))
 }

@@ -5,16 +5,16 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::{ConfigFile, evidence};
 use crate::{
     config::Locations,
-    model::{Interval, MessageId, Outline, Timestamp, printable, printable_json},
-    store::{LogFilter, LogKey, StoredRecord, offline::Reader},
+    model::{MessageId, Outline, printable, printable_json},
+    rooms::operator::{LogEntry, LogQuery, When},
+    store::{LogFilter, LogKey, offline::Reader},
     xroad::ClientId,
 };
 
@@ -46,23 +46,23 @@ pub struct List {
     #[arg(long, value_name = "ID", value_parser = ClientId::from_typed)]
     client: Option<ClientId>,
     /// From this time on: RFC 3339, a date in UTC, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<When>,
     /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<When>,
+    /// Only records of this kind, such as outcome
+    #[arg(long)]
+    kind: Option<String>,
+    /// Only what operators did with a token
+    #[arg(long)]
+    acts: bool,
     /// Print whole records as JSON Lines; their `erasable` part may identify people
     #[arg(long)]
     json: bool,
     /// Read this backup or replaced database in place of the configured one
     #[arg(long, value_name = "FILE")]
     database: Option<PathBuf>,
-}
-
-fn parse_time(text: &str) -> Result<Timestamp> {
-    let age = |Interval(age)| Timestamp(Timestamp::now().0 - age.as_millis() as i64);
-    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).or_else(|_| text.parse().map(age));
-    time.ok().context("write it like 2030-01-31T12:00:00Z, 2030-01-31 or 2h")
 }
 
 impl Log {
@@ -82,75 +82,34 @@ impl List {
             Some(file) => Reader::open_file(file)?,
             None => Reader::open(&Locations::load(&self.config.path)?.store)?,
         };
-        let mut filter = LogFilter { since: self.since, until: self.until, ..LogFilter::default() };
-        filter.channel = self.room.as_ref().map(|room| database.read(|db| Ok(db.room(room)?.id))).transpose()?;
-        if let Some(id) = self.message {
-            let Some((channel, sequence)) = database.read(|db| db.locate(id))? else {
-                bail!(
-                    "no message {id} was published here, unless its records are archived; `log export` searches those"
-                )
-            };
-            if filter.channel.replace(channel).is_some_and(|room| room != channel) {
-                return Ok(());
-            }
-            filter.sequence = Some(sequence);
-        }
+        let (room, message, client, since, until) = (self.room, self.message, self.client, self.since, self.until);
+        let query =
+            LogQuery { room, message, client, since, until, kind: self.kind, acts: self.acts, ..LogQuery::default() };
+        let search = database.read(|db| query.prepare(db))?;
 
         let mut out = BufWriter::new(io::stdout().lock());
         let mut next = Some(LogKey::START);
         // A page is read whole before it is printed, so a reader that stalls holds no snapshot open.
         while let Some(after) = next {
             let records;
-            (records, next) = database.read(|db| db.search_log(filter, after))?;
+            // A backup from an older release has no index of acts.
+            (records, next) = database.read(|db| db.search_log(LogFilter { acts: false, ..search.filter }, after))?;
             for record in records {
                 let (node, n) = (record.key.node.0, record.key.n);
-                let line =
-                    self.line(&record, &filter).with_context(|| format!("record {n} of node {node} is damaged"))?;
+                let entry =
+                    search.pick(&record, self.json).with_context(|| format!("record {n} of node {node} is damaged"))?;
+                let line = entry.map(|entry| if self.json { printable_json(&entry.record) } else { summary(&entry) });
                 line.map(|line| writeln!(out, "{line}")).transpose()?;
             }
         }
         Ok(out.flush()?)
     }
-
-    fn line(&self, stored: &StoredRecord, filter: &LogFilter) -> Result<Option<String>> {
-        let outline: Outline = serde_json::from_slice(&stored.bytes)?;
-        let is_clients = |wanted: &ClientId| outline.client.as_ref().is_some_and(|client| wanted.covers(client));
-        if !self.client.as_ref().is_none_or(is_clients)
-            || !filter.sequence.is_none_or(|sequence| outline.is_about(sequence))
-        {
-            return Ok(None);
-        }
-        let mut record: Value = serde_json::from_slice(&stored.bytes)?;
-        if !self.json {
-            return Ok(Some(summary(&outline, &record)));
-        }
-        if let Some(erasable) = &stored.erasable {
-            record["erasable"] = serde_json::from_slice(erasable)?;
-        }
-        Ok(Some(printable_json(&record)))
-    }
 }
 
-fn summary(outline: &Outline, record: &Value) -> String {
-    let text = |field: &str| {
-        record
-            .get(field)
-            .filter(|value| !value.is_null())
-            .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-    };
-    let range =
-        outline.sequences.first().zip(outline.sequences.last()).map(|(first, last)| match (first.first, last.last) {
-            (first, last) if first == last => format!("#{first}"),
-            (first, last) => format!("#{first}-{last}"),
-        });
-    let who = match text("target") {
-        Some(service) if service.contains('/') => Some(service),
-        Some(name) => text("client").map(|client| format!("{client} ({name})")),
-        None => text("client"),
-    };
-    let id = text("message_id").filter(|_| outline.kind == "publish");
-    let details =
-        ["sent", "result", "change", "state", "source", "status", "error", "reason", "version", "backup"].map(text);
-    let words: Vec<_> = [text("room"), range, who, id].into_iter().chain(details).flatten().collect();
-    printable(&format!("{}  {:12}  {}", outline.at, outline.kind, words.join("  ")))
+fn summary(entry: &LogEntry) -> String {
+    let Outline { at, kind, token, .. } = &entry.outline;
+    let id = entry.field("message_id").filter(|_| kind == "publish");
+    let subject = [entry.field("room"), entry.field("channel"), entry.range(), entry.party(), id].into_iter().flatten();
+    let words: Vec<_> = subject.chain(entry.details()).chain(token.iter().map(|name| format!("by {name}"))).collect();
+    printable(&format!("{at}  {kind:12}  {}", words.join("  ")))
 }

@@ -26,7 +26,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use tokio::task::block_in_place;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
@@ -35,6 +35,8 @@ use crate::{config::Config, model::printable, server};
 
 /// As a shell reports a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
+
+const DEFAULT_CONFIG: &str = "/etc/messageroom/messageroom.toml";
 
 /// Durable, signed publish/subscribe for X-Road
 #[derive(Parser)]
@@ -55,12 +57,21 @@ enum Command {
     /// Run the server
     ///
     /// SIGHUP reloads the configuration. SIGTERM finishes what is in flight, for ten seconds at most.
-    Serve(ConfigFile),
+    Serve(Serve),
     /// Show a running server's rooms, backlogs and alarms
     Status(operator::Status),
+    /// List the rooms, with their backlogs
+    Rooms(operator::Rooms),
+    /// See how each subscription stands; pause, resume or move one
+    Subscriptions(operator::Subscriptions),
+    /// Find out who has a message and, if someone has not, why
+    Messages(operator::Messages),
+    /// List, replay or discard the messages that could not be delivered
+    DeadLetters(operator::DeadLetters),
     /// Decide who is let into a private room that takes requests
-    #[command(subcommand)]
     Requests(operator::Requests),
+    /// Make and revoke tokens for the console and the admin API
+    Tokens(operator::Tokens),
     /// Set the Security Server up for our rooms, and test the way through it
     #[command(subcommand)]
     Gateway(gateway::Gateway),
@@ -76,7 +87,7 @@ enum Command {
     /// Replace the database with a backup, and hold deliveries
     Restore(backup::Restore),
     /// Let deliveries go on after a restore
-    Release(ConfigFile),
+    Release(operator::Release),
     /// Move a SQLite installation to PostgreSQL
     Migrate(migrate::Migrate),
     /// Publish a file or standard input to a room
@@ -107,9 +118,24 @@ struct ConfigFile {
         long = "config",
         value_name = "FILE",
         env = "MESSAGEROOM_CONFIG",
-        default_value = "/etc/messageroom/messageroom.toml"
+        default_value = DEFAULT_CONFIG
     )]
     path: PathBuf,
+}
+
+#[derive(Args)]
+struct Serve {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The form of the server's own log, on standard error
+    #[arg(long, value_name = "FORMAT", env = "MESSAGEROOM_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Command {
@@ -118,8 +144,13 @@ impl Command {
             Self::Demo(demo) => demo.run().await,
             Self::Init(init) => init.run(),
             Self::Check(file) => check::run(&file).await,
-            Self::Serve(file) => server::serve(Config::load(&file.path)?).await,
+            Self::Serve(serve) => server::serve(Config::load(&serve.config.path)?).await,
             Self::Status(status) => status.run().await,
+            Self::Rooms(rooms) => rooms.run().await,
+            Self::Subscriptions(subscriptions) => subscriptions.run().await,
+            Self::Messages(messages) => messages.run().await,
+            Self::DeadLetters(letters) => letters.run().await,
+            Self::Tokens(tokens) => tokens.run().await,
             Self::Requests(requests) => requests.run().await,
             Self::Log(log) => log.run().await,
             Self::Verify(verify) => verify.run(),
@@ -127,7 +158,7 @@ impl Command {
             Self::Backup(backup) => block_in_place(|| backup.run()),
             Self::Restore(restore) => block_in_place(|| restore.run()),
             Self::Gateway(gateway) => gateway.run().await,
-            Self::Release(file) => operator::release(&file).await,
+            Self::Release(release) => release.run().await,
             Self::Migrate(migrate) => block_in_place(|| migrate.run()),
             Self::Publish(publish) => publish.run().await,
             Self::Discover(discover) => discover.run().await,
@@ -145,12 +176,17 @@ impl Command {
 /// Runs the `messageroom` command with this process's arguments.
 pub fn run() -> ExitCode {
     let command = Cli::parse().command;
-    let tracing = start_tracing(if matches!(command, Command::Demo(_)) { "error" } else { "info" });
+    let format = if let Command::Serve(serve) = &command { serve.log_format } else { LogFormat::Text };
+    let tracing = start_tracing(if matches!(command, Command::Demo(_)) { "error" } else { "info" }, format);
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run());
         runtime.shutdown_timeout(Duration::from_secs(5));
         result
     });
+    if let (Err(error), LogFormat::Json) = (&result, format) {
+        tracing::error!("{error:#}");
+        return ExitCode::FAILURE;
+    }
     drop(tracing);
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -167,10 +203,13 @@ pub fn run() -> ExitCode {
 }
 
 /// Lines go through a bounded queue, so that a stalled reader of standard error stalls nothing else.
-fn start_tracing(level: &str) -> WorkerGuard {
+fn start_tracing(level: &str, format: LogFormat) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
-    let format = tracing_subscriber::fmt().with_target(false).with_ansi(io::stderr().is_terminal());
-    format.with_env_filter(filter).with_writer(writer).init();
+    let lines = tracing_subscriber::fmt().with_target(false).with_env_filter(filter).with_writer(writer);
+    match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => lines.json().flatten_event(true).init(),
+    }
     guard
 }

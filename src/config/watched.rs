@@ -9,6 +9,8 @@ use std::{
 
 use chrono::{DateTime, TimeDelta, Utc};
 
+use crate::{admin::CertificateStatus, tls::Certificate};
+
 const EXPIRY_WARNING: TimeDelta = TimeDelta::days(30);
 
 /// Follows symbolic links, so that swapping one counts as a change. The change time also moves with
@@ -22,7 +24,8 @@ fn stamp(path: &Path) -> Stamp {
 #[derive(Clone, Default)]
 pub struct Watched {
     stamps: BTreeMap<PathBuf, Stamp>,
-    expiries: BTreeMap<PathBuf, DateTime<Utc>>,
+    /// Of each file, the one that expires first.
+    certificates: BTreeMap<PathBuf, CertificateStatus>,
 }
 
 impl Watched {
@@ -31,8 +34,20 @@ impl Watched {
         self.stamps.entry(path.to_owned()).or_insert_with(|| stamp(path));
     }
 
-    pub(super) fn add_expiry(&mut self, path: PathBuf, not_after: DateTime<Utc>) {
-        self.expiries.entry(path).and_modify(|first| *first = not_after.min(*first)).or_insert(not_after);
+    pub(super) fn add_certificate(&mut self, path: PathBuf, certificate: &Certificate, ours: bool) {
+        let expires = certificate.not_after().into();
+        if self.certificates.get(&path).is_none_or(|known| expires < known.expires) {
+            let (subject, fingerprint) = (certificate.subject().to_owned(), certificate.fingerprint().to_string());
+            let status = CertificateStatus { file: path.display().to_string(), subject, fingerprint, ours, expires };
+            self.certificates.insert(path, status);
+        }
+    }
+
+    /// The first to expire comes first.
+    pub fn certificates(&self) -> Vec<CertificateStatus> {
+        let mut all: Vec<_> = self.certificates.values().cloned().collect();
+        all.sort_by_key(|certificate| certificate.expires);
+        all
     }
 
     /// Whether any file has changed since it was read, or since this was last asked.
@@ -43,9 +58,9 @@ impl Watched {
 
     /// The certificate files to warn of, each with the warning.
     pub fn expiring(&self, now: DateTime<Utc>) -> BTreeMap<PathBuf, String> {
-        self.expiries
+        self.certificates
             .iter()
-            .filter_map(|(path, not_after)| Some((path.clone(), expiry_warning(*not_after, now)?)))
+            .filter_map(|(path, known)| Some((path.clone(), expiry_warning(known.expires.into(), now)?)))
             .collect()
     }
 }

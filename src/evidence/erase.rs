@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Actor, ChannelKind, Envelope, Event, MessageId, NodeId, Outline, Record, Refusal, Verdict},
-    store::{self, Location, Tx, offline::Reader},
+    store::{self, Location, Operator, Tx, offline::Reader},
     xroad::ClientId,
 };
 
@@ -125,13 +125,15 @@ impl Whom {
 impl Evidence {
     /// It is safe to repeat. Every message's erasure is logged before any key goes, so one that was
     /// interrupted can be finished by id.
-    pub async fn erase(self: Arc<Self>, whom: Whom) -> store::Result<Erased> {
+    pub async fn erase(self: Arc<Self>, operator: Operator, whom: Whom) -> store::Result<Erased> {
         if whom.message.is_some() == whom.key.is_some() {
             return Err(Refusal::Invalid("give either `message` or `key`".into()).into());
         }
         // Its own task, so that it is finished even if the operator hangs up.
-        let erased =
-            tokio::spawn(async move { self.erase_everywhere(whom).await }).await.map_err(anyhow::Error::from).flatten();
+        let erased = tokio::spawn(async move { self.erase_everywhere(&operator, whom).await })
+            .await
+            .map_err(anyhow::Error::from)
+            .flatten();
         erased.map_err(|error| {
             error
                 .downcast::<Refusal>()
@@ -144,7 +146,7 @@ impl Evidence {
         })
     }
 
-    async fn erase_everywhere(&self, whom: Whom) -> Result<Erased> {
+    async fn erase_everywhere(&self, operator: &Operator, whom: Whom) -> Result<Erased> {
         let _alone = self.archives.lock().await;
         let (location, archives) = (self.location.clone(), archive::list(&self.settings.load().archive_dir)?);
         archive::remove_unfinished(&self.settings.load().archive_dir)?;
@@ -152,7 +154,7 @@ impl Evidence {
         let messages = spawn_blocking(move || whom.find_with_copies(&mut Reader::open(&at)?, &paths)).await??;
         // Bodies first: after that no new attempt holds them, so the search below misses none.
         for message in messages.clone() {
-            self.store.write(move |tx| erase_message(tx, &message)).await?;
+            self.store.write_as(operator, move |tx| erase_message(tx, &message)).await?;
         }
         let (messages, records) = spawn_blocking(move || erase_in_archives(&location, &archives, messages)).await??;
         for (id, keys) in records {

@@ -51,6 +51,10 @@ impl Evidence {
         Ok(())
     }
 
+    pub fn is_stamping(&self) -> bool {
+        !self.settings.load().timestamping.authorities.is_empty()
+    }
+
     pub fn check_publishing(&self) -> Result<(), Refusal> {
         let refusal = Refusal::Unavailable("time-stamping has been down for longer than the operator allows");
         if self.is_overdue.load(Relaxed) { Err(refusal) } else { Ok(()) }

@@ -56,6 +56,7 @@ impl From<Refusal> for Problem {
             NoMessage => (S::NOT_FOUND, "Client.UnknownMessage"),
             NoDeadLetter => (S::NOT_FOUND, "Client.UnknownDeadLetter"),
             NoRequest(_) => (S::NOT_FOUND, "Client.UnknownRequest"),
+            Unknown(_) => (S::NOT_FOUND, "Client.NotFound"),
             WrongMethod(_) => (S::METHOD_NOT_ALLOWED, "Client.InvalidHttpMethod"),
             KeyReused => (S::CONFLICT, "Client.IdempotencyKeyReused"),
             OtherOptions(_) => (S::CONFLICT, "Client.SubscriptionExists"),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Room, Rooms, Settings, overview::backlog};
 use crate::{
@@ -10,12 +10,13 @@ use crate::{
         Actor, Change, Channel, CursorRow, Event, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
         Target, Timestamp,
     },
-    store::{Impact, Result, Tx},
+    store::{Impact, Operator, Result, Tx},
     xroad::ClientId,
 };
 
 /// The operator's word on a client of a room that takes requests.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Decision {
     Approve,
     Reject,
@@ -25,8 +26,8 @@ pub enum Decision {
 /// A client that has asked to be let in, or has been, and since when.
 #[derive(Serialize)]
 pub struct Applicant {
-    client: ClientId,
-    since: Timestamp,
+    pub client: ClientId,
+    pub since: Timestamp,
 }
 
 impl Rooms {
@@ -64,13 +65,13 @@ impl Rooms {
         Ok(orphans)
     }
 
-    pub async fn decide(&self, room: &Room, client: ClientId, decision: Decision) -> Result<()> {
+    pub async fn decide(&self, operator: &Operator, room: &Room, client: ClientId, decision: Decision) -> Result<()> {
         if decision == Decision::Revoke && (room.rules.public || room.subscribers.includes(&client)) {
             let reason = "the configuration lets this client in; make the room private and take it off `subscribers`, then reload";
             return Err(Refusal::Conflict(reason.into()).into());
         }
         let name = room.id.clone();
-        let decide = self.store.write(move |tx| {
+        let decide = self.store.write_as(operator, move |tx| {
             let channel = tx.room(&name)?;
             let cursors = tx.cursors_of(channel.id, &client, "", usize::MAX)?;
             let has_asked = cursors.iter().any(|cursor| cursor.state == State::Pending);

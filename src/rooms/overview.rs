@@ -1,18 +1,25 @@
-//! Rooms and their backlogs, for the operator.
+//! How far behind each cursor is, and what that adds up to for its channel.
 
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeSet, HashMap};
 
-use super::{Rooms, view::lag};
+use serde::Serialize;
+
+use super::view::lag;
 use crate::{
-    model::{Channel, NodeId, Sequence, State, Timestamp},
-    store::{Db, Node, Result, Scope},
+    model::{Channel, ChannelId, CursorId, CursorRow, Sequence, State, Timestamp},
+    store::{Db, Result},
     xroad::ClientId,
 };
 
-#[derive(Serialize, Deserialize)]
+/// A filter's true lag takes a scan. Past this many in one channel, whatever waits is counted.
+const SCANS_MAX: usize = 64;
+
+#[derive(Serialize)]
 pub struct RoomStatus {
+    #[serde(skip)]
+    pub channel: ChannelId,
     pub id: ClientId,
-    pub access: String,
+    pub access: &'static str,
     /// Whether it takes requests to be let in.
     pub requests: bool,
     /// The newest sequence.
@@ -24,6 +31,7 @@ pub struct RoomStatus {
     pub subscriptions: u64,
     pub failing: u64,
     pub suspended: u64,
+    pub paused: u64,
     pub pending: u64,
     /// Deliveries still to make, over all subscriptions.
     pub backlog: u64,
@@ -31,67 +39,68 @@ pub struct RoomStatus {
     pub dead_letters: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct NodeStatus {
-    pub id: NodeId,
-    pub name: String,
-    pub started: Timestamp,
-    /// How many it pushes to.
-    pub subscriptions: usize,
+#[derive(Clone)]
+pub struct Gauged {
+    pub cursor: CursorRow,
+    pub lag: u64,
+    pub dead_letters: u64,
 }
 
-impl Rooms {
-    pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
-        if !self.store.is_shared() {
-            return Ok(Vec::new());
-        }
-        let (me, now) = (self.store.node(), self.store.write_within(Scope::Own, |tx| Ok(tx.now())).await?);
-        let (nodes, holdings) = self.store.read(move |db| Ok((db.live_nodes(me, now)?, db.holdings()?))).await?;
-        let status = |Node { id, started, offer, .. }| {
-            let subscriptions = holdings.iter().filter(|holding| holding.holder == Some(id)).count();
-            NodeStatus { id, name: offer.name, started, subscriptions }
-        };
-        Ok(nodes.into_iter().map(status).collect())
+/// Gauges many cursors with few queries.
+pub struct Survey {
+    dead_letters: HashMap<CursorId, (u64, Timestamp)>,
+}
+
+impl Survey {
+    pub fn new(db: &mut Db<'_>) -> Result<Self> {
+        Ok(Self { dead_letters: db.dead_letter_counts(0..=Sequence::MAX, Timestamp(i64::MAX))? })
     }
 
-    /// Every room in the store, whether or not it is still configured.
-    pub async fn overview(&self) -> Result<Vec<RoomStatus>> {
-        self.store.read(|db| db.channels()?.iter().map(|channel| status(db, channel)).collect()).await
+    pub fn gauge(&self, db: &mut Db<'_>, channel: &Channel) -> Result<Vec<Gauged>> {
+        let cursors = db.cursors_in(channel.id)?;
+        let mut scanned = HashMap::<(Sequence, BTreeSet<String>), u64>::new();
+        let gauge = |cursor: CursorRow| {
+            let (position, filter) = (cursor.place.position, &cursor.options.event_types.0);
+            let mut behind = if cursor.state.is_admitted() { channel.head.saturating_sub(position) } else { 0 };
+            if behind > 0 && !filter.is_empty() {
+                let key = (position, filter.clone());
+                if scanned.len() < SCANS_MAX && !scanned.contains_key(&key) {
+                    scanned.insert(key.clone(), lag(db, channel, &cursor)?);
+                }
+                behind = scanned.get(&key).copied().unwrap_or(behind);
+            }
+            let dead_letters = self.dead_letters.get(&cursor.id).map_or(0, |(count, _)| *count);
+            Ok(Gauged { cursor, lag: behind, dead_letters })
+        };
+        cursors.into_iter().map(gauge).collect()
     }
 }
 
 pub fn backlog(db: &mut Db<'_>, channel: &Channel) -> Result<u64> {
-    Ok(status(db, channel)?.backlog)
+    Ok(Survey::new(db)?.gauge(db, channel)?.iter().map(|gauged| gauged.lag).sum())
 }
 
-fn status(db: &mut Db<'_>, channel: &Channel) -> Result<RoomStatus> {
-    let mut cursors = db.cursors_in(channel.id)?;
-    let count = |state| cursors.iter().filter(|cursor| cursor.state == state).count() as u64;
-    let (suspended, pending) = (count(State::Suspended), count(State::Pending));
-    cursors.retain(|cursor| cursor.state.is_admitted());
-    let (mut backlog, mut dead_letters, mut furthest_behind) = (0, 0, channel.head);
-    for cursor in &cursors {
-        let lag = lag(db, channel, cursor)?;
-        backlog += lag;
-        dead_letters += db.count_dead_letters(cursor.id)?;
-        if lag > 0 {
-            furthest_behind = furthest_behind.min(cursor.place.position);
-        }
+impl RoomStatus {
+    pub(super) fn of(db: &mut Db<'_>, channel: &Channel, cursors: &[Gauged]) -> Result<Self> {
+        let count = |holds: &dyn Fn(&CursorRow) -> bool| cursors.iter().filter(|it| holds(&it.cursor)).count() as u64;
+        let furthest_behind = cursors.iter().filter(|it| it.lag > 0).map(|it| it.cursor.place.position).min();
+        Ok(Self {
+            channel: channel.id,
+            id: channel.name.clone(),
+            access: if channel.rules.public { "public" } else { "private" },
+            requests: channel.rules.requests,
+            head: channel.head,
+            messages: channel.head - channel.tail,
+            bytes: channel.bytes,
+            held: channel.held,
+            subscriptions: count(&|cursor| cursor.state.is_admitted()),
+            failing: count(&|cursor| cursor.state == State::Active && cursor.health.trouble.is_some()),
+            suspended: count(&|cursor| cursor.state == State::Suspended),
+            paused: count(&|cursor| cursor.state == State::Paused),
+            pending: count(&|cursor| cursor.state == State::Pending),
+            backlog: cursors.iter().map(|it| it.lag).sum(),
+            oldest_waiting: furthest_behind.map(|at| db.published_at(channel.id, at + 1)).transpose()?.flatten(),
+            dead_letters: cursors.iter().map(|it| it.dead_letters).sum(),
+        })
     }
-    Ok(RoomStatus {
-        id: channel.name.clone(),
-        access: if channel.rules.public { "public" } else { "private" }.into(),
-        requests: channel.rules.requests,
-        head: channel.head,
-        messages: channel.head - channel.tail,
-        bytes: channel.bytes,
-        held: channel.held,
-        subscriptions: cursors.len() as u64,
-        failing: cursors.iter().filter(|cursor| cursor.health.trouble.is_some()).count() as u64,
-        suspended,
-        pending,
-        backlog,
-        oldest_waiting: db.published_at(channel.id, furthest_behind + 1)?,
-        dead_letters,
-    })
 }

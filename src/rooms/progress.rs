@@ -1,4 +1,4 @@
-//! A subscriber moving its own cursor: acknowledging, seeking, skipping, and dealing with dead letters.
+//! Moving a cursor by choice, as its owner or the operator does: acknowledging, seeking, skipping, and dealing with dead letters.
 
 use super::{Rooms, Subscription, SubscriptionView, subscriptions::position_before};
 use crate::{
@@ -9,7 +9,6 @@ use crate::{
     store::{Db, Impact, Result, Tx},
 };
 
-const SKIPPED: &str = "skipped by the subscriber";
 const SKIP_SCAN_MAX: u64 = 1000;
 const REPLAYS_PER_CALL_MAX: usize = 1000;
 
@@ -53,46 +52,12 @@ impl Rooms {
         ack.await
     }
 
-    /// Starts a new run, no earlier than the subscription may read.
     pub async fn seek(&self, subscription: Subscription, to: StartAt) -> Result<SubscriptionView> {
-        let seek = self.alter(subscription, move |tx, channel, cursor| {
-            let from = cursor.place.position;
-            cursor.start_run(position_before(tx, channel, to)?);
-            // Those that are due again in the new run stand no longer.
-            for (sequence, event_type) in tx.dead_letters_after(cursor)? {
-                if cursor.options.event_types.passes(event_type.as_deref()) {
-                    tx.delete_dead_letters(cursor.id, sequence, sequence)?;
-                }
-            }
-            tx.save_cursor(cursor, Impact::Fence)?;
-            tx.log(
-                &Record::of_change(channel, cursor, Change::Seek, Actor::Owner).about(from + 1, cursor.place.position),
-            )
-            .map(drop)
-        });
-        seek.await
+        self.alter(subscription, move |tx, channel, cursor| seek(tx, channel, cursor, to, Actor::Owner)).await
     }
 
-    /// Makes a dead letter of the next message that is due. `expected` guards against skipping two by retrying.
     pub async fn skip(&self, subscription: Subscription, expected: Option<Sequence>) -> Result<SubscriptionView> {
-        let skip = self.alter(subscription, move |tx, channel, cursor| {
-            let sequence = match due(tx, cursor, cursor.place.position + SKIP_SCAN_MAX)?.first() {
-                Some(next) if expected.is_none_or(|expected| expected == *next) => *next,
-                Some(next) => {
-                    return Err(
-                        Refusal::Conflict(format!("the next message is {next}, and only that can be skipped")).into()
-                    );
-                }
-                None => return Err(Refusal::Conflict("no message is waiting, so there is none to skip".into()).into()),
-            };
-            cursor.place = Place { position: sequence, previous: sequence };
-            cursor.health.trouble = None;
-            tx.add_dead_letter(cursor.id, sequence, SKIPPED)?;
-            tx.save_cursor(cursor, Impact::Fence)?;
-            let event = Event::DeadLetter { reason: SKIPPED.into(), count: 1 };
-            tx.log(&Record::of_cursor(channel, cursor, event).about(sequence, sequence)).map(drop)
-        });
-        skip.await
+        self.alter(subscription, move |tx, channel, cursor| skip(tx, channel, cursor, expected, Actor::Owner)).await
     }
 
     pub async fn dead_letters(
@@ -122,26 +87,87 @@ impl Rooms {
                     .into());
                 }
             };
-            if sequences.is_empty() {
-                return Ok(());
-            }
-            sequences.iter().try_for_each(|sequence| tx.start_replay(cursor.id, *sequence))?;
-            tx.save_cursor(cursor, Impact::Revision)?;
-            let record = Record::of_change(channel, cursor, Change::Replay, Actor::Owner);
-            tx.log(&sequences.into_iter().fold(record, |record, sequence| record.about(sequence, sequence))).map(drop)
+            replay(tx, channel, cursor, &sequences, Actor::Owner)
         });
         replay.await
     }
 
     pub async fn discard(&self, subscription: Subscription, sequence: Sequence) -> Result<SubscriptionView> {
         let discard = self.alter(subscription, move |tx, channel, cursor| {
-            let DeadLetter { first, last, .. } = dead_letter(tx, cursor, sequence)?;
-            tx.delete_dead_letters(cursor.id, first, first)?;
-            tx.save_cursor(cursor, Impact::Revision)?;
-            tx.log(&Record::of_change(channel, cursor, Change::Discard, Actor::Owner).about(first, last)).map(drop)
+            let letter = dead_letter(tx, cursor, sequence)?;
+            discard(tx, channel, cursor, &[letter], Actor::Owner)
         });
         discard.await
     }
+}
+
+/// Starts a new run, no earlier than the subscription may read.
+pub fn seek(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, to: StartAt, by: Actor) -> Result<()> {
+    let from = cursor.place.position;
+    cursor.start_run(position_before(tx, channel, to)?);
+    // Those that are due again in the new run stand no longer.
+    for (sequence, event_type) in tx.dead_letters_after(cursor)? {
+        if cursor.options.event_types.passes(event_type.as_deref()) {
+            tx.delete_dead_letters(cursor.id, sequence, sequence)?;
+        }
+    }
+    tx.save_cursor(cursor, Impact::Fence)?;
+    tx.log(&Record::of_change(channel, cursor, Change::Seek, by).about(from + 1, cursor.place.position)).map(drop)
+}
+
+/// Makes a dead letter of the next message that is due. `expected` guards against skipping two by retrying.
+pub fn skip(
+    tx: &mut Tx<'_>,
+    channel: &Channel,
+    cursor: &mut CursorRow,
+    expected: Option<Sequence>,
+    by: Actor,
+) -> Result<()> {
+    let sequence = match next_due(tx, cursor)? {
+        Some(next) if expected.is_none_or(|expected| expected == next) => next,
+        Some(next) => {
+            return Err(Refusal::Conflict(format!("the next message is {next}, and only that can be skipped")).into());
+        }
+        None => return Err(Refusal::Conflict("no message is waiting, so there is none to skip".into()).into()),
+    };
+    let reason = if let Actor::Owner = by { "skipped by the subscriber" } else { "skipped by the operator" };
+    cursor.place = Place { position: sequence, previous: sequence };
+    cursor.health.trouble = None;
+    tx.add_dead_letter(cursor.id, sequence, reason)?;
+    tx.save_cursor(cursor, Impact::Fence)?;
+    let event = Event::DeadLetter { reason: reason.into(), count: 1 };
+    tx.log(&Record::of_cursor(channel, cursor, event).about(sequence, sequence)).map(drop)
+}
+
+pub fn replay(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow, sequences: &[Sequence], by: Actor) -> Result<()> {
+    if sequences.is_empty() {
+        return Ok(());
+    }
+    sequences.iter().try_for_each(|sequence| tx.start_replay(cursor.id, *sequence))?;
+    tx.save_cursor(cursor, Impact::Revision)?;
+    let record = Record::of_change(channel, cursor, Change::Replay, by);
+    tx.log(&sequences.iter().fold(record, |record, sequence| record.about(*sequence, *sequence))).map(drop)
+}
+
+pub fn discard(
+    tx: &mut Tx<'_>,
+    channel: &Channel,
+    cursor: &CursorRow,
+    letters: &[DeadLetter],
+    by: Actor,
+) -> Result<()> {
+    if letters.is_empty() {
+        return Ok(());
+    }
+    letters.iter().try_for_each(|letter| tx.delete_dead_letters(cursor.id, letter.first, letter.first))?;
+    tx.save_cursor(cursor, Impact::Revision)?;
+    let record = Record::of_change(channel, cursor, Change::Discard, by);
+    tx.log(&letters.iter().fold(record, |record, letter| record.about(letter.first, letter.last))).map(drop)
+}
+
+pub fn next_due(db: &mut Db<'_>, cursor: &CursorRow) -> Result<Option<Sequence>> {
+    let ahead = if cursor.options.event_types.0.is_empty() { 1 } else { SKIP_SCAN_MAX };
+    Ok(due(db, cursor, cursor.place.position + ahead)?.first().copied())
 }
 
 /// The messages that pass the cursor's filter, from its position up to `last`.

@@ -3,7 +3,7 @@
 use super::Rooms;
 use crate::{
     model::{Actor, Change, Event, Record},
-    store::{Impact, Result, Tx},
+    store::{Impact, Operator, Result, Tx},
 };
 
 /// Logs the break at the start of a new stream, and holds every room: the backup may bring back
@@ -26,8 +26,8 @@ pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
 
 impl Rooms {
     /// Returns how many rooms were held.
-    pub async fn release(&self) -> Result<usize> {
-        let release = self.store.write(|tx| {
+    pub async fn release(&self, operator: &Operator) -> Result<usize> {
+        let release = self.store.write_as(operator, |tx| {
             let held: Vec<_> = tx.all_channels()?.into_iter().filter(|channel| channel.held).collect();
             for channel in &held {
                 tx.set_held(channel.id, false)?;

@@ -87,6 +87,15 @@ impl Db<'_> {
         Ok(self.one(&sql, &[&id, &channel, owner], cursor)?.ok_or(Refusal::NoSubscription)?)
     }
 
+    pub fn cursor_by_public_id(&mut self, id: Uuid) -> Result<Option<CursorRow>> {
+        self.one(&format!("{SELECT} WHERE public_id = $1"), &[&id], cursor)
+    }
+
+    pub fn cursors_with_exceptions(&mut self) -> Result<Vec<CursorRow>> {
+        let sql = format!("{SELECT} WHERE EXISTS (SELECT 1 FROM exceptions WHERE cursor = cursors.id) ORDER BY id");
+        self.all(&sql, &[], cursor)
+    }
+
     pub fn cursor_for(&mut self, channel: ChannelId, owner: &ClientId, target: &Target) -> Result<Option<CursorRow>> {
         let sql = format!("{SELECT} WHERE channel = $1 AND member = $2 AND owner = $3 AND target = $4");
         self.one(&sql, &[&channel, &owner.member(), owner, target], cursor)

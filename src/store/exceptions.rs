@@ -1,7 +1,9 @@
 //! The `exceptions` table: the due messages that a cursor has passed without delivering.
 
+use std::{collections::HashMap, ops::RangeInclusive};
+
 use super::{Db, Result, Tx};
-use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence};
+use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence, Timestamp};
 
 /// A cursor's oldest expired dead letters are merged beyond this many, so that the table levels off.
 const EXPIRED_MAX: usize = 100;
@@ -15,11 +17,22 @@ impl Db<'_> {
         last: Sequence,
         limit: usize,
     ) -> Result<Vec<DeadLetter>> {
+        self.dead_letters_as_of(cursor, first..=last, Timestamp(i64::MAX), limit)
+    }
+
+    /// Leaves out those made after `as_of`.
+    pub fn dead_letters_as_of(
+        &mut self,
+        cursor: &CursorRow,
+        starts: RangeInclusive<Sequence>,
+        as_of: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>> {
         self.all(
             "SELECT e.first, e.last, e.count, m.id, e.state, e.reason, e.at
              FROM exceptions e LEFT JOIN messages m ON m.channel = $2 AND m.sequence = e.first
-             WHERE e.cursor = $1 AND e.first BETWEEN $3 AND $4 ORDER BY e.first LIMIT $5",
-            &[&cursor.id, &cursor.channel, &first, &last, &limit],
+             WHERE e.cursor = $1 AND e.first BETWEEN $3 AND $4 AND e.at <= $6 ORDER BY e.first LIMIT $5",
+            &[&cursor.id, &cursor.channel, starts.start(), starts.end(), &limit, &as_of],
             |row| {
                 Ok(DeadLetter {
                     first: row.take()?,
@@ -52,6 +65,20 @@ impl Db<'_> {
 
     pub fn count_dead_letters(&mut self, cursor: CursorId) -> Result<u64> {
         Ok(self.value("SELECT COUNT(*) FROM exceptions WHERE cursor = $1", &[&cursor])?.unwrap_or(0))
+    }
+
+    /// For each cursor that has any: how many, and when the newest was made.
+    pub fn dead_letter_counts(
+        &mut self,
+        starts: RangeInclusive<Sequence>,
+        as_of: Timestamp,
+    ) -> Result<HashMap<CursorId, (u64, Timestamp)>> {
+        let counts = self.all(
+            "SELECT cursor, COUNT(*), MAX(at) FROM exceptions WHERE first BETWEEN $1 AND $2 AND at <= $3 GROUP BY cursor",
+            &[starts.start(), starts.end(), &as_of],
+            |row| Ok((row.take()?, (row.take()?, row.take()?))),
+        );
+        Ok(counts?.into_iter().collect())
     }
 
     pub fn next_replay(&mut self, cursor: CursorId) -> Result<Option<(Sequence, Run)>> {

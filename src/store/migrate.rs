@@ -10,6 +10,7 @@ use super::{Db, files::snapshot, sqlite::Sqlite};
 pub const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sqlite/0001_core.sql"),
     include_str!("../../migrations/sqlite/0002_exchanges.sql"),
+    include_str!("../../migrations/sqlite/0003_operators.sql"),
 ];
 
 /// "MSGR", in the file's header.

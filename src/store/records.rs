@@ -1,13 +1,20 @@
 //! The message log: writing this node's stream, and searching them all.
 
+use std::sync::Arc;
+
 use super::{
     Db, Result, Tx,
     sql::{Row, ToValue, insert_rows},
 };
-use crate::model::{ChannelId, Event, MessageId, NodeId, Record, Sequence, Timestamp};
+use crate::{
+    metrics::Counts,
+    model::{ChannelId, Event, MessageId, NodeId, Record, Sequence, Timestamp},
+};
 
 /// The most records that one search looks at, so that no snapshot stays open long.
 const PAGE: usize = 2000;
+/// Every page of one message's records must sort them all, so there are few such pages.
+const PAGE_OF_ONE: usize = 25_000;
 const UNWRITTEN_MAX: usize = 256;
 
 /// A record's place among those of all nodes.
@@ -20,6 +27,7 @@ pub struct LogKey {
 
 impl LogKey {
     pub const START: Self = Self { at: Timestamp(i64::MIN), node: NodeId(0), n: 0 };
+    pub const END: Self = Self { at: Timestamp(i64::MAX), node: NodeId(0), n: 0 };
 }
 
 pub struct StoredRecord {
@@ -38,6 +46,10 @@ pub struct LogFilter {
     pub sequence: Option<Sequence>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Only those with a token's name. With `sequence`, the caller must see to that.
+    pub acts: bool,
+    /// Start from [`LogKey::END`] for this.
+    pub newest_first: bool,
 }
 
 /// What [`stored`] reads after `at`.
@@ -67,29 +79,37 @@ impl Db<'_> {
         })
     }
 
-    /// The next matching records after `after`, oldest first, and where to go on from if there may be more.
+    /// The next matching records beyond `after`, and where to go on from if there may be more.
     pub fn search_log(&mut self, filter: LogFilter, after: LogKey) -> Result<(Vec<StoredRecord>, Option<LogKey>)> {
-        let LogKey { at, node, n } =
-            filter.since.filter(|since| *since > after.at).map_or(after, |at| LogKey { at, ..LogKey::START });
-        let until = filter.until.unwrap_or(Timestamp(i64::MAX));
+        let (since, until) = (filter.since.unwrap_or(LogKey::START.at), filter.until.unwrap_or(LogKey::END.at));
+        // The near bound in time is folded into the key, which is where an index scan starts.
+        let (from, to, beyond, within, order) = if filter.newest_first {
+            (if until <= after.at { LogKey { at: until, ..LogKey::START } } else { after }, since, "<", ">=", "DESC")
+        } else {
+            (if since > after.at { LogKey { at: since, ..LogKey::START } } else { after }, until, ">", "<", "ASC")
+        };
+        let (LogKey { at, node, n }, page) = (from, if filter.sequence.is_some() { PAGE_OF_ONE } else { PAGE });
+        let tail = format!("ORDER BY 1 {order}, 2 {order}, 3 {order} LIMIT $5");
         let mut found = if let Some(sequence) = filter.sequence {
             // The plus signs keep planners from walking the whole log in order of time.
             let select = format!(
-                "SELECT +at, {COLUMNS} FROM records WHERE (+at, +node, +n) > ($1, $2, $3) AND +at < $4 AND channel = $6"
+                "SELECT +at, {COLUMNS} FROM records
+                 WHERE (+at, +node, +n) {beyond} ($1, $2, $3) AND +at {within} $4 AND channel = $6"
             );
             let sql = format!(
                 "{select} AND first = last AND last = $7 UNION ALL
-                 {select} AND first < last AND last >= $7 AND first <= $7 ORDER BY 1, 2, 3 LIMIT $5"
+                 {select} AND first < last AND last >= $7 AND first <= $7 {tail}"
             );
-            self.all(&sql, &[&at, &node, &n, &until, &PAGE, &filter.channel, &sequence], stored)?
+            self.all(&sql, &[&at, &node, &n, &to, &page, &filter.channel, &sequence], stored)?
         } else {
+            let acts = if filter.acts { "AND token IS NOT NULL" } else { "" };
             let sql = format!(
                 "SELECT at, {COLUMNS} FROM records
-                 WHERE (at, node, n) > ($1, $2, $3) AND at < $4 ORDER BY at, node, n LIMIT $5"
+                 WHERE (at, node, n) {beyond} ($1, $2, $3) AND at {within} $4 {acts} {tail}"
             );
-            self.all(&sql, &[&at, &node, &n, &until, &PAGE], stored)?
+            self.all(&sql, &[&at, &node, &n, &to, &page], stored)?
         };
-        let next = found.get(PAGE - 1).map(|last| last.key);
+        let next = found.get(page - 1).map(|last| last.key);
         found.retain(|record| filter.channel.is_none() || record.channel == filter.channel);
         Ok((found, next))
     }
@@ -101,6 +121,10 @@ pub(super) struct Unwritten {
     /// The stream's last number, once it has been looked up.
     last: Option<u64>,
     rows: Vec<RecordRow>,
+    /// Whose act is being carried out.
+    pub token: Option<Arc<str>>,
+    /// For the metrics, once the transaction commits.
+    pub tally: Vec<(ChannelId, Counts)>,
 }
 
 struct RecordRow {
@@ -111,6 +135,7 @@ struct RecordRow {
     published: Option<MessageId>,
     bytes: Vec<u8>,
     erasable: Option<Vec<u8>>,
+    token: Option<String>,
 }
 
 impl Tx<'_> {
@@ -126,7 +151,9 @@ impl Tx<'_> {
                 self.value(sql, &[&node])?.unwrap_or(0)
             }
         };
-        let (bytes, erasable) = record.encode(node, n, self.now())?;
+        let act = self.log.token.is_some().then(|| Record { token: self.log.token.clone(), ..record.clone() });
+        let (bytes, erasable) = act.as_ref().unwrap_or(record).encode(node, n, self.now())?;
+        self.log.tally.extend(Counts::of(record));
         self.writes += 1;
         self.log.last = Some(n);
         self.log.rows.push(RecordRow {
@@ -137,6 +164,7 @@ impl Tx<'_> {
             published: record.message_id.filter(|_| matches!(record.event, Event::Publish { .. })),
             bytes,
             erasable,
+            token: self.log.token.as_deref().map(str::to_owned),
         });
         if self.log.rows.len() >= UNWRITTEN_MAX {
             self.write_log()?;
@@ -146,11 +174,22 @@ impl Tx<'_> {
 
     pub(super) fn write_log(&mut self) -> Result<()> {
         let (node, at, rows) = (self.node, self.now(), std::mem::take(&mut self.log.rows));
-        let values = rows.iter().flat_map(|row| -> [&dyn ToValue; 9] {
-            [&node, &row.n, &at, &row.channel, &row.first, &row.last, &row.published, &row.bytes, &row.erasable]
+        let values = rows.iter().flat_map(|row| -> [&dyn ToValue; 10] {
+            [
+                &node,
+                &row.n,
+                &at,
+                &row.channel,
+                &row.first,
+                &row.last,
+                &row.published,
+                &row.bytes,
+                &row.erasable,
+                &row.token,
+            ]
         });
-        let into = "records (node, n, at, channel, first, last, published, bytes, erasable)";
-        insert_rows(self.sql, into, 9, &values.collect::<Vec<_>>())
+        let into = "records (node, n, at, channel, first, last, published, bytes, erasable, token)";
+        insert_rows(self.sql, into, 10, &values.collect::<Vec<_>>())
     }
 
     /// Goes on as a new node. Its id is the time, so that two restores of one backup never write

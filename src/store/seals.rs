@@ -70,6 +70,14 @@ impl Db<'_> {
         )
     }
 
+    /// When the oldest record was written that no seal covers yet.
+    pub fn unsealed_since(&mut self) -> Result<Option<Timestamp>> {
+        self.value(
+            "SELECT MIN((SELECT at FROM records WHERE node = nodes.id AND n = nodes.sealed + 1)) FROM nodes",
+            &[],
+        )
+    }
+
     /// The first number of each node that has records, whether or not it is a known one.
     pub fn lowest_records(&mut self) -> Result<Vec<(NodeId, i64)>> {
         self.all("SELECT node, MIN(n) FROM records GROUP BY node", &[], |row| Ok((row.take()?, row.take()?)))

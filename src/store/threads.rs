@@ -8,15 +8,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{
-    Db, Error, Result, Shared, StateDir, Tx,
+    Db, Error, Result, Shared, StateDir, Store, Tx,
     backend::{Backend, Scope},
     checkpointer::Checkpointer,
     clock::Clock,
     tx::Notice,
 };
+use crate::metrics::Metrics;
 
 pub const READERS: usize = 3;
 const QUEUE_MAX: usize = 4096;
@@ -104,7 +105,27 @@ pub struct Threads {
     pub reads: mpsc::Sender<ReadJob>,
     _running: Joined,
     busy_since: BusySince,
+    metrics: Arc<Metrics>,
+    aside: Arc<Semaphore>,
     pub state_dir: StateDir,
+}
+
+impl Store {
+    /// [`Store::read`] for an operator's view. These take turns, which leaves the other readers to deliveries.
+    pub async fn read_aside<T, F>(&self, operation: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Db<'_>) -> Result<T> + Send + 'static,
+    {
+        let turn = tokio::time::timeout(super::QUEUE_WAIT, self.threads.aside.clone().acquire_owned()).await;
+        let turn = turn.map_err(|_| Error::Failed("it is not keeping up".into()))?;
+        // The turn lasts as long as the read does, even if the caller hangs up.
+        self.read(move |db| (operation(db), drop(turn)).0).await
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.threads.metrics
+    }
 }
 
 struct Joined(Vec<JoinHandle<()>>);
@@ -123,13 +144,14 @@ impl Threads {
         readers: Vec<Box<dyn Backend>>,
         shared: &Arc<Shared>,
     ) -> std::io::Result<Self> {
-        let busy_since = BusySince::default();
+        let (busy_since, metrics) = (BusySince::default(), Arc::<Metrics>::default());
         let writer = Writer {
             database: writer,
             checkpointer,
             clock: Clock::default(),
             shared: shared.clone(),
             busy_since: busy_since.clone(),
+            metrics: metrics.clone(),
         };
         let (writes, queue) = mpsc::channel(QUEUE_MAX);
         let mut running = vec![thread::Builder::new().name("store-writer".into()).spawn(|| writer.run(queue))?];
@@ -142,7 +164,15 @@ impl Threads {
             let read = move || jobs.for_each(|job| job(&mut *database));
             running.push(thread::Builder::new().name("store-reader".into()).spawn(read)?);
         }
-        Ok(Self { writes, reads, _running: Joined(running), busy_since, state_dir })
+        Ok(Self {
+            writes,
+            reads,
+            _running: Joined(running),
+            busy_since,
+            metrics,
+            aside: Arc::new(Semaphore::new(1)),
+            state_dir,
+        })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -156,6 +186,7 @@ struct Writer {
     clock: Clock,
     shared: Arc<Shared>,
     busy_since: BusySince,
+    metrics: Arc<Metrics>,
 }
 
 enum Spoilt {
@@ -198,9 +229,12 @@ impl Writer {
             job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
             done += 1;
         }
-        let has_written = tx.writes > 0;
+        let (has_written, tally) = (tx.writes > 0, std::mem::take(&mut tx.log.tally));
         let notices = tx.commit().map_err(Spoilt::Whole)?;
-        self.checkpointer.iter().filter(|_| has_written).for_each(Checkpointer::note_commit);
+        if has_written {
+            self.checkpointer.iter().for_each(Checkpointer::note_commit);
+            self.metrics.note_commit(started.elapsed(), tally);
+        }
         if notices.iter().any(|notice| matches!(notice, Notice::Erased)) {
             self.database.tidy();
         }

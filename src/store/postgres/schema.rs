@@ -18,6 +18,7 @@ use crate::{
 const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [
     include_str!("../../../migrations/postgres/0001_core.sql"),
     include_str!("../../../migrations/postgres/0002_exchanges.sql"),
+    include_str!("../../../migrations/postgres/0003_operators.sql"),
 ];
 const SERVER_VERSION_MIN: u32 = 14_00_00;
 

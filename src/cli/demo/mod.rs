@@ -1,5 +1,7 @@
 //! `demo`: the real server and three real subscribers, on loopback, with throwaway keys.
 
+mod traffic;
+
 use std::{fs, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
@@ -12,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{dev_certs::write_loopback_pair, terminal::say};
 use crate::{
+    admin::Token,
     client::{Client, Inbox, Keys, Output, Receiver},
     config::Config,
     inbound,
@@ -65,9 +68,12 @@ struct Subscriber {
 struct Stage<'a> {
     folder: &'a Path,
     url: String,
+    console: String,
     server: Trust,
     registry: Identity,
     subscribers: Vec<Subscriber>,
+    /// Those of the second room.
+    others: (Identity, TcpSocket),
 }
 
 impl<'a> Stage<'a> {
@@ -78,14 +84,14 @@ impl<'a> Stage<'a> {
         let mut clients = format!("[[client]]\nid = \"{ROOM}\"\ncertificates = [\"registry.crt\"]\n");
         let mut subscribers = Vec::new();
         for (name, member) in SUBSCRIBERS {
-            let port = TcpSocket::new_v4()?;
-            port.set_reuseaddr(true)?;
-            port.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            let port = reserve_port()?;
             let (id, address) = (format!("{member}/{name}"), port.local_addr()?);
             clients +=
                 &format!("[[client]]\nid = \"{id}\"\ncertificates = [\"{name}.crt\"]\nurl = \"https://{address}\"\n");
             subscribers.push(Subscriber { name, id: id.parse()?, identity: pair(name, Purpose::Tls)?, port });
         }
+        let others = (pair("others", Purpose::Tls)?, reserve_port()?);
+        clients += &traffic::configuration(others.1.local_addr()?);
 
         let file = folder.join("messageroom.toml");
         let write = |listen: &str, admin: &str| {
@@ -93,7 +99,7 @@ impl<'a> Stage<'a> {
                 "listen = \"{listen}\"\nstate-dir = \"state\"\nmin-free-space = \"1MiB\"\n\
                  [tls]\ncertificate = \"tls.crt\"\nkey = \"tls.key\"\n\
                  [admin]\nlisten = \"{admin}\"\n\
-                 [delivery]\nfirst-retry = \"200ms\"\n\
+                 [delivery]\nfirst-retry = \"200ms\"\nmax-retry = \"8s\"\n\
                  [[signer]]\nmember = \"DEV/GOV/1001\"\ncertificate = \"seal.crt\"\nkey = \"seal.key\"\n\
                  [[room]]\nid = \"{ROOM}\"\naccess = \"public\"\ndescription = \"Births, as they are registered\"\n{clients}"
             );
@@ -103,12 +109,15 @@ impl<'a> Stage<'a> {
         let server = Server::start(Config::load(&file)?).await?;
         // With the ports that it got, so that `status` can find it.
         write(&server.address.to_string(), &server.admin_address.to_string())?;
-        let url = format!("https://{}", server.address);
-        Ok((Self { folder, url, server: Trust::pinning([tls.certificate()]), registry, subscribers }, server))
+        let (url, console) = (format!("https://{}", server.address), format!("http://{}/", server.admin_address));
+        Ok((
+            Self { folder, url, console, others, server: Trust::pinning([tls.certificate()]), registry, subscribers },
+            server,
+        ))
     }
 
     async fn show(&self, once: bool) -> Result<()> {
-        say!("The room {ROOM} is open at {}\n", self.url)?;
+        say!("The room {ROOM} is open at {}, and the console at {}\n", self.url, self.console)?;
         let (sender, mut deliveries) = mpsc::channel(64);
         let mut endpoints = Vec::new();
         for subscriber in &self.subscribers {
@@ -141,10 +150,13 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         self.invite()?;
-        while let Some(delivery) = deliveries.recv().await {
-            print(&delivery)?;
-        }
-        Ok(())
+        let print_all = async {
+            while let Some(delivery) = deliveries.recv().await {
+                print(&delivery)?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(print_all, traffic::keep_going(self)).map(drop)
     }
 
     fn client(&self, id: &ClientId, identity: &Identity) -> Result<Client> {
@@ -181,8 +193,17 @@ impl<'a> Stage<'a> {
         say!("\nSee a subscription, the server's status and the log:\n")?;
         say!("{} {url}/r1/{ROOM}/room/subscriptions", curl("benefits", "DEV/COM/2002/benefits"))?;
         say!("{program} status --config {config}\n{program} log list --config {config}")?;
+        say!("\nA second room now has light traffic, and one subscriber that keeps failing. See it in the console:\n")?;
+        say!("  Address  {}\n  Token    {}", self.console, Token::read(&self.folder.join("state"))?)?;
         say!("\nCtrl-C stops the demo and deletes its files.\n")
     }
+}
+
+fn reserve_port() -> Result<TcpSocket> {
+    let port = TcpSocket::new_v4()?;
+    port.set_reuseaddr(true)?;
+    port.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    Ok(port)
 }
 
 /// As one word of a shell command.

@@ -1,0 +1,150 @@
+//! The admin API. Any token may call a handler, unless that takes an [`Operator`].
+
+mod records;
+mod server;
+mod subscriptions;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::{
+    Json, Router,
+    extract::{FromRequestParts, Path, Request},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{MethodRouter, delete, get, post},
+};
+use http::{
+    HeaderValue, StatusCode,
+    header::{AUTHORIZATION, WWW_AUTHENTICATE},
+    request::Parts,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Admin, Shared, tokens::unauthorized};
+use crate::{
+    inbound::Problem,
+    model::Refusal,
+    signing::Digest,
+    store::{Holder, Operator},
+};
+
+type Answer<T = Json<Value>> = Result<T, Problem>;
+
+static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+    let mut document: Value = serde_saphyr::from_str(include_str!("openapi.yaml")).expect("openapi.yaml is YAML");
+    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+    document
+});
+
+fn routes() -> Vec<(&'static str, MethodRouter<Arc<Admin>>)> {
+    vec![
+        ("/openapi.json", get(async || Json(&*DOCUMENT))),
+        ("/status", get(server::status)),
+        ("/alarms", get(server::alarms)),
+        ("/certificates", get(server::certificates)),
+        ("/nodes", get(server::nodes)),
+        ("/rooms", get(server::rooms)),
+        ("/rooms/history", get(server::history)),
+        ("/release", post(server::release)),
+        ("/tokens", get(server::tokens).post(server::create_token)),
+        ("/tokens/{name}", delete(server::revoke_token)),
+        ("/subscriptions", get(subscriptions::list)),
+        ("/subscriptions/{id}", get(subscriptions::read)),
+        ("/subscriptions/{id}/pause", post(subscriptions::pause)),
+        ("/subscriptions/{id}/resume", post(subscriptions::resume)),
+        ("/subscriptions/{id}/seek", post(subscriptions::seek)),
+        ("/subscriptions/{id}/skip", post(subscriptions::skip)),
+        ("/subscriptions/{id}/{decision}", post(subscriptions::decide_by_id)),
+        ("/requests", get(subscriptions::requests)),
+        ("/requests/{decision}", post(subscriptions::decide)),
+        ("/approvals", get(subscriptions::approvals)),
+        ("/dead-letters", get(subscriptions::dead_letters)),
+        ("/dead-letters.csv", get(subscriptions::dead_letters_file)),
+        ("/dead-letters/replay", post(subscriptions::replay)),
+        ("/dead-letters/discard", post(subscriptions::discard)),
+        ("/messages", get(records::messages)),
+        ("/messages/{id}", get(records::journey)),
+        ("/messages/{id}/content", get(records::content)),
+        ("/messages/{id}/body", get(records::body)),
+        ("/messages/{id}/evidence", get(records::evidence)),
+        ("/log", get(records::log)),
+        ("/log.csv", get(records::log_file)),
+        ("/seal", post(records::seal)),
+        ("/erase", post(records::erase)),
+    ]
+}
+
+pub fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
+    let no_path = "the admin API has no such path; /api/v1/openapi.json lists them";
+    let no_method = "this path does not take that method; /api/v1/openapi.json lists those that it does";
+    routes()
+        .into_iter()
+        .fold(Router::new(), |router, (path, methods)| router.route(path, methods))
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "Client.UnknownPath", no_path))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Client.InvalidHttpMethod", no_method)
+        })
+        .layer(middleware::from_fn_with_state(admin, authenticate))
+}
+
+/// Only a header counts, never the console's cookie, so no other site can make a browser call the API.
+async fn authenticate(admin: Shared, mut request: Request, next: Next) -> Response {
+    let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let holder = match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+        Some((_, token)) => admin.tokens.holder_of(Digest::of(token.trim().as_bytes())).await,
+        None => Err(unauthorized(
+            "send `Authorization: Bearer` with a token; the first is in admin.token, in the state folder",
+        )),
+    };
+    match holder {
+        Ok(holder) => {
+            request.extensions_mut().insert(holder);
+            next.run(request).await
+        }
+        Err(problem) => ([(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))], problem).into_response(),
+    }
+}
+
+impl FromRequestParts<Arc<Admin>> for Operator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, _: &Arc<Admin>) -> Answer<Self> {
+        let holder: &Holder = head.extensions.get().ok_or_else(|| unauthorized("this path takes no bearer token"))?;
+        tracing::info!(token = &*holder.name, "admin API: {} {}", head.method, head.uri.path());
+        Ok(holder.as_operator()?)
+    }
+}
+
+/// [`Path`], refused in our own words.
+pub struct At<T>(pub T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Admin>> for At<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(head: &mut Parts, admin: &Arc<Admin>) -> Answer<Self> {
+        let path = Path::from_request_parts(head, admin).await;
+        Ok(path.map(|Path(value)| Self(value)).map_err(|error| Refusal::Invalid(error.body_text()))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_document_has_exactly_the_paths_of_the_router() {
+        let documented: BTreeSet<_> = DOCUMENT["paths"].as_object().unwrap().keys().map(String::as_str).collect();
+        assert_eq!(documented, routes().into_iter().map(|(path, _)| path).collect());
+    }
+
+    #[test]
+    fn every_reference_resolves() {
+        let text = DOCUMENT.to_string();
+        let pointers: Vec<_> = text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()).collect();
+        assert!(!pointers.is_empty());
+        assert_eq!(pointers.into_iter().find(|pointer| DOCUMENT.pointer(pointer).is_none()), None);
+    }
+}

@@ -1,0 +1,84 @@
+//! The API's calls about messages, the log and evidence.
+
+use axum::{Extension, Json, body::Body, response::Response};
+use http::{StatusCode, Uri};
+use serde::Deserialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::{Answer, At};
+use crate::{
+    admin::{Fields, Shared},
+    evidence::Erased,
+    inbound::{Problem, read_json},
+    model::{MessageId, Refusal},
+    rooms::operator::{Content, Journey, LogPage},
+    store::{Holder, Operator},
+    xroad::ClientId,
+};
+
+pub async fn messages(admin: Shared, uri: Uri) -> Answer {
+    #[derive(Deserialize)]
+    struct InRoom {
+        room: ClientId,
+    }
+    let query = Fields::of(&uri);
+    Ok(Json(admin.rooms.messages(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
+}
+
+pub async fn journey(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Journey>> {
+    let query = Fields::of(&uri);
+    Ok(Json(admin.rooms.journey(id, query.parse()?, query.parse()?).await?))
+}
+
+pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Content>> {
+    #[derive(Deserialize)]
+    struct Query {
+        subscription: Option<Uuid>,
+    }
+    Ok(Json(admin.rooms.content(&operator, id, Fields::of(&uri).parse::<Query>()?.subscription).await?))
+}
+
+pub async fn body(admin: Shared, operator: Operator, At(id): At<MessageId>) -> Answer<Response> {
+    Ok(admin.body_file(&operator, id).await?)
+}
+
+pub async fn evidence(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Response> {
+    Ok(admin.evidence_file(&operator, id, Fields::of(&uri).parse()?).await?)
+}
+
+/// The operator who asks for the records' personal parts, if they are asked for.
+fn asker(holder: &Holder, query: &Fields) -> Result<Option<Operator>, Refusal> {
+    #[derive(Deserialize)]
+    struct Query {
+        #[serde(default)]
+        personal: bool,
+    }
+    query.parse::<Query>()?.personal.then(|| holder.as_operator()).transpose()
+}
+
+pub async fn log(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<Json<LogPage>> {
+    let query = Fields::of(&uri);
+    Ok(Json(match asker(&holder, &query)? {
+        Some(operator) => admin.rooms.search_personal_log(&operator, query.parse()?, query.parse()?).await?,
+        None => admin.rooms.search_log(query.parse()?, query.parse()?).await?,
+    }))
+}
+
+pub async fn log_file(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<Response> {
+    let query = Fields::of(&uri);
+    Ok(admin.log_file(query.parse()?, asker(&holder, &query)?).await?)
+}
+
+pub async fn seal(admin: Shared, operator: Operator) -> Answer {
+    let failed =
+        |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Server.Unavailable", &format!("cannot seal: {error:#}"));
+    // First, so that the seal covers it.
+    admin.store.log_act(&operator, "seal", None).await?;
+    admin.evidence.seal(true).await.map_err(failed)?;
+    Ok(Json(json!({ "stamping_error": admin.evidence.stamp().await.err().map(|error| format!("{error:#}")) })))
+}
+
+pub async fn erase(admin: Shared, operator: Operator, body: Body) -> Answer<Json<Erased>> {
+    Ok(Json(admin.evidence.clone().erase(operator, read_json(body).await?).await?))
+}

@@ -1,0 +1,134 @@
+//! The API's calls about subscriptions, requests to be let in, and dead letters.
+
+use std::sync::Arc;
+
+use axum::{Json, body::Body, response::Response};
+use http::Uri;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::{Answer, At};
+use crate::{
+    admin::{Admin, Fields, Shared},
+    inbound::{parse_json, read_json},
+    model::{Refusal, Sequence, StartAt},
+    rooms::{
+        Decision, Room,
+        operator::{Action, DeadLetters, Selection, SubscriptionStatus},
+    },
+    store::Operator,
+    xroad::ClientId,
+};
+
+type Status = Answer<Json<SubscriptionStatus>>;
+
+pub async fn list(admin: Shared, uri: Uri) -> Answer {
+    let query = Fields::of(&uri);
+    let (page, total) = admin.rooms.subscriptions(query.parse()?, query.parse()?).await?;
+    Ok(Json(json!({ "subscriptions": page.items, "next": page.next, "total": total })))
+}
+
+pub async fn read(admin: Shared, At(id): At<Uuid>) -> Status {
+    Ok(Json(admin.rooms.subscription(id).await?))
+}
+
+pub async fn pause(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
+    Ok(Json(admin.rooms.act(&operator, id, Action::Pause).await?))
+}
+
+pub async fn resume(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
+    Ok(Json(admin.rooms.act(&operator, id, Action::Resume).await?))
+}
+
+pub async fn seek(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Seek {
+        from: StartAt,
+    }
+    let Seek { from } = read_json(body).await?;
+    Ok(Json(admin.rooms.act(&operator, id, Action::Seek(from)).await?))
+}
+
+pub async fn skip(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Skip {
+        sequence: Option<Sequence>,
+    }
+    let Skip { sequence } = read_json(body).await?;
+    Ok(Json(admin.rooms.act(&operator, id, Action::Skip(sequence)).await?))
+}
+
+pub async fn decide_by_id(admin: Shared, operator: Operator, At((id, decision)): At<(Uuid, Decision)>) -> Status {
+    Ok(Json(admin.rooms.act(&operator, id, Action::Decide(decision)).await?))
+}
+
+pub async fn decide(admin: Shared, operator: Operator, At(decision): At<Decision>, body: Body) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct About {
+        room: ClientId,
+        client: ClientId,
+    }
+    let About { room, client } = read_json(body).await?;
+    admin.rooms.decide(&operator, &*admin.rooms.room(&room)?, client.clone(), decision).await?;
+    Ok(Json(json!({ "room": room, "client": client, "decision": decision })))
+}
+
+fn room_in(admin: &Admin, query: &Fields) -> Result<Arc<Room>, Refusal> {
+    #[derive(Deserialize)]
+    struct InRoom {
+        room: ClientId,
+    }
+    admin.rooms.room(&query.parse::<InRoom>()?.room)
+}
+
+pub async fn requests(admin: Shared, uri: Uri) -> Answer {
+    let query = Fields::of(&uri);
+    Ok(Json(admin.rooms.requests(&*room_in(&admin, &query)?, query.parse()?).await?.named("requests")))
+}
+
+pub async fn approvals(admin: Shared, uri: Uri) -> Answer {
+    let query = Fields::of(&uri);
+    Ok(Json(admin.rooms.approvals(&*room_in(&admin, &query)?, query.parse()?).await?.named("approvals")))
+}
+
+pub async fn dead_letters(admin: Shared, uri: Uri) -> Answer {
+    let query = Fields::of(&uri);
+    let DeadLetters { page, total, as_of } = admin.rooms.all_dead_letters(query.parse()?, query.parse()?).await?;
+    Ok(Json(json!({ "dead_letters": page.items, "next": page.next, "total": total, "as_of": as_of })))
+}
+
+pub async fn dead_letters_file(admin: Shared, uri: Uri) -> Answer<Response> {
+    Ok(admin.dead_letters_file(Fields::of(&uri).parse()?).await?)
+}
+
+pub async fn replay(admin: Shared, operator: Operator, body: Body) -> Answer {
+    Ok(Json(json!({ "replayed": admin.rooms.replay_all(&operator, selection(body).await?).await? })))
+}
+
+pub async fn discard(admin: Shared, operator: Operator, body: Body) -> Answer {
+    Ok(Json(json!({ "discarded": admin.rooms.discard_all(&operator, selection(body).await?).await? })))
+}
+
+/// A misspelt or forgotten field must not widen what is acted on.
+async fn selection(body: Body) -> Result<Selection, Refusal> {
+    const KNOWN: [&str; 6] = ["room", "subscription", "search", "sequence", "as_of", "all"];
+    let fields: Map<String, Value> = read_json(body).await?;
+    if let Some(unknown) = fields.keys().find(|name| !KNOWN.contains(&name.as_str())) {
+        return Err(Refusal::Invalid(format!(
+            "in the body: unknown field `{unknown}`; known are {}",
+            KNOWN.join(", ")
+        )));
+    }
+    let means_all = fields.get("all") == Some(&Value::Bool(true));
+    let selection: Selection = parse_json(fields)?;
+    if selection.is_everything() && !means_all {
+        return Err(Refusal::Invalid(
+            "say which: give `room`, `subscription` or `search`, or set `all` to true".into(),
+        ));
+    }
+    Ok(selection)
+}

@@ -1,0 +1,57 @@
+//! Who asks to be let into a private room, and who has been.
+
+use askama::Template;
+use serde::Deserialize;
+
+use super::{Act, Page, Visit, page, show::Moment};
+use crate::{
+    admin::Shared,
+    model::{self, PageQuery},
+    rooms::{Decision, operator::Applicant},
+    xroad::ClientId,
+};
+
+#[derive(Template)]
+#[template(path = "approvals.html")]
+struct List {
+    visit: Visit,
+    rooms: Vec<Door>,
+}
+
+struct Door {
+    id: ClientId,
+    waiting: model::Page<Applicant>,
+    approved: model::Page<Applicant>,
+}
+
+pub async fn list(admin: Shared, visit: Visit) -> Page {
+    let (settings, only, mut rooms) = (admin.rooms.settings(), visit.query.get("room"), Vec::new());
+    for room in settings.rooms.values().filter(|it| it.rules.requests && (only.is_empty() || it.id.as_str() == only)) {
+        // Those who wait are not paged: each decision brings up the next.
+        let waiting = admin.rooms.requests(room, PageQuery::default()).await?;
+        rooms.push(Door { id: room.id.clone(), waiting, approved: admin.rooms.approvals(room, visit.page()?).await? });
+    }
+    rooms.sort_by_key(|door| door.waiting.items.is_empty());
+    page(&List { visit, rooms })
+}
+
+pub async fn decide(admin: Shared, act: Act) -> Page {
+    #[derive(Deserialize)]
+    struct Choice {
+        room: ClientId,
+        client: ClientId,
+        decision: Decision,
+    }
+    let Choice { room, client, decision } = act.fields.parse()?;
+    let done = match decision {
+        Decision::Approve => "Approved",
+        Decision::Reject => "Rejected",
+        Decision::Revoke => {
+            let consequence = "Its deliveries stop at once, and its backlog and dead letters are dropped for good.";
+            act.confirm(&format!("Revoke {client} in {room}?"), consequence, "Revoke")?;
+            "Revoked"
+        }
+    };
+    let decided = admin.rooms.decide(&act.operator, &*admin.rooms.room(&room)?, client.clone(), decision).await;
+    Ok(act.finish(decided.map(|()| format!("{done} {client} in {room}."))))
+}

@@ -1,0 +1,48 @@
+//! Dead letters across all subscriptions.
+
+use askama::Template;
+
+use super::{
+    Act, Page, Visit, page,
+    show::{Badge, Count, Moment},
+};
+use crate::{
+    admin::Shared,
+    model::{DeadState, PageQuery},
+    rooms::operator::{DeadLetters, Selection},
+    xroad::ClientId,
+};
+
+#[derive(Template)]
+#[template(path = "dead_letters.html")]
+struct List {
+    visit: Visit,
+    rooms: Vec<ClientId>,
+    letters: DeadLetters,
+}
+
+pub async fn list(admin: Shared, visit: Visit) -> Page {
+    let letters = admin.rooms.all_dead_letters(visit.query.parse()?, visit.page()?).await?;
+    page(&List { visit, rooms: admin.room_ids(), letters })
+}
+
+pub async fn file(admin: Shared, visit: Visit) -> Page {
+    Ok(admin.dead_letters_file(visit.query.parse()?).await?)
+}
+
+pub async fn replay(admin: Shared, act: Act) -> Page {
+    let replayed = admin.rooms.replay_all(&act.operator, act.fields.parse()?).await;
+    Ok(act.finish(replayed.map(|count| match count {
+        0 => "Nothing was left to replay.".into(),
+        _ => format!("Replaying {}.", count.of("dead letter")),
+    })))
+}
+
+pub async fn discard(admin: Shared, act: Act) -> Page {
+    let selection: Selection = act.fields.parse()?;
+    let total = admin.rooms.all_dead_letters(selection.clone(), PageQuery::new(None, 1)).await?.total;
+    let consequence = "The subscriber will not get what is discarded. The log keeps a record of it, with your name.";
+    act.confirm(&format!("Discard {}?", total.of("dead letter")), consequence, "Discard")?;
+    let discarded = admin.rooms.discard_all(&act.operator, selection).await;
+    Ok(act.finish(discarded.map(|count| format!("Discarded {}.", count.of("dead letter")))))
+}

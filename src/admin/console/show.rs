@@ -1,0 +1,177 @@
+//! How values are written on a page.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use chrono::{DateTime, Utc};
+
+use crate::{
+    alarms::Alarm,
+    model::{DeadState, Timestamp, printable},
+    rooms::operator::{Condition, Fate, Step},
+};
+
+/// Every value in every template passes through this; see `askama.toml`.
+#[derive(Clone, Copy)]
+pub struct Escaper;
+
+impl askama::filters::Escaper for Escaper {
+    fn write_escaped_str<W: fmt::Write>(&self, page: W, text: &str) -> fmt::Result {
+        askama::filters::Html.write_escaped_str(page, &printable(text))
+    }
+}
+
+pub trait Count {
+    /// With thousands apart.
+    fn grouped(&self) -> String;
+    /// `1 message`, `2 messages`.
+    fn of(&self, noun: &str) -> String;
+    fn size(&self) -> String;
+}
+
+impl Count for u64 {
+    fn grouped(&self) -> String {
+        if *self < 1000 { self.to_string() } else { format!("{},{:03}", (self / 1000).grouped(), self % 1000) }
+    }
+
+    fn of(&self, noun: &str) -> String {
+        format!("{} {noun}{}", self.grouped(), if *self == 1 { "" } else { "s" })
+    }
+
+    fn size(&self) -> String {
+        ByteSize(*self).to_string()
+    }
+}
+
+pub trait Moment {
+    /// `4 min ago` or `in 30 s`.
+    fn relative(&self) -> String;
+    /// In UTC.
+    fn formatted(&self, pattern: &str) -> String;
+}
+
+impl Moment for Timestamp {
+    fn relative(&self) -> String {
+        let now = Self::now();
+        let length = match now.0.abs_diff(self.0) / 1000 {
+            0 => return "now".into(),
+            seconds @ ..100 => format!("{seconds} s"),
+            seconds @ ..6000 => format!("{} min", (seconds + 30) / 60),
+            seconds @ ..172_800 => format!("{} h", (seconds + 1800) / 3600),
+            seconds => (seconds / 86_400).of("day"),
+        };
+        if *self < now { format!("{length} ago") } else { format!("in {length}") }
+    }
+
+    fn formatted(&self, pattern: &str) -> String {
+        DateTime::<Utc>::from(*self).format(pattern).to_string()
+    }
+}
+
+pub trait Text {
+    /// One of our messages, which start in lower case and have no full stop.
+    fn sentence(&self) -> String;
+}
+
+impl Text for str {
+    fn sentence(&self) -> String {
+        let mut rest = self.chars();
+        rest.next().into_iter().flat_map(char::to_uppercase).chain(rest).chain(['.']).collect()
+    }
+}
+
+/// A state as a word, and the class that colours it. The colour is never all that tells.
+pub trait Badge {
+    fn badge(&self) -> (&'static str, &'static str);
+}
+
+impl Badge for Condition {
+    fn badge(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Failing => ("Failing", "bad"),
+            Self::Suspended => ("Suspended", "bad"),
+            Self::Held => ("Held", "warn"),
+            Self::Paused => ("Paused", "warn"),
+            Self::Pending => ("Awaits approval", "info"),
+            Self::Behind => ("Behind", "info"),
+            Self::Current => ("Up to date", "good"),
+            Self::Rejected => ("Rejected", "plain"),
+            Self::Revoked => ("Revoked", "plain"),
+        }
+    }
+}
+
+impl Badge for Fate {
+    fn badge(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dead => ("Dead letter", "bad"),
+            Self::Pending => ("Waiting", "warn"),
+            Self::Skipped => ("Skipped", "plain"),
+            Self::Delivered => ("Delivered", "good"),
+            Self::NotDue => ("Not due", "plain"),
+        }
+    }
+}
+
+impl Badge for DeadState {
+    fn badge(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dead => ("Dead", "bad"),
+            Self::Replaying => ("Replaying", "info"),
+            Self::Expired => ("Expired", "plain"),
+        }
+    }
+}
+
+impl Badge for Step {
+    fn badge(&self) -> (&'static str, &'static str) {
+        match self.what {
+            "sent" => ("Sent", "plain"),
+            "delivered" => ("Delivered", "good"),
+            "acknowledged" => ("Acknowledged", "good"),
+            "failed" => ("Failed", "warn"),
+            "dead" => ("Became a dead letter", "bad"),
+            "suspended" => ("Suspended the subscription", "bad"),
+            "replay" => ("Replayed", "info"),
+            "discard" => ("Discarded", "plain"),
+            "seek" => ("Passed over by a seek", "plain"),
+            "revoke" => ("Access revoked", "plain"),
+            "unsubscribe" => ("Unsubscribed", "plain"),
+            _ => ("Subscription changed", "plain"),
+        }
+    }
+}
+
+/// An alarm's headline, and what to do about it. `docs/operations.md` says more.
+pub fn advice(alarm: &Alarm) -> (&'static str, &'static str) {
+    match alarm.kind() {
+        "store" => ("The database cannot be written", "End whatever holds a lock on it. Work then resumes by itself."),
+        "disk" => ("The disk is nearly full", "Free some space, or shorten a room's retention."),
+        "gateway" => ("Our Security Server is failing", "Run messageroom gateway check."),
+        "seal" => ("The log is not being sealed", "Mend the signing key or the database."),
+        "timestamping" => ("Time-stamping is failing", "Check the authority. Seals are stamped once it answers."),
+        "archive" => ("Old records cannot be archived", "Check the archive folder's space and permissions."),
+        "configuration" => ("A reload was refused", "Run messageroom check, mend the file, and reload."),
+        "cluster" => ("The nodes disagree", "Give them the same rooms and lists, and reload each."),
+        "restore" => ("Deliveries are held after a restore", "Review subscribers and tokens, then release them."),
+        "key" => ("A room cannot sign", "Mend its key or hardware token. Delivery then goes on by itself."),
+        "damage" => ("A stored message is damaged", "Check the disk, and have the message published again."),
+        "orphan" => ("A room with a backlog is not configured", "Put it back in the configuration."),
+        "certificate" => ("A certificate is running out", "Replace the file. It is loaded with no restart."),
+        "subscription" => ("A subscriber has been failing for a while", "Tell its owner the error."),
+        "bridge" => ("A bridge is failing", "Check the system at its other end."),
+        _ => ("Something needs attention", ""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_times_read_as_people_write_them() {
+        assert_eq!([0, 999, 1000, 1_002_003].map(|number: u64| number.grouped()), ["0", "999", "1,000", "1,002,003"]);
+        let from_now = |minutes: i64| Timestamp(Timestamp::now().0 + minutes * 60_000).relative();
+        assert_eq!([-5, -180, 30].map(from_now), ["5 min ago", "3 h ago", "in 30 min"]);
+    }
+}

@@ -1,0 +1,90 @@
+//! The list of subscriptions, and one subscription's page.
+
+use askama::Template;
+use axum::extract::Path;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Act, Page, Visit, id_in, page,
+    show::{Badge, Count, Moment},
+};
+use crate::{
+    admin::Shared,
+    model::{self, DeadState, Mode, PageQuery, Refusal, Sequence, StartAt, State},
+    rooms::operator::{Action, Condition, DeadLetters, Selection, SubscriptionStatus, When},
+    xroad::ClientId,
+};
+
+const LETTERS_SHOWN: usize = 10;
+
+#[derive(Template)]
+#[template(path = "subscriptions.html")]
+struct List {
+    visit: Visit,
+    rooms: Vec<ClientId>,
+    subscriptions: model::Page<SubscriptionStatus>,
+    total: u64,
+}
+
+pub async fn list(admin: Shared, visit: Visit) -> Page {
+    let (subscriptions, total) = admin.rooms.subscriptions(visit.query.parse()?, visit.page()?).await?;
+    page(&List { visit, rooms: admin.room_ids(), subscriptions, total })
+}
+
+#[derive(Template)]
+#[template(path = "subscription.html")]
+struct One {
+    visit: Visit,
+    it: SubscriptionStatus,
+    letters: DeadLetters,
+}
+
+impl One {
+    fn mode(&self) -> &'static str {
+        match self.it.options.mode {
+            Mode::Push => "Push",
+            Mode::Notify => "Notices, then pull",
+            Mode::Pull => "Pull",
+        }
+    }
+}
+
+pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
+    let it = admin.rooms.subscription(id_in(&id)?).await?;
+    let own = Selection { subscription: Some(it.id), ..Selection::default() };
+    let letters = admin.rooms.all_dead_letters(own, PageQuery::new(None, LETTERS_SHOWN)).await?;
+    page(&One { visit, it, letters })
+}
+
+pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
+    #[derive(Deserialize)]
+    struct Skip {
+        sequence: Sequence,
+    }
+    let id = id_in(&id)?;
+    let (action, done) = match act.fields.get("action") {
+        "pause" => (Action::Pause, "Paused. Messages are kept for it until it is resumed."),
+        "resume" => (Action::Resume, "Delivery is being tried now."),
+        "skip" => {
+            let Skip { sequence } = act.fields.parse()?;
+            (Action::Skip(Some(sequence)), "Skipped. The message is now a dead letter, and can be replayed.")
+        }
+        "seek" => {
+            let (text, whose) = (act.fields.get("from"), admin.rooms.subscription(id).await?.whose);
+            let from = start_at(text)?;
+            let consequence = "Waiting messages before that point will never be sent to it. Those from that point on are \
+                               sent again, even if it has them.";
+            act.confirm(&format!("Move {whose} to “{text}”?"), consequence, "Move it")?;
+            (Action::Seek(from), "Moved. A new run has started.")
+        }
+        _ => return Err(Refusal::Invalid("`action` must be pause, resume, skip or seek".into()).into()),
+    };
+    Ok(act.finish(admin.rooms.act(&act.operator, id, action).await.map(|_| done.into())))
+}
+
+fn start_at(text: &str) -> Result<StartAt, Refusal> {
+    let start = StartAt::try_from(text.parse::<u64>().map_or_else(|_| text.into(), Value::from));
+    let start = start.or_else(|remedy| text.parse().map(|When(at)| StartAt::Time(at)).map_err(|_| remedy));
+    start.map_err(|remedy| Refusal::Invalid(format!("cannot move to {text:?}; {remedy}")))
+}

@@ -1,0 +1,148 @@
+//! Files that the API and the console hand out. None is ever shown by the browser itself.
+
+use std::io;
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use serde::Deserialize;
+
+use super::Admin;
+use crate::{
+    model::{MessageId, Page, PageQuery, printable},
+    rooms::operator::{Letter, LogEntry, LogQuery, Selection},
+    store::{Operator, Result},
+    xroad::ClientId,
+};
+
+const ROWS_AT_ONCE: usize = 1000;
+
+#[derive(Deserialize)]
+pub struct ForRecipient {
+    pub recipient: Option<ClientId>,
+}
+
+impl Admin {
+    /// Never under its own media type, which the publisher chose.
+    pub(super) async fn body_file(&self, operator: &Operator, id: MessageId) -> Result<Response> {
+        Ok(file("application/octet-stream", &format!("{id}.bin"), self.rooms.body(operator, id).await?.into()))
+    }
+
+    pub(super) async fn evidence_file(
+        &self,
+        operator: &Operator,
+        id: MessageId,
+        only: ForRecipient,
+    ) -> Result<Response> {
+        let zip = self.evidence.export(operator, id, only.recipient).await?;
+        Ok(file("application/zip", &format!("evidence-{id}.zip"), zip.into()))
+    }
+
+    pub(super) async fn dead_letters_file(&self, selection: Selection) -> Result<Response> {
+        let heading =
+            ["at", "room", "client", "target", "subscription", "first", "last", "message_id", "state", "reason"];
+        let row = |Letter { subscription, whose, letter, .. }| {
+            let (id, state) = (letter.message_id.map(|id| id.to_string()), serde_json::json!(letter.state));
+            let texts: [&dyn ToString; 7] =
+                [&letter.at, &whose.room, &whose.client, &whose.target, &subscription, &letter.first, &letter.last];
+            let rest = [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.clone()];
+            texts.map(ToString::to_string).into_iter().chain(rest).collect()
+        };
+        let rooms = self.rooms.clone();
+        let page = move |page| {
+            let (rooms, selection) = (rooms.clone(), selection.clone());
+            async move {
+                let Page { items, next } = rooms.all_dead_letters(selection, page).await?.page;
+                Ok(Page { items: items.into_iter().map(row).collect(), next })
+            }
+        };
+        table("dead-letters.csv", &heading, page).await
+    }
+
+    /// For an operator, with the personal part of each record.
+    pub(super) async fn log_file(&self, query: LogQuery, operator: Option<Operator>) -> Result<Response> {
+        const FIELDS: [&str; 9] = ["at", "node", "n", "kind", "room", "client", "target", "message_id", "token"];
+        let is_personal = operator.is_some();
+        let heading =
+            [&FIELDS[..], &["sequences", "details"], if is_personal { &["key", "headers", "reply"] } else { &[] }];
+        let row = move |entry: LogEntry| {
+            let personal =
+                ["key", "headers", "reply"].map(|name| entry.personal(name)).into_iter().filter(|_| is_personal);
+            let cells = FIELDS
+                .map(|name| entry.field(name))
+                .into_iter()
+                .chain([entry.range(), Some(entry.details().join(" "))]);
+            cells.chain(personal).map(Option::unwrap_or_default).collect()
+        };
+        let rooms = self.rooms.clone();
+        let page = move |page| {
+            let (rooms, query, operator) = (rooms.clone(), query.clone(), operator.clone());
+            async move {
+                let found = match &operator {
+                    Some(operator) => rooms.search_personal_log(operator, query, page).await?,
+                    None => rooms.search_log(query, page).await?,
+                };
+                Ok(Page { items: found.records.into_iter().map(row).collect(), next: found.next })
+            }
+        };
+        table("log.csv", &heading.concat(), page).await
+    }
+}
+
+fn file(media_type: &'static str, name: &str, body: Body) -> Response {
+    ([(CONTENT_TYPE, media_type.to_owned()), (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))], body)
+        .into_response()
+}
+
+/// Each page is read whole when the last has been taken, so a download that stalls holds no snapshot open. The first
+/// is read before we answer, so that a bad query gets its error; a later failure breaks the download off.
+async fn table<F>(
+    name: &str,
+    heading: &[&str],
+    page: impl Fn(PageQuery<String>) -> F + Send + 'static,
+) -> Result<Response>
+where
+    F: Future<Output = Result<Page<Vec<String>>>> + Send + 'static,
+{
+    let Page { mut items, next } = page(PageQuery::new(None, ROWS_AT_ONCE)).await?;
+    items.insert(0, heading.iter().map(|name| (*name).to_owned()).collect());
+    let rest = stream::try_unfold(next, move |after| {
+        let read = after.map(|after| page(PageQuery::new(Some(after), ROWS_AT_ONCE)));
+        async move {
+            let Some(read) = read else { return Ok(None) };
+            let Page { items, next } = read.await.map_err(io::Error::other)?;
+            Ok(Some((encode(&items)?, next)))
+        }
+    });
+    // Without the byte order mark, Excel reads UTF-8 as a legacy encoding.
+    let first = encode(&items).map(|rows| ["\u{feff}".as_bytes(), &rows].concat());
+    Ok(file("text/csv; charset=utf-8", name, Body::from_stream(stream::iter([first]).chain(rest))))
+}
+
+fn encode(rows: &[Vec<String>]) -> io::Result<Vec<u8>> {
+    let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    rows.iter().try_for_each(|row| writer.write_record(row.iter().map(|text| cell(text))))?;
+    writer.into_inner().map_err(csv::IntoInnerError::into_error)
+}
+
+/// A spreadsheet runs what starts like a formula. One set up for semicolons also starts a cell after each of those.
+fn cell(text: &str) -> String {
+    let is_formula = |part: &str| {
+        part.trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    };
+    let defused = |part: &str| if is_formula(part) { format!("'{part}") } else { part.to_owned() };
+    printable(text).split(';').map(defused).collect::<Vec<_>>().join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_cell_starts_a_formula() {
+        let cells = ["=1+1", " @SUM(A1)", "\t-2", "a;=b", "a-b", "2030-01-31"].map(super::cell);
+        assert_eq!(cells, ["'=1+1", "' @SUM(A1)", "\\t-2", "a;'=b", "a-b", "2030-01-31"]);
+    }
+}

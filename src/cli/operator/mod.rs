@@ -1,0 +1,171 @@
+//! The commands that go through the admin API, and how they reach it.
+
+mod dead_letters;
+mod messages;
+mod requests;
+mod status;
+mod subscriptions;
+mod tokens;
+
+use std::{
+    io::{self, IsTerminal},
+    net::{Ipv4Addr, Ipv6Addr},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+pub use dead_letters::DeadLetters;
+use http::header::AUTHORIZATION;
+pub use messages::Messages;
+pub use requests::Requests;
+use serde_json::Value;
+pub use status::{Release, Rooms, Status};
+pub use subscriptions::Subscriptions;
+pub use tokens::Tokens;
+
+use super::{
+    ConfigFile, DEFAULT_CONFIG,
+    connection::{pins, read},
+    terminal::{say, table},
+};
+use crate::{
+    admin::Token,
+    client::Client,
+    config::{Locations, admin_certificate},
+    model::{first_line, printable, printable_json},
+    outbound::{Endpoint, Url},
+    tls::Trust,
+};
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct Remote {
+    /// Print JSON; for a list, JSON Lines
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// The configuration file, which tells where the server and its first token are
+    #[arg(long, global = true, value_name = "FILE", env = "MESSAGEROOM_CONFIG", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+    /// A file with your own token, so that the log has your name
+    #[arg(long, global = true, value_name = "FILE", env = "MESSAGEROOM_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+    /// The admin listener, in place of the configured one; needs --token-file
+    #[arg(long, global = true, value_name = "URL", env = "MESSAGEROOM_ADMIN_URL")]
+    admin_url: Option<Url>,
+    /// Its TLS certificate, which is pinned
+    #[arg(long, global = true, value_name = "FILE", env = "MESSAGEROOM_ADMIN_CERTIFICATE")]
+    admin_certificate: Option<PathBuf>,
+}
+
+/// For the commands that work on the server's own machine only.
+pub fn connect(file: &ConfigFile) -> Result<Client> {
+    let token_file = std::env::var_os("MESSAGEROOM_TOKEN_FILE").map(PathBuf::from);
+    Remote { config: file.path.clone(), token_file, ..Remote::default() }.open()
+}
+
+impl Remote {
+    fn open(&self) -> Result<Client> {
+        let own_token = self.token_file.as_ref().map(|file| read(file, first_line)).transpose()?;
+        let (url, token): (Url, _) = match &self.admin_url {
+            Some(url) => (url.clone(), own_token.context("--admin-url needs a token; add --token-file")?),
+            None => {
+                let Locations { mut admin, admin_has_tls, store, .. } = Locations::load(&self.config)?;
+                if admin.ip().is_unspecified() {
+                    admin.set_ip(if admin.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+                }
+                let first = || {
+                    Token::read(&store.state_dir)
+                        .context("run this as root or the service's user, while the server is running")
+                };
+                (
+                    format!("{}://{admin}", if admin_has_tls { "https" } else { "http" }).parse()?,
+                    own_token.map_or_else(first, Ok)?,
+                )
+            }
+        };
+        ensure!(url.is_tls() || url.is_loopback(), "the token would cross the network in the clear; use an https URL");
+        let server = match &self.admin_certificate {
+            _ if !url.is_tls() => Trust::default(),
+            None if self.admin_url.is_none() => Trust::pinning([&admin_certificate(&self.config)?]),
+            file => pins(file.as_slice(), "--admin-certificate")?,
+        };
+        let credentials = format!("Bearer {}", token.trim()).try_into().context("the token's file holds no token")?;
+        Ok(Client::new(Endpoint::new(url, None, server)?, AUTHORIZATION, credentials))
+    }
+
+    fn print_list<const N: usize>(
+        &self,
+        items: &[Value],
+        heading: [&str; N],
+        row: impl Fn(&Value) -> [String; N],
+    ) -> Result<()> {
+        if self.json {
+            return items.iter().try_for_each(|item| say!("{}", printable_json(item)));
+        }
+        table(heading, items.iter().map(row))
+    }
+
+    /// The answer as it is, or `words` about it.
+    fn print(&self, answer: &Value, words: &str) -> Result<()> {
+        say!("{}", if self.json { printable_json(answer) } else { printable(words) })
+    }
+}
+
+/// `path` with those of the fields that are set, ready for one more.
+fn with_query(path: &str, fields: &Value) -> Result<String> {
+    let set = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let query = serde_urlencoded::to_string(set.map(|(name, value)| (name, text(value))).collect::<Vec<_>>())?;
+    Ok(format!("/api/v1/{path}?{query}&"))
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A service's id, or a name with its owner.
+fn recipient(client: &Value, target: &Value) -> String {
+    let target = text(target);
+    if target.contains(['/', ':']) { target } else { format!("{} ({target})", text(client)) }
+}
+
+/// Prints an error, and what the server made of it.
+fn explain(indent: &str, error: &Value, explanation: &Value) -> Result<()> {
+    let who = serde_json::from_value(explanation["who"].clone()).ok().map(|who: crate::xroad::Party| who.to_string());
+    let lines = [
+        ("Error", error),
+        ("Meaning", &explanation["meaning"]),
+        ("Who acts", &who.into()),
+        ("How", &explanation["remedy"]),
+    ];
+    let mut lines = lines.iter().filter(|(_, value)| !value.is_null());
+    lines.try_for_each(|(name, value)| say!("{indent}{name:14}{}", printable(&text(value))))
+}
+
+#[derive(Args)]
+struct Consent {
+    /// Do not ask first; needed when there is no terminal to ask on
+    #[arg(long)]
+    yes: bool,
+}
+
+impl Consent {
+    fn ask(&self, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(io::stdin().is_terminal(), "nothing was done. {question} Add --yes to confirm");
+        eprint!("{} [y/N] ", printable(question));
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was done");
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! A message's personal data. Each look at it is in the log before anything is shown.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{LogEntry, LogQuery, messages::locate};
+use crate::{
+    model::{Envelope, Event, MessageId, Record, Refusal, Timestamp},
+    rooms::Rooms,
+    store::{Heading, Operator, Result},
+};
+
+const REPLIES_MAX: usize = 20;
+
+/// What is left of it; a withdrawal, retention and erasure each take some away.
+#[derive(Default, Serialize)]
+pub struct Content {
+    pub key: Option<String>,
+    pub content_type: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    /// The latest replies to attempts that failed.
+    pub replies: Vec<Reply>,
+    #[serde(skip)]
+    pub body: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub at: Timestamp,
+    pub subscription: Uuid,
+    pub target: String,
+    pub status: Option<u16>,
+    pub reply: String,
+}
+
+impl Rooms {
+    /// With the replies of one subscription, or of all.
+    pub async fn content(&self, operator: &Operator, id: MessageId, subscription: Option<Uuid>) -> Result<Content> {
+        let message = self.log_reading(operator, id, "read_content").await?;
+        let read = self.store.read_aside(move |db| {
+            let mut content = Content { body: db.body(id)?, ..Content::default() };
+            if db.heading(id)?.is_some() {
+                let Envelope { key, content_type, headers, .. } = db.message(message.channel, id)?.envelope;
+                content = Content { key, content_type, headers, ..content };
+            }
+            Ok(content)
+        });
+        let mut content = read.await?;
+        let query = LogQuery {
+            message: Some(id),
+            subscription,
+            kind: Some("outcome".into()),
+            text: Some("\"error\"".into()),
+            ..LogQuery::default()
+        };
+        for LogEntry { mut record, .. } in self.scan_log(query, None, REPLIES_MAX, true).await?.records {
+            if let reply @ Value::String(_) = record["erasable"]["reply"].take() {
+                record["reply"] = reply;
+                content.replies.push(serde_json::from_value(record)?);
+            }
+        }
+        Ok(content)
+    }
+
+    pub async fn body(&self, operator: &Operator, id: MessageId) -> Result<Vec<u8>> {
+        self.log_reading(operator, id, "read_body").await?;
+        let gone = || Refusal::Unknown("the body is gone: the message was withdrawn or erased, or has expired".into());
+        Ok(self.store.read_aside(move |db| db.body(id)).await?.ok_or_else(gone)?)
+    }
+
+    async fn log_reading(&self, operator: &Operator, id: MessageId, act: &'static str) -> Result<Heading> {
+        let log = self.store.write_as(operator, move |tx| {
+            let (message, _) = locate(tx, id)?;
+            let record = Record::of_channel(&tx.channel(message.channel)?, Event::Admin { act, about: None });
+            tx.log(&Record { message_id: Some(id), ..record.about(message.sequence, message.sequence) })?;
+            Ok(message)
+        });
+        log.await
+    }
+}

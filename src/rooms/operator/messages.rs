@@ -1,0 +1,194 @@
+//! Finding a message, and telling for each subscriber whether it has it and, if not, why.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Condition, Fate, Search, Step, explain::explain};
+use crate::{
+    model::{Channel, CursorRow, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp},
+    rooms::{
+        Rooms,
+        ledger::{Delivery, Lane},
+    },
+    store::{Db, Heading, Result},
+    xroad::{ClientId, Explanation},
+};
+
+#[derive(Clone, Default, Deserialize)]
+pub struct JourneyQuery {
+    pub search: Option<Search>,
+    pub subscription: Option<Uuid>,
+    pub state: Option<Fate>,
+}
+
+/// One message across all subscribers.
+#[derive(Serialize)]
+pub struct Journey {
+    #[serde(flatten)]
+    pub message: Heading,
+    pub kind: &'static str,
+    pub room: ClientId,
+    /// Retention has removed it, and only the log tells of it.
+    pub expired: bool,
+    /// Over all subscribers, whatever the query.
+    pub totals: BTreeMap<Fate, u64>,
+    pub deliveries: Vec<Leg>,
+    pub next: Option<String>,
+}
+
+/// One message and one subscriber.
+#[derive(Serialize)]
+pub struct Leg {
+    pub subscription: Uuid,
+    pub subscriber: ClientId,
+    pub target: String,
+    pub state: Fate,
+    pub attempts: u64,
+    pub delivered: Option<Timestamp>,
+    /// Why it has not arrived.
+    pub why: Option<String>,
+    pub error: Option<String>,
+    pub explanation: Option<Explanation>,
+    /// The subscription's, unless it has ended.
+    pub condition: Option<Condition>,
+    pub timeline: Vec<Step>,
+    /// Steps left out of the middle of a long timeline.
+    pub steps_omitted: u64,
+}
+
+impl Rooms {
+    /// A room's messages, newest first.
+    pub async fn messages(&self, room: ClientId, page: PageQuery<Sequence>) -> Result<Page<Heading>> {
+        let (limit, before) = (page.limit()?, page.after.unwrap_or(Sequence::MAX));
+        let read =
+            self.store.read_aside(move |db| db.room(&room).and_then(|it| db.headings_before(it.id, before, limit + 1)));
+        Ok(Page::new(read.await?, limit, |message| message.sequence.to_string()))
+    }
+
+    /// The deliveries that need attention come first.
+    pub async fn journey(&self, id: MessageId, query: JourneyQuery, page: PageQuery<String>) -> Result<Journey> {
+        let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
+        let read = self.store.read_aside(move |db| {
+            let (message, expired) = locate(db, id)?;
+            Ok((db.channel(message.channel)?, db.cursors_in(message.channel)?, message, expired))
+        });
+        let (channel, cursors, message, expired) = read.await?;
+        let mut deliveries = self.follow(&message, &cursors, Lane::Aside).await?;
+        let mut cursors: HashMap<_, _> = cursors.iter().map(|cursor| (cursor.public_id, cursor)).collect();
+        for cursor in cursors.values() {
+            deliveries.entry(cursor.public_id).or_insert_with(|| Delivery::not_due(cursor));
+        }
+
+        let mut totals = BTreeMap::from(Fate::ALL.map(|fate| (fate, 0)));
+        deliveries.values().for_each(|delivery| *totals.entry(delivery.state).or_default() += 1);
+        let wanted = deliveries.into_values().filter(|delivery| {
+            query.search.as_ref().is_none_or(|search| search.finds(&delivery.subscriber, delivery.target.as_str()))
+                && query.subscription.is_none_or(|only| only == delivery.subscription)
+                && query.state.is_none_or(|only| only == delivery.state)
+        });
+        let key =
+            |it: &Delivery| format!("{} {} {} {}", it.state as u8, it.subscriber, it.target.as_str(), it.subscription);
+        let mut wanted: Vec<_> = wanted.map(|it| (key(&it), it)).filter(|(key, _)| *key > after).collect();
+        wanted.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        let Page { items, next } = Page::new(wanted, limit, |(key, _)| key.clone());
+        let leg = |(_, it): (_, Delivery)| Leg::of(&channel, &message, cursors.remove(&it.subscription), it);
+        let deliveries = items.into_iter().map(leg).collect();
+        Ok(Journey { kind: channel.kind.word(), room: channel.name, message, expired, totals, deliveries, next })
+    }
+}
+
+/// The message, and whether it has expired.
+pub(super) fn locate(db: &mut Db<'_>, id: MessageId) -> Result<(Heading, bool)> {
+    #[derive(Deserialize)]
+    struct Publish {
+        client: ClientId,
+        published: Timestamp,
+        event_type: Option<String>,
+        size: u64,
+    }
+    if let Some(message) = db.heading(id)? {
+        return Ok((message, false));
+    }
+    let record = db.publishes_from(id, 1)?.pop().filter(|record| record.published == Some(id));
+    let Some((channel, sequence, bytes)) = record.and_then(|it| Some((it.channel?, it.range.0?, it.bytes))) else {
+        let reason = format!(
+            "no message {id} was published here, unless its records are archived; its evidence can then still be exported"
+        );
+        return Err(Refusal::Unknown(reason).into());
+    };
+    let Publish { client: publisher, published, event_type, size } = serde_json::from_slice(&bytes)?;
+    Ok((Heading { channel, id, sequence, published, publisher, event_type, size, withdrawn: false }, true))
+}
+
+impl Leg {
+    fn of(channel: &Channel, message: &Heading, cursor: Option<&CursorRow>, delivery: Delivery) -> Self {
+        let condition = cursor.map(|it| Condition::of(channel, it, channel.head.saturating_sub(it.place.position)));
+        let own_error = || delivery.steps.iter().rev().find_map(|step| step.error.clone());
+        let (why, error) = match (delivery.state, cursor.zip(condition)) {
+            (Fate::Delivered, _) => (None, None),
+            (Fate::Dead, _) => {
+                (Some("It is a dead letter, and is not tried again unless it is replayed.".into()), own_error())
+            }
+            (Fate::Skipped, _) if message.withdrawn => (Some("It was withdrawn or erased first.".into()), None),
+            (Fate::Skipped, _) | (_, None) => (Some(why_skipped(&delivery).into()), None),
+            (Fate::NotDue, Some((cursor, _))) => (Some(why_not_due(message, cursor)), None),
+            (Fate::Pending, Some((cursor, condition))) => {
+                let error = cursor.health.last_error.clone().filter(|_| condition <= Condition::Suspended);
+                (Some(why_waiting(cursor, condition, delivery.attempts).into()), error)
+            }
+        };
+        Self {
+            subscription: delivery.subscription,
+            subscriber: delivery.subscriber,
+            target: delivery.target.as_str().to_owned(),
+            state: delivery.state,
+            attempts: delivery.attempts,
+            delivered: delivery.delivered,
+            why,
+            explanation: error.as_deref().and_then(explain),
+            error,
+            condition,
+            timeline: delivery.steps,
+            steps_omitted: delivery.steps_omitted,
+        }
+    }
+}
+
+fn why_waiting(cursor: &CursorRow, condition: Condition, attempts: u64) -> &'static str {
+    match condition {
+        Condition::Failing if attempts > 0 => "Every attempt so far has failed. It is retried by itself.",
+        Condition::Failing => "It waits behind an earlier message that keeps failing.",
+        Condition::Suspended => "The subscription is suspended.",
+        Condition::Held => "Deliveries are held after a restore.",
+        Condition::Paused => "The subscription is paused.",
+        _ if cursor.options.mode == Mode::Push => "It is on its way.",
+        _ if attempts > 0 => "The subscriber has fetched it, but has not acknowledged it.",
+        _ => "The subscriber fetches its messages itself, and has not fetched this one.",
+    }
+}
+
+fn why_skipped(delivery: &Delivery) -> &'static str {
+    match delivery.steps.last().map(|step| step.what) {
+        Some("seek") => "The subscription was moved past it.",
+        Some("discard") => "Its dead letter was discarded.",
+        Some("revoke") => "The subscriber's access was revoked first.",
+        _ => "The subscription ended, or lost its access, first.",
+    }
+}
+
+fn why_not_due(message: &Heading, cursor: &CursorRow) -> String {
+    let filter = &cursor.options.event_types;
+    if !cursor.state.is_admitted() {
+        format!("The subscriber is not let in: its subscription is {}.", cursor.state)
+    } else if !filter.passes(message.event_type.as_deref()) {
+        format!("The subscription takes only {}.", filter.0.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
+    } else if cursor.created > message.published {
+        "The subscription was made after it was published.".into()
+    } else if cursor.floor >= message.sequence {
+        "The subscriber was let in after it was published.".into()
+    } else {
+        "The log in the database shows no attempt: the subscription passed it by, or the records are archived.".into()
+    }
+}
