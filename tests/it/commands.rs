@@ -156,6 +156,21 @@ async fn the_demos_lines_work_as_pasted() {
 }
 
 #[tokio::test]
+async fn the_demo_prints_the_way_into_a_console_with_something_to_see() {
+    let folder = tempfile::tempdir().unwrap();
+    let demo = Background::spawn(Command::new(BINARY).arg("demo").env("TMPDIR", folder.path()));
+    demo.wait_for("Ctrl-C").await;
+    let shown = demo.stdout();
+    let after = |label: &str| shown.split_once(label).unwrap().1.split_whitespace().next().unwrap();
+    let console = Client::plain(after("Address  http://").trim_end_matches('/').parse().unwrap());
+    console.post("/sign-in").body(format!("token={}", after("Token  "))).send().await.expect(303);
+    let status = console.get("/api/v1/status").header("Authorization", format!("Bearer {}", after("Token  ")));
+    eventually("one subscriber is in trouble", async || status.clone().send().await.json()["troubled_total"] == 1)
+        .await;
+    demo.stop().await.expect_success();
+}
+
+#[tokio::test]
 async fn dev_certs_completes_the_development_configuration_and_overwrites_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let run =

@@ -217,7 +217,7 @@ paths:
       tags: [viewer]
       summary: This document
       responses:
-        default: &problem { $ref: "#/components/responses/Problem" }
+        default: { $ref: "#/components/responses/Problem" }
         "200": { description: OpenAPI 3.0., content: { application/json: { schema: { type: object } } } }
   /status:
     get:
@@ -225,7 +225,7 @@ paths:
       tags: [viewer]
       summary: Everything at a glance
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The state of the installation.
           content:
@@ -255,7 +255,7 @@ paths:
       tags: [viewer]
       summary: The alarms that stand
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The widest in effect first.
           content:
@@ -271,7 +271,7 @@ paths:
       tags: [viewer]
       summary: The configured certificates and their expiry
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Of each file, the one that expires first.
           content:
@@ -297,7 +297,7 @@ paths:
       tags: [viewer]
       summary: The nodes of the cluster
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Those that are alive.
           content:
@@ -313,7 +313,7 @@ paths:
       tags: [viewer]
       summary: The rooms
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Those that are configured, or still have a backlog.
           content:
@@ -332,7 +332,7 @@ paths:
         - $ref: "#/components/parameters/inRoom"
         - { name: span, in: query, schema: { type: string, enum: [15m, 1h, 24h], default: 1h } }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Oldest first, since this node started. `delivered` and `failed` are its own share.
           content:
@@ -352,7 +352,7 @@ paths:
       tags: [admin]
       summary: End the hold after a restore
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many rooms were held.
           content:
@@ -368,7 +368,7 @@ paths:
       tags: [admin]
       summary: The named tokens
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By name.
           content:
@@ -393,7 +393,7 @@ paths:
                 name: { type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$" }
                 role: { $ref: "#/components/schemas/Role" }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The only time that the token is told.
           content:
@@ -407,7 +407,7 @@ paths:
       parameters:
         - { name: name, in: path, required: true, schema: { type: string } }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is revoked.
           content:
@@ -432,7 +432,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The most urgent first.
           content:
@@ -452,7 +452,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/id"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /subscriptions/{id}/pause:
     post:
@@ -462,7 +462,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/id"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /subscriptions/{id}/resume:
     post:
@@ -472,7 +472,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/id"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /subscriptions/{id}/seek:
     post:
@@ -491,7 +491,7 @@ paths:
               properties:
                 from: { description: "`now`, `earliest`, a sequence or an RFC 3339 time.", oneOf: [{ type: string }, *count] }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /subscriptions/{id}/skip:
     post:
@@ -509,7 +509,7 @@ paths:
               properties:
                 sequence: { <<: *count, description: Only if this is the next message. }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /subscriptions/{id}/{decision}:
     post:
@@ -520,7 +520,7 @@ paths:
         - $ref: "#/components/parameters/id"
         - $ref: "#/components/parameters/decision"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
   /requests:
     get:
@@ -532,7 +532,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By id.
           content:
@@ -561,7 +561,7 @@ paths:
                 room: *client
                 client: *client
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is done.
           content:
@@ -583,7 +583,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By id.
           content:
@@ -607,7 +607,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By subscription, then oldest first.
           content:
@@ -631,7 +631,7 @@ paths:
         - $ref: "#/components/parameters/search"
         - { name: sequence, in: query, schema: *count }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Table" }
   /dead-letters/replay:
     post:
@@ -644,7 +644,7 @@ paths:
           application/json:
             schema: { $ref: "#/components/schemas/Selection" }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many. Those that have expired or are on their way are left.
           content:
@@ -665,7 +665,7 @@ paths:
           application/json:
             schema: { $ref: "#/components/schemas/Selection" }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many.
           content:
@@ -685,7 +685,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Newest first.
           content:
@@ -709,7 +709,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: What needs attention comes first. It also has the fields of `Message`.
           content:
@@ -735,7 +735,7 @@ paths:
         - $ref: "#/components/parameters/id"
         - $ref: "#/components/parameters/subscription"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: What is still kept.
           content:
@@ -766,7 +766,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/id"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The publisher's bytes.
           content: { application/octet-stream: { schema: { type: string, format: binary } } }
@@ -779,7 +779,7 @@ paths:
         - $ref: "#/components/parameters/id"
         - { name: recipient, in: query, schema: *client }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: For `messageroom verify`. Its records are sealed first.
           content: { application/zip: { schema: { type: string, format: binary } } }
@@ -802,7 +802,7 @@ paths:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Newest first. A call searches for a bounded time, so a page may be empty and yet have a `next`.
           content:
@@ -831,7 +831,7 @@ paths:
         - { name: until, in: query, schema: { type: string } }
         - { name: personal, in: query, description: "With each record's erasable part. Needs the role admin.", schema: { type: boolean } }
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Table" }
   /seal:
     post:
@@ -839,7 +839,7 @@ paths:
       tags: [admin]
       summary: Seal and time-stamp the log now
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is sealed.
           content:
@@ -865,7 +865,7 @@ paths:
                 key: { type: string }
                 room: *client
       responses:
-        default: *problem
+        default: { $ref: "#/components/responses/Problem" }
         "200":
           description: What was erased.
           content:

@@ -76,13 +76,13 @@ impl Chart {
 
 /// A round, even number that is not below `value`.
 fn ceiling(value: f64) -> u64 {
-    let rounds = (0..18).flat_map(|power| [2, 4, 6, 8, 10].map(|digit| digit * 10_u64.pow(power)));
+    let rounds = (0..18).flat_map(|power| [2, 4, 6, 8, 10, 12, 16].map(|digits| digits * 10_u64.pow(power)));
     rounds.into_iter().find(|round| *round as f64 >= value).unwrap_or(u64::MAX)
 }
 
 fn short(level: u64) -> String {
     match level {
-        1_000_000.. => format!("{}M", level / 1_000_000),
+        10_000_000.. => format!("{}M", level / 1_000_000),
         10_000.. => format!("{}k", level / 1000),
         _ => level.grouped(),
     }

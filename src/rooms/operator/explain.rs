@@ -10,7 +10,7 @@ pub fn explain(error: &str) -> Option<Explanation> {
     let (who, meaning, remedy) = match status {
         Some(400 | 409 | 415 | 422) => (
             Subscriber,
-            "The subscriber's system received the message and refused it as not valid.",
+            "The subscriber's system refused the message as not valid.",
             "Find the cause in its reply or its log. Once that is mended, replay the dead letter.",
         ),
         Some(413) => (

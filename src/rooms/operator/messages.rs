@@ -128,6 +128,9 @@ impl Leg {
         let own_error = || delivery.steps.iter().rev().find_map(|step| step.error.clone());
         let (why, error) = match (delivery.state, cursor.zip(condition)) {
             (Fate::Delivered, _) => (None, None),
+            _ if delivery.subscription.is_nil() => {
+                (Some("No reply is known, and a proxied call is not retried.".into()), own_error())
+            }
             (Fate::Dead, _) => {
                 (Some("It is a dead letter, and is not tried again unless it is replayed.".into()), own_error())
             }
@@ -163,6 +166,7 @@ fn why_waiting(cursor: &CursorRow, condition: Condition, attempts: u64) -> &'sta
         Condition::Suspended => "The subscription is suspended.",
         Condition::Held => "Deliveries are held after a restore.",
         Condition::Paused => "The subscription is paused.",
+        Condition::Pending | Condition::Rejected | Condition::Revoked => "The subscriber is no longer let in.",
         _ if cursor.options.mode == Mode::Push => "It is on its way.",
         _ if attempts > 0 => "The subscriber has fetched it, but has not acknowledged it.",
         _ => "The subscriber fetches its messages itself, and has not fetched this one.",

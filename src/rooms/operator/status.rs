@@ -140,3 +140,46 @@ fn worst(db: &mut Db<'_>, mut all: Vec<(&Channel, Gauged)>, limit: usize) -> Res
     all.sort_by_key(|(channel, it)| (Condition::of(channel, &it.cursor, it.lag), Reverse((it.dead_letters, it.lag))));
     all.into_iter().take(limit).map(|(channel, gauged)| SubscriptionStatus::of(db, channel, gauged)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        model::{ChannelKind, ChannelRules, Draft, StartAt},
+        rooms::operator::{Action, Selection},
+        store::{Holder, Location, Role, Store},
+    };
+
+    #[tokio::test]
+    async fn queues_and_bridges_are_seen_and_steered_like_subscriptions() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Location { state_dir: folder.path().into(), postgres: None }, |_, _| Ok(())).unwrap();
+        let fill = store.write(|tx| {
+            let (sender, service) =
+                ("A/B/C/D".parse().unwrap(), "A/B/E/F/in".parse::<crate::xroad::ServiceId>().unwrap());
+            let queue = (ChannelKind::Queue(service.clone()), Target::Service(service));
+            for (kind, target) in [queue, (ChannelKind::Bridge("out".into()), Target::bridge("out"))] {
+                let channel = tx.put_channel(&sender, &kind, &ChannelRules::closed(Duration::MAX, None))?;
+                tx.put_cursor(&channel, &sender, &target, 0)?;
+                let envelope = serde_json::from_str(r#"{"publisher":"A/B/C/D","headers":{}}"#)?;
+                tx.append(channel, &[Draft { envelope, body: "1".into(), idempotency_key: None }], None)?;
+            }
+            Ok(())
+        });
+        fill.await.unwrap();
+        let (rooms, operator) =
+            (Rooms::new(store), Holder { name: "ops".into(), role: Role::Admin }.as_operator().unwrap());
+
+        let Census { rooms: none, queues, bridges, .. } = rooms.census().await.unwrap();
+        let ([], [queue], [bridge]) = (&none[..], &queues[..], &bridges[..]) else { panic!("one of each") };
+        for (it, label, may_seek) in [(queue, "A/B/E/F/in", false), (bridge, "out", true)] {
+            assert_eq!((it.whose.label.as_deref(), it.lag), (Some(label), 1));
+            assert_eq!(rooms.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_ok(), may_seek);
+            assert_eq!(rooms.act(&operator, it.id, Action::Skip(None)).await.unwrap().dead_letters, 1);
+        }
+        assert_eq!(rooms.census().await.unwrap().troubled_total, 2);
+        assert_eq!(rooms.replay_all(&operator, Selection::default()).await.unwrap(), 2);
+    }
+}
