@@ -811,7 +811,7 @@ paths:
                 type: object
                 required: [records, next, searched_to]
                 properties:
-                  records: { type: array, items: { type: object, required: [node, n, at, kind] } }
+                  records: { type: array, items: { type: object, required: [node, "n", at, kind] } }
                   next: *optional-text
                   searched_to: *optional-time
   /log.csv:

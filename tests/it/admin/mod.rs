@@ -136,22 +136,21 @@ async fn the_server_keeps_to_the_admin_document() {
     member.subscribe().await;
     post(&world, "requests/approve", json!({ "room": ROOM, "client": BENEFITS })).await.expect(200);
     let (subscription, ids) = bury(&world, &member, 2).await;
-    let settings = format!(
-        "[parameters]\n\"query.room\" = \"{ROOM}\"\n\
-         [[operations]]\ninclude-path-regex = \"^/subscriptions/\"\nparameters = {{ \"path.id\" = \"{}\" }}\n\
-         [[operations]]\ninclude-path-regex = \"^/messages/\"\nparameters = {{ \"path.id\" = \"{}\" }}\n",
-        subscription.id, ids[0]
-    );
+    // The first token, since any other would be found and revoked.
+    let token = std::fs::read_to_string(world.state_dir().join("admin.token")).unwrap();
+    let mut settings = toml::toml! { headers = { Authorization = (format!("Bearer {}", token.trim())) } }.to_string();
+    settings += &format!("[parameters]\n\"query.room\" = \"{ROOM}\"\n");
+    for (path, id) in [("subscriptions", &subscription.id), ("messages", &ids[0])] {
+        settings +=
+            &format!("[[operations]]\ninclude-path-regex = \"^/{path}/\"\nparameters = {{ \"path.id\" = \"{id}\" }}\n");
+    }
     std::fs::write(world.folder().join("schemathesis.toml"), settings).unwrap();
-    let (base, token) =
-        (format!("http://{}/api/v1", world.server.admin.address), make_token(&world, "fuzz", "admin").await);
+    let base = format!("http://{}/api/v1", world.server.admin.address);
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
     let mut command = std::process::Command::new("schemathesis");
     command.args(["run", &format!("{base}/openapi.json"), "--url", &base, "--checks", checks, "--phases", "fuzzing"]);
-    command.args(["--header", &format!("Authorization: Bearer {token}"), "--seed", "1", "--max-examples", "10"]);
+    command.args(["--seed", "1", "--max-examples", "10"]);
     command.args(["--generation-database", "none", "--suppress-health-check", "all", "--no-color"]);
-    println!(
-        "{}",
-        tool::Tool::spawn(command.current_dir(world.folder())).finish(std::time::Duration::from_mins(5)).await
-    );
+    let report = tool::Tool::spawn(command.current_dir(world.folder())).finish(std::time::Duration::from_mins(5)).await;
+    assert!(!report.contains("Authentication failed"), "{report}");
 }

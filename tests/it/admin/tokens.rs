@@ -46,7 +46,8 @@ async fn a_token_is_stored_hashed_outlasts_a_restart_and_dies_when_revoked() {
         world.server.run(&["tokens", "create", "ops@example.org", "--role", "admin"]).await.expect_success().stdout;
     let (token, file) = (token.trim(), world.folder().join("ops.token").display().to_string());
     fs::write(&file, format!("\u{feff}{token}\r\n")).unwrap();
-    world.restart().await;
+    world.server.stop().await;
+    world.server.start().await;
     world.server.run(&["tokens", "create", "second", "--role", "viewer", "--token-file", &file]).await.expect_success();
 
     let backup = world.folder().join("backup.db");
