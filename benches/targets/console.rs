@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{publish_many, rate, subscribed, support::*, verdict};
 
-const MEMBERS: usize = 100;
+const AT_ONCE: usize = 100;
 const SUBSCRIPTIONS: usize = 10_000;
 /// Each delivery makes two records.
 const MESSAGES: usize = 50;
@@ -19,17 +19,19 @@ pub async fn console() -> bool {
     println!(
         "console: every page, with {SUBSCRIPTIONS} subscriptions in one room, and {MESSAGES} messages delivered to each"
     );
-    let (world, sink, identity) = subscribed(MEMBERS, None).await;
+    // One member, so that the calls share a bounded number of connections, as they do through a gateway.
+    let (mut world, sink, identity) = subscribed(1, None).await;
+    world.set_room(ROOM, "max-subscriptions", SUBSCRIPTIONS as i64);
+    world.reload().await;
     sink.count_only();
-    let client = world.client(&identity);
-    let subscribe = async |member: usize| {
-        for number in 1..SUBSCRIPTIONS / MEMBERS {
-            let id = format!("DEV/COM/{member}/sink");
-            let request = client.post(&format!("/r1/{ROOM}/subscribe")).header("X-Road-Client", &id);
+    let (client, id) = (world.client(&identity), "DEV/COM/0/sink");
+    let subscribe = async |first: usize| {
+        for number in (first..SUBSCRIPTIONS).step_by(AT_ONCE) {
+            let request = client.post(&format!("/r1/{ROOM}/subscribe")).header("X-Road-Client", id);
             request.json(&json!({ "x-road-service": format!("{id}/inbox{number}") })).send().await.expect(200);
         }
     };
-    join_all((0..MEMBERS).map(subscribe)).await;
+    join_all((1..=AT_ONCE).map(subscribe)).await;
     let deliver =
         async |messages: usize| rate(&sink, SUBSCRIPTIONS * messages, publish_many(&world, messages, 1)).await;
     deliver(MESSAGES).await;
