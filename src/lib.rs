@@ -25,6 +25,7 @@ pub mod verify;
 // I/O: all SQL and all HTTP.
 mod alarms;
 mod inbound;
+mod metrics;
 mod outbound;
 mod store;
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod baseline;
+mod console;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
@@ -28,6 +29,7 @@ async fn main() -> ExitCode {
         !wanted("batches") || batches().await,
         !wanted("seals") || seals().await,
         !wanted("postgres") || postgres().await,
+        !wanted("console") || console::console().await,
     ];
     if results.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -125,7 +125,7 @@ impl Section<'_> {
             }
             None => {}
         }
-        self.reader.notes.borrow_mut().watched.add_expiry(path, not_after);
+        self.reader.notes.borrow_mut().watched.add_certificate(path, certificate, term.is_some());
     }
 
     pub fn mind_permissions(&self, key: &str, secret: &Path) {

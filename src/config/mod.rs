@@ -1,5 +1,6 @@
 //! Reading the configuration file into each module's own settings.
 
+mod admin;
 mod credentials;
 mod database;
 mod evidence;
@@ -21,6 +22,7 @@ use std::{
     time::Duration,
 };
 
+pub use admin::load_certificate as admin_certificate;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 pub use evidence::load_for_reading;
@@ -86,6 +88,7 @@ impl fmt::Display for Faults {
 pub struct Locations {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    pub admin_has_tls: bool,
     pub store: store::Location,
 }
 
@@ -97,17 +100,11 @@ impl Locations {
     }
 
     fn read(root: &Section<'_>) -> Self {
-        let admin = root.section("admin").and_then(|admin| {
-            let address: SocketAddr = admin.optional("listen")?;
-            let is_local = address.ip().is_loopback().then_some(address);
-            admin.check(
-                "listen",
-                is_local.ok_or("the admin listener has no TLS; use a loopback address, like 127.0.0.1:8741"),
-            )
-        });
+        let (admin, admin_has_tls) = admin::location(root);
         Self {
             listen: root.optional("listen").unwrap_or((Ipv4Addr::UNSPECIFIED, 8740).into()),
-            admin: admin.unwrap_or((Ipv4Addr::LOCALHOST, 8741).into()),
+            admin,
+            admin_has_tls,
             store: store::Location {
                 state_dir: root
                     .optional::<PathBuf>("state-dir")
@@ -123,6 +120,7 @@ pub struct Config {
     pub locations: Locations,
     pub identity: Identity,
     pub tls: Arc<rustls::ServerConfig>,
+    pub admin: crate::admin::Settings,
     pub api: api::Settings,
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
@@ -148,7 +146,7 @@ impl Config {
         if locations.listen == locations.admin && locations.listen.port() != 0 {
             root.fault("listen", "is also the admin listener's address; change one of the two");
         }
-        let identity = tls_identity(root);
+        let (identity, admin) = (tls_identity(root), admin::read(root));
         let (api, routes, gateway) = peers::read(root, identity.as_ref(), locations.listen.port());
         let revoked_keys = signers::revoked_keys(root);
         let keyrings = signers::keyrings(root, &revoked_keys);
@@ -171,7 +169,20 @@ impl Config {
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
-        Some(Self { source, evidence, locations, identity, tls, api, rooms, delivery, gateway, warnings, watched })
+        Some(Self {
+            source,
+            admin,
+            evidence,
+            locations,
+            identity,
+            tls,
+            api,
+            rooms,
+            delivery,
+            gateway,
+            warnings,
+            watched,
+        })
     }
 }
 

@@ -355,6 +355,7 @@ impl<'a> Driver<'a> {
         self.yields_to_live = batch.is_replay && matches!(report.outcome, Outcome::Outage { retry_after: None, .. });
         let verdict = match next {
             Next::Advance => {
+                self.delivery.store.metrics().note_delivered(batch, now);
                 cursor.pass(batch, None);
                 health.refusals = 0;
                 self.clear_alarm();

@@ -21,6 +21,10 @@ impl<K> Default for PageQuery<K> {
 }
 
 impl<K> PageQuery<K> {
+    pub fn new(after: Option<K>, limit: usize) -> Self {
+        Self { after, limit: Some(limit) }
+    }
+
     pub fn limit(&self) -> Result<usize, Refusal> {
         match self.limit.unwrap_or(LIMIT_DEFAULT) {
             limit @ 1..=LIMIT_MAX => Ok(limit),

@@ -48,6 +48,9 @@ pub struct Record {
     pub message_id: Option<MessageId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sequences: Vec<Span>,
+    /// The name of the admin listener's token with which it was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Arc<str>>,
     #[serde(skip)]
     pub erasable: Option<Erasable>,
 }
@@ -136,6 +139,12 @@ pub enum Event {
     Release {
         by: Actor,
     },
+    /// An operator's act that leaves no other record.
+    Admin {
+        act: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        about: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -207,6 +216,7 @@ impl Record {
             target: None,
             message_id: None,
             sequences: Vec::new(),
+            token: None,
             erasable: None,
         }
     }
@@ -296,6 +306,10 @@ pub struct Outline {
     pub result: Option<Verdict>,
     pub change: Option<Change>,
     pub options: Option<Options>,
+    pub status: Option<u16>,
+    #[serde(alias = "reason")]
+    pub error: Option<String>,
+    pub token: Option<String>,
 }
 
 impl Outline {

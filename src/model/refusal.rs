@@ -39,6 +39,8 @@ pub enum Refusal {
     NoDeadLetter,
     #[error("{0} has no such request or approval in this room")]
     NoRequest(ClientId),
+    #[error("{0}")]
+    Unknown(String),
 
     #[error(
         "this Idempotency-Key was used for a different message, or one since withdrawn; use a new key for each message"

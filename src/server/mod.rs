@@ -77,7 +77,16 @@ impl Server {
             Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
         let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone());
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
+        let health = Health {
+            evidence: evidence.clone(),
+            store: store.clone(),
+            rooms: rooms.clone(),
+            alarms: alarms.clone(),
+            stop: stop.clone(),
+        };
+        let admin = Admin::new(token, health.clone(), admin_address, &config.admin);
         let reloader = Reloader {
+            admin: admin.clone(),
             rooms: rooms.clone(),
             delivery: delivery.clone(),
             api: api.clone(),
@@ -87,23 +96,10 @@ impl Server {
         };
         reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
-        let health = Health {
-            evidence: evidence.clone(),
-            store: store.clone(),
-            rooms: rooms.clone(),
-            alarms: alarms.clone(),
-            stop: stop.clone(),
-        };
-        let admin = Admin {
-            token,
-            evidence: evidence.clone(),
-            rooms: rooms.clone(),
-            alarms: alarms.clone(),
-            health: health.clone(),
-        };
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
-        tasks.spawn(inbound::serve(admin_listener, None, admin.router(), stop.clone()));
+        tasks.spawn(inbound::serve(admin_listener, admin.tls(), admin.clone().router(), stop.clone()));
+        tasks.spawn(until(stop.clone(), admin.sample_forever()));
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
         tasks.spawn(until(stop.clone(), store.follow_peers()));

@@ -7,6 +7,7 @@ use chrono::Utc;
 use tokio::{signal::unix::Signal, task::spawn_blocking, time::sleep};
 
 use crate::{
+    admin::Admin,
     alarms::{Alarms, Subject},
     api::Api,
     config::{Config, Source},
@@ -33,6 +34,7 @@ pub struct Reloader {
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
     pub api: Arc<Api>,
+    pub admin: Arc<Admin>,
     pub evidence: Arc<Evidence>,
     pub tls: Tls,
     pub alarms: Alarms,
@@ -55,6 +57,7 @@ impl Reloader {
         }
         self.evidence.configure(config.evidence.clone());
         self.api.configure(config.api.clone());
+        self.admin.configure(&config.admin, config.watched.certificates());
         self.tls.store(config.tls.clone());
 
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -111,7 +114,7 @@ impl Reloader {
         let config = spawn_blocking(load).await??;
         ensure!(
             config.locations == running.locations,
-            "`listen`, `admin.listen`, `state-dir` and `database` change only with a restart"
+            "`listen`, `admin.listen` and whether it has TLS, `state-dir` and `database` change only with a restart"
         );
         self.apply(&config, if read_text { Occasion::Hangup } else { Occasion::FileChange }).await?;
         Ok(config)

@@ -4,6 +4,7 @@
 //! own threads. Each is written once: only a [`backend::Backend`] knows which database is underneath.
 
 mod backend;
+mod browse;
 mod cache;
 mod calls;
 mod channels;
@@ -28,12 +29,14 @@ mod sql;
 mod sqlite;
 mod step;
 mod threads;
+mod tokens;
 mod tx;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use backend::Backend;
 pub use backend::Scope;
+pub use browse::Heading;
 pub use cursors::{Impact, Loaded, Version};
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;
@@ -45,6 +48,7 @@ pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
 pub use step::{Attempt, Settled, Stepped};
 use threads::Threads;
+pub use tokens::{Holder, NamedToken, Operator, Role};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};

@@ -48,6 +48,14 @@ pub fn server_config(identity: &Identity, callers: Trust) -> Result<ServerConfig
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key()))))
 }
 
+/// For callers who prove themselves some other way.
+pub fn open_server_config(identity: &Identity) -> Result<ServerConfig, rustls::Error> {
+    Ok(ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key()))))
+}
+
 pub fn client_config(identity: Option<&Identity>, server: Trust) -> Result<ClientConfig, rustls::Error> {
     let provider = provider();
     let builder = ClientConfig::builder_with_provider(provider.clone())

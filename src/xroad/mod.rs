@@ -7,7 +7,7 @@ mod soap;
 mod soap_answer;
 mod soap_text;
 
-pub use fault::{Fault, FaultClass};
+pub use fault::{Explanation, Fault, FaultClass, Party};
 pub use id::{ClientId, InvalidId, ServiceId};
 pub use soap::{InvalidSoap, SoapField, SoapRequest, unencoded};
 pub use soap_answer::soap_fault;

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 /// From the top down. A module may use only those after it.
 const ORDER: &[&str] = &[
     "cli", "server", "config", "gateway", "admin", "api", "client", "verify", "rooms", "evidence", "delivery",
-    "inbound", "outbound", "store", "alarms", "model", "stamping", "signing", "tls", "xroad", "testing",
+    "inbound", "outbound", "store", "alarms", "metrics", "model", "stamping", "signing", "tls", "xroad", "testing",
 ];
 
 fn source(path: &Path) -> String {

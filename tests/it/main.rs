@@ -3,13 +3,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod admin;
 mod authority;
 mod batches;
+mod browser;
 mod callers;
 mod captures;
 mod cluster;
 mod commands;
 mod config;
+mod console;
 mod discover;
 mod durability;
 mod events;
@@ -24,6 +27,7 @@ mod keys;
 mod layers;
 mod log;
 mod manual;
+mod metrics;
 mod openapi;
 mod operator;
 mod publish;
