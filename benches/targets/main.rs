@@ -5,6 +5,7 @@
 mod baseline;
 mod stream;
 mod bridge;
+mod console;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
@@ -32,6 +33,7 @@ async fn main() -> ExitCode {
         !wanted("seals") || seals().await,
         !wanted("postgres") || postgres().await,
         !wanted("bridge") || bridge::kafka_to_room().await,
+        !wanted("console") || console::console().await,
     ];
     if results.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

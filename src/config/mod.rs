@@ -1,6 +1,7 @@
 //! Reading the configuration file into each module's own settings.
 
 mod bridges;
+mod admin;
 mod credentials;
 mod database;
 mod evidence;
@@ -23,6 +24,7 @@ use std::{
     time::Duration,
 };
 
+pub use admin::load_certificate as admin_certificate;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 pub use evidence::load_for_reading;
@@ -90,6 +92,7 @@ pub struct Locations {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub streams: Option<SocketAddr>,
+    pub admin_has_tls: bool,
     pub store: store::Location,
 }
 
@@ -101,18 +104,12 @@ impl Locations {
     }
 
     fn read(root: &Section<'_>) -> Self {
-        let admin = root.section("admin").and_then(|admin| {
-            let address: SocketAddr = admin.optional("listen")?;
-            let is_local = address.ip().is_loopback().then_some(address);
-            admin.check(
-                "listen",
-                is_local.ok_or("the admin listener has no TLS; use a loopback address, like 127.0.0.1:8741"),
-            )
-        });
+        let (admin, admin_has_tls) = admin::location(root);
         Self {
             listen: root.optional("listen").unwrap_or((Ipv4Addr::UNSPECIFIED, 8740).into()),
-            admin: admin.unwrap_or((Ipv4Addr::LOCALHOST, 8741).into()),
             streams: streams::listen(root),
+            admin,
+            admin_has_tls,
             store: store::Location {
                 state_dir: root
                     .optional::<PathBuf>("state-dir")
@@ -128,6 +125,7 @@ pub struct Config {
     pub locations: Locations,
     pub identity: Identity,
     pub tls: Arc<rustls::ServerConfig>,
+    pub admin: crate::admin::Settings,
     pub api: api::Settings,
     pub rooms: crate::rooms::Settings,
     pub delivery: delivery::Settings,
@@ -155,7 +153,7 @@ impl Config {
         if locations.listen == locations.admin && locations.listen.port() != 0 {
             root.fault("listen", "is also the admin listener's address; change one of the two");
         }
-        let identity = tls_identity(root);
+        let (identity, admin) = (tls_identity(root), admin::read(root));
         let revoked_keys = signers::revoked_keys(root);
         let keyrings = signers::keyrings(root, &revoked_keys);
         let peers::Peers { callers: api, routes, managed: gateway, senders } =
@@ -186,6 +184,7 @@ impl Config {
         let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
         Some(Self {
             source,
+            admin,
             evidence,
             locations,
             identity,

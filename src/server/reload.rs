@@ -7,6 +7,7 @@ use chrono::Utc;
 use tokio::{signal::unix::Signal, task::spawn_blocking, time::sleep};
 
 use crate::{
+    admin::Admin,
     alarms::{Alarms, Subject},
     api::Api,
     bridge::Bridges,
@@ -37,6 +38,7 @@ pub struct Reloader {
     pub bridges: Bridges,
     pub api: Arc<Api>,
     pub streams: Option<Arc<Streams>>,
+    pub admin: Arc<Admin>,
     pub evidence: Arc<Evidence>,
     pub tls: Tls,
     pub alarms: Alarms,
@@ -67,6 +69,7 @@ impl Reloader {
         if let Some((streams, settings)) = self.streams.as_ref().zip(config.streams.clone()) {
             streams.configure(settings).await;
         }
+        self.admin.configure(&config.admin, config.watched.certificates());
         self.tls.store(config.tls.clone());
 
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -123,7 +126,7 @@ impl Reloader {
         let config = spawn_blocking(load).await??;
         ensure!(
             config.locations == running.locations,
-            "`listen`, `admin.listen`, `streams.listen`, `state-dir` and `database` change only with a restart"
+            "`listen`, `streams.listen`, `admin.listen` and whether it has TLS, `state-dir` and `database` change only with a restart"
         );
         self.apply(&config, if read_text { Occasion::Hangup } else { Occasion::FileChange }).await?;
         Ok(config)

@@ -5,6 +5,7 @@
 
 mod backend;
 mod bridges;
+mod browse;
 mod cache;
 mod calls;
 mod channels;
@@ -30,6 +31,7 @@ mod sqlite;
 mod step;
 mod threads;
 mod tickets;
+mod tokens;
 mod tx;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -37,6 +39,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use backend::Backend;
 pub use backend::Scope;
 pub use bridges::{Burial, Fingerprint, derived_key};
+pub use browse::Heading;
 pub use cursors::{Impact, Loaded, Version};
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;
@@ -49,6 +52,7 @@ pub use signals::Signals;
 pub use step::{Attempt, Settled, Stepped};
 use threads::Threads;
 pub use tickets::Ticket;
+pub use tokens::{Holder, NamedToken, Operator, Role};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};

@@ -3,15 +3,18 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod admin;
 mod authority;
 mod batches;
 mod bridges;
+mod browser;
 mod callers;
 mod calls;
 mod captures;
 mod cluster;
 mod commands;
 mod config;
+mod console;
 mod discover;
 mod durability;
 mod events;
@@ -26,6 +29,7 @@ mod keys;
 mod layers;
 mod log;
 mod manual;
+mod metrics;
 mod openapi;
 mod operator;
 mod patterns;
