@@ -1,0 +1,104 @@
+//! One round's traffic: publishers, a caller and an intruder, side by side.
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use crate::{
+    history::{BORN, Content, Published, Queued},
+    support::{Client, Member, ROOM, Request, Subscription, eventually, text},
+    witness::Witness,
+};
+
+pub const REPLIES: &str = "DEV/GOV/1001/births/replies";
+const PUBLISHERS: usize = 3;
+
+#[derive(Clone)]
+pub struct Workload {
+    pub registry: Client,
+    pub providers: [String; 2],
+    /// A listed client that was granted nothing, and a subscription that it would like to read.
+    pub intruder: Member,
+    pub victim: Subscription,
+    pub witness: Witness,
+}
+
+impl Workload {
+    /// Ends once all of it is acknowledged.
+    pub async fn run(self, mut random: Rng) {
+        let publishers = join_all((0..PUBLISHERS).map(|_| self.publish(random.fork())));
+        tokio::join!(publishers, self.call(random.fork()), self.intrude(random.fork()));
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> Request {
+        self.registry.request(method, path).header("X-Road-Client", ROOM)
+    }
+
+    async fn publish(&self, mut random: Rng) {
+        for _ in 0..random.u8(1..=3) {
+            let (content, receipt) = submit(self.request("POST", "/publish"), &mut random).await;
+            let (id, sequence) = (text(&receipt["id"]).into(), receipt["sequence"].as_u64().unwrap());
+            self.witness.history().published.push(Published { id, sequence, content });
+        }
+    }
+
+    /// One after the other, so that their order is known.
+    async fn call(&self, mut random: Rng) {
+        let queued = self.request("POST", &format!("/r1/{}/claims", self.providers[random.usize(..2)]));
+        let fan_out = self.request("POST", "/fan-out/claims").header("X-Road-Room-To", self.providers.join(" "));
+        let mut requests = [queued.header("Prefer", "respond-async"), fan_out];
+        random.shuffle(&mut requests);
+        for request in requests {
+            let (content, receipt) = submit(request.header("X-Road-Room-Reply-To", REPLIES), &mut random).await;
+            for call in receipt["recipients"].as_array().map_or(std::slice::from_ref(&receipt), Vec::as_slice) {
+                let (id, service) = (text(&call["id"]).into(), text(&call["service"]).into());
+                self.witness.history().queued.push(Queued { id, service, content: content.clone(), end: None });
+            }
+        }
+    }
+
+    async fn intrude(&self, mut random: Rng) {
+        let Self { intruder, victim, .. } = self;
+        let pull = intruder.call("GET", &format!("room/subscriptions/{}/messages", victim.id));
+        let wish = json!({ "fingerprint": intruder.identity.fingerprint() });
+        let mut attempts = vec![
+            ("another's subscription", pull.clone()),
+            ("a pull as another", pull.set_header("X-Road-Client", &victim.member.id)),
+            ("a publish as the room", intruder.request("POST", "/publish").set_header("X-Road-Client", ROOM)),
+            ("a publish as a guest", intruder.call("POST", "room/messages")),
+            ("a stream", intruder.call("POST", "room/streams").json(&wish)),
+            ("a call", intruder.request("POST", &format!("/r1/{}", self.providers[0]))),
+        ];
+        let call = self.witness.history().queued.last().map(|call| format!("/calls/{}", call.id));
+        attempts.extend(call.map(|path| ("another's reply", intruder.request("GET", &path))));
+        random.shuffle(&mut attempts);
+        for (attempt, request) in attempts.into_iter().take(3) {
+            if let Ok(answer) = request.try_send().await {
+                self.witness.history().intrusions.push((attempt, answer.status));
+            }
+        }
+    }
+}
+
+/// Sends something random until it is acknowledged, with one idempotency key throughout.
+async fn submit(request: Request, random: &mut Rng) -> (Content, Value) {
+    // Some span several of the database's pages.
+    let mut body = vec![0; if random.u8(..10) == 0 { random.usize(..20_000) } else { random.usize(..500) }];
+    random.fill(&mut body);
+    let media_type = ["application/octet-stream", "text/plain; charset=ISO-8859-1"][random.usize(..2)];
+    let event_type = [BORN, "died"][random.usize(..2)];
+    let request = request
+        .header("Idempotency-Key", random.u128(..).to_string())
+        .header("Content-Type", media_type)
+        .header("X-Road-Room-Event-Type", event_type)
+        .body(&body);
+
+    let mut receipt = None;
+    eventually("it is acknowledged", async || {
+        let answer = request.clone().try_send().await.ok().filter(|answer| answer.status != 503);
+        receipt = answer.map(|answer| if answer.status == 202 { answer } else { answer.expect(200) }.json());
+        receipt.is_some()
+    })
+    .await;
+    (Content { body, media_type: Some(media_type.into()), event_type: Some(event_type.into()) }, receipt.unwrap())
+}
