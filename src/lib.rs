@@ -5,6 +5,9 @@
 
 // The layers, from the top down. `tests/it/layers.rs` holds imports to this order.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 // Start-up: load, wire, reload.
 mod cli;
 mod config;

@@ -1,17 +1,17 @@
 //! The interface for publishers and subscribers: parse, authenticate, call the core, answer.
 
-mod call_headers;
+pub mod call_headers;
 mod caller;
 mod calls;
 mod messages;
 mod openapi;
 mod room;
-mod route;
+pub mod route;
 mod soap;
 mod subscriptions;
 mod topic;
 mod turns;
-mod waiting;
+pub mod waiting;
 
 use std::sync::Arc;
 

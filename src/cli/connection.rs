@@ -26,7 +26,7 @@ pub struct Connection {
     #[arg(long, value_name = "ID", env = "MESSAGEROOM_CLIENT", value_parser = ClientId::from_typed)]
     pub client: ClientId,
     #[command(flatten)]
-    tls: Credentials,
+    pub tls: Credentials,
 }
 
 impl Connection {

@@ -16,6 +16,7 @@ mod migrate;
 mod new_files;
 mod operator;
 mod receive;
+mod tail;
 mod terminal;
 
 use std::{
@@ -89,6 +90,8 @@ enum Command {
     Unsubscribe(member::Unsubscribe),
     /// Fetch, verify, print and acknowledge a subscription's messages
     Pull(receive::Pull),
+    /// Follow a room over a stream: verify, print and acknowledge
+    Tail(tail::Tail),
     /// Be a subscriber's endpoint: verify deliveries, then print or forward them
     Receive(receive::Receive),
     /// Make the keys for the development configuration
@@ -134,6 +137,7 @@ impl Command {
             Self::Subscribe(subscribe) => subscribe.run().await,
             Self::Unsubscribe(unsubscribe) => unsubscribe.run().await,
             Self::Pull(pull) => pull.run().await,
+            Self::Tail(tail) => tail.run().await,
             Self::Receive(receive) => receive.run().await,
             Self::DevCerts(dev_certs) => dev_certs.run(),
             Self::Completions(completions) => completions.run(),

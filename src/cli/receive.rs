@@ -23,10 +23,10 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(45);
 
 /// What to trust, and what to do with a message.
 #[derive(Args)]
-struct Handling {
+pub(super) struct Handling {
     /// The room
     #[arg(long, value_name = "ID", value_parser = ClientId::from_typed)]
-    room: ClientId,
+    pub room: ClientId,
     /// Trust only this signing certificate, not the keys that the room lists; may be repeated
     #[arg(long, value_name = "FILE")]
     signer_certificate: Vec<PathBuf>,
@@ -45,7 +45,7 @@ struct Handling {
 }
 
 impl Handling {
-    fn keys(&self, recipient: &str, client: Option<&Client>) -> Result<Keys> {
+    pub fn keys(&self, recipient: &str, client: Option<&Client>) -> Result<Keys> {
         let mut verifier = Verifier::new(self.room.as_str(), recipient)?;
         verifier.set_max_age(self.max_age.0);
         if self.signer_certificate.is_empty() {
@@ -57,7 +57,7 @@ impl Handling {
         Ok(Keys::fixed(verifier))
     }
 
-    fn inbox(&self) -> Result<Inbox> {
+    pub fn inbox(&self) -> Result<Inbox> {
         let forward = |url: &Url| {
             let server = url.is_tls().then(|| pins(&self.forward_certificate, "--forward-certificate")).transpose()?;
             anyhow::Ok(Output::Forward(Endpoint::new(url.clone(), None, server.unwrap_or_default())?))

@@ -10,7 +10,7 @@ mod dispatcher;
 mod driver;
 mod leases;
 mod on_demand;
-mod outcome;
+pub mod outcome;
 mod outlet;
 mod prepare;
 mod proxy;

@@ -6,7 +6,8 @@ mod problem;
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use admission::{Admission, Stranger};
+pub use admission::Admission;
+use admission::Stranger;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::Router;
@@ -51,10 +52,18 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 /// the caller's [`Peer`] in an `Arc` among its extensions.
 pub async fn serve(listener: TcpListener, tls: Option<Tls>, router: Router, stop: CancellationToken) {
     let server = Arc::new(Server { tls, router, admission: Admission::default(), stop });
+    accept(listener, &server.stop, |tcp, from| server.clone().connection(tcp, from)).await;
+}
+
+/// Gives each connection a task until `stop`, then waits for those.
+pub async fn accept<F>(listener: TcpListener, stop: &CancellationToken, connection: impl Fn(TcpStream, SocketAddr) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let connections = TaskTracker::new();
-    while let Some(accepted) = server.stop.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((tcp, from)) => drop(connections.spawn(server.clone().connection(tcp, from))),
+            Ok((tcp, from)) => drop(connections.spawn(connection(tcp, from))),
             Err(error) => {
                 // Most likely out of file descriptors, which closing connections will give back.
                 tracing::warn!("cannot accept a connection: {error}");

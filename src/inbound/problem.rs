@@ -48,6 +48,7 @@ impl From<Refusal> for Problem {
             Stalled => (S::BAD_REQUEST, "Client.BodyStalled"),
             NotProven(_) => (S::FORBIDDEN, "Client.IdentityNotProven"),
             Forbidden(_) => (S::FORBIDDEN, "Client.Forbidden"),
+            NotSigned(_) => (S::FORBIDDEN, "Client.InvalidSignature"),
             NotOwner(_) => (S::FORBIDDEN, "Client.ServiceNotOwned"),
             NotAdmitted(_) => (S::FORBIDDEN, "Client.AccessDenied"),
             NoRoute => (S::NOT_FOUND, "Client.UnknownPath"),

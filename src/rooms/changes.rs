@@ -22,7 +22,7 @@ impl Changes {
         Self(Self::NAMES.into_iter().filter_map(|name| body.remove_entry(name)).collect())
     }
 
-    pub(super) fn applied_to(
+    pub fn applied_to(
         &self,
         options: &Options,
         target: &Target,

@@ -4,7 +4,7 @@
 
 mod access;
 mod changes;
-mod events;
+pub mod events;
 mod keys;
 mod named;
 mod overview;

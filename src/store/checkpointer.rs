@@ -23,7 +23,7 @@ impl Checkpointer {
         let checkpoint = move || {
             for () in woken {
                 thread::park_timeout(PAUSE);
-                if let Err(error) = database.batch("PRAGMA wal_checkpoint(PASSIVE)") {
+                if let Err(error) = database.checkpoint("PASSIVE") {
                     tracing::debug!("cannot checkpoint: {error}");
                 }
             }

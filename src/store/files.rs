@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -56,6 +56,7 @@ impl StateDir {
             // Made here, because SQLite would let everyone read it.
             File::options().append(true).create(true).mode(0o600).open(&path)?;
             self.folder.sync_all()?;
+            rewrite(&self.path.join(format!("{DATABASE}-wal")))?;
             version(&Sqlite::reader(&path)?, MIGRATIONS)?;
             let database = Sqlite::writer(&path)?;
             migrate(&database, &path, MIGRATIONS)?;
@@ -85,6 +86,21 @@ impl StateDir {
     pub(super) fn name_for_replaced(&self) -> PathBuf {
         self.path.join(format!("{DATABASE}.replaced-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S%.3fZ")))
     }
+}
+
+/// After a failed sync, a file may show what is not on the disk and never will be. SQLite would
+/// take such a commit for done and add to it, and a power loss would then take all that followed.
+fn rewrite(path: &Path) -> io::Result<()> {
+    let file = match File::options().read(true).write(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        file => file?,
+    };
+    let (mut chunk, mut offset) = (vec![0; 1 << 16], 0);
+    while let count @ 1.. = file.read_at(&mut chunk, offset)? {
+        file.write_all_at(&chunk[..count], offset)?;
+        offset += count as u64;
+    }
+    file.sync_all()
 }
 
 /// A synced copy of `database` that only its owner can read, ready to be renamed to `to`.

@@ -17,12 +17,16 @@ use crate::model::Timestamp;
 
 /// How long to wait for another process's lock before failing the transaction.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
+/// The writer itself checkpoints a WAL of this many pages: 16 MB.
+const WAL_PAGES_MAX: i64 = 4000;
+/// `EX_IOERR` of sysexits.h.
+const SYNC_FAILED: i32 = 74;
 
 const WRITER_SETTINGS: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
-    PRAGMA wal_autocheckpoint = 4000;     -- 16 MB
+    PRAGMA wal_autocheckpoint = 0;        -- SQLite's own would hide a failed sync
     PRAGMA journal_size_limit = 33554432; -- a larger WAL is cut back to this
     PRAGMA secure_delete = ON;            -- an expired body must not linger in a free page
     PRAGMA temp_store = MEMORY;
@@ -55,6 +59,12 @@ impl Sqlite {
 
     pub fn batch(&self, sql: &str) -> Result<()> {
         Ok(self.0.execute_batch(sql)?)
+    }
+
+    /// Returns whether others kept it from finishing, and how many pages the WAL has.
+    pub fn checkpoint(&self, mode: &str) -> Result<(bool, i64)> {
+        let mut statement = self.0.prepare_cached(&format!("PRAGMA wal_checkpoint({mode})"))?;
+        Ok(statement.query_row([], |row| Ok((row.get(0)?, row.get(1)?))).inspect_err(stop_if_sync_failed)?)
     }
 
     fn bound(&self, sql: &str, parameters: Parameters<'_>) -> Result<CachedStatement<'_>> {
@@ -112,7 +122,12 @@ impl Backend for Sqlite {
     }
 
     fn commit(&mut self, _: Option<&Hint>) -> Result<()> {
-        self.execute("COMMIT", &[]).map(drop)
+        self.bound("COMMIT", &[])?.raw_execute().inspect_err(stop_if_sync_failed)?;
+        if self.checkpoint("NOOP").is_ok_and(|(_, pages)| pages >= WAL_PAGES_MAX) {
+            // The commit stands, and the next one tries again.
+            self.checkpoint("PASSIVE").ok();
+        }
+        Ok(())
     }
 
     fn roll_back(&mut self) {
@@ -126,11 +141,7 @@ impl Backend for Sqlite {
     fn tidy(&mut self) {
         // It waits for readers, but gives up at once if another checkpoint is under way.
         let start = Instant::now();
-        while self
-            .0
-            .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))
-            .is_ok_and(|is_busy: bool| is_busy)
-        {
+        while self.checkpoint("TRUNCATE").is_ok_and(|(is_busy, _)| is_busy) {
             if start.elapsed() > LOCK_WAIT {
                 return tracing::warn!(
                     "a long reader keeps the WAL from being emptied; what it holds is overwritten later"
@@ -143,6 +154,16 @@ impl Backend for Sqlite {
     fn shrink(&mut self) -> Result<bool> {
         self.query("PRAGMA incremental_vacuum(2000)", &[], &mut |_| Ok(()))?;
         Ok(self.0.query_row("PRAGMA freelist_count", [], |row| row.get::<_, i64>(0))? > 0)
+    }
+}
+
+/// Linux then counts the pages as written, so a second try would succeed and lose them. Only a start
+/// writes them again.
+fn stop_if_sync_failed(error: &rusqlite::Error) {
+    if error.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_FSYNC) {
+        // Not through `tracing`, whose queue would not be emptied.
+        eprintln!("error: the disk failed to sync the database; check the disk, then start the server again");
+        std::process::exit(SYNC_FAILED);
     }
 }
 

@@ -3,10 +3,10 @@
 //! `docs/streams.md` has the protocol. `machine` is that as a state machine with no I/O, and `link`
 //! runs it on a socket, at either end. The rest is the server's end.
 
-mod frame;
+pub mod frame;
 mod link;
 mod listener;
-mod machine;
+pub mod machine;
 #[cfg(test)]
 mod properties;
 mod session;

@@ -1,0 +1,114 @@
+//! `tail`.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{connection::Connection, receive::Handling};
+use crate::{
+    client::{Follower, Inbox, Keys},
+    model::printable,
+    server,
+    stream::{Ended, Link, Role},
+};
+
+const RECONNECT: Duration = Duration::from_secs(1);
+const GOODBYE: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+#[command(after_long_help = "It prints one line of JSON for each message, and goes on after the last one that it
+acknowledged, also after a break or in a later run. The stream needs a TLS key of yours, of any origin.
+
+Example:
+  messageroom tail --room DEV/GOV/1001/births --from earliest \\
+    --url http://127.0.0.1:8080 --client DEV/COM/2002/benefits --tls-key benefits.pem")]
+pub struct Tail {
+    /// The pull subscription that keeps your position; it is made if it is missing
+    #[arg(long, default_value = "tail")]
+    name: String,
+    /// Start here: now, earliest, a sequence number or an RFC 3339 time
+    #[arg(long)]
+    from: Option<String>,
+    /// Stop after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    #[command(flatten)]
+    handling: Handling,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Tail {
+    pub async fn run(mut self) -> Result<()> {
+        let (client, inbox, room) = (self.connection.open()?, self.handling.inbox()?, self.handling.room.clone());
+        let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
+        let identity = self.connection.tls.identity()?.context("a stream is mutual TLS; add --tls-key")?;
+        let mut from = self.from.take().map(|from| from.parse::<u64>().map_or(json!(from), Value::from));
+        let mut stopped = pin!(server::stop_signal()?);
+
+        // Only the first try fails for good, since that shows a wrong flag and not an outage.
+        let mut link = client.stream(&room, &identity, false, None).await?;
+        loop {
+            let follower = Follower::start(&link, &room, &self.name, from.clone());
+            let ended = tokio::select! {
+                ended = self.follow(&link, &follower, &keys, &inbox, &mut from) => ended,
+                () = &mut stopped => break,
+            };
+            match ended {
+                Ok(()) if self.count == Some(0) => break,
+                Ok(()) => {}
+                Err(error) if matches!(error.downcast_ref(), Some(Ended::Broken(_) | Ended::Unable(_))) => warn(&error),
+                Err(error) => return Err(error),
+            }
+            drop(link);
+            let reconnect = async {
+                loop {
+                    sleep(RECONNECT).await;
+                    match client.stream(&room, &identity, false, None).await {
+                        Ok(link) => return link,
+                        Err(error) => warn(&error),
+                    }
+                }
+            };
+            link = tokio::select! { link = reconnect => link, () = &mut stopped => return Ok(()) };
+        }
+
+        // The answer to `done` shows that the acknowledgements before it have arrived.
+        link.with(|machine| machine.finish(Role::Receiver));
+        let drained = link.until(|machine| {
+            while machine.take_parcel().is_some() {}
+            machine.is_drained().then_some(())
+        });
+        timeout(GOODBYE, drained).await.ok();
+        Ok(())
+    }
+
+    async fn follow(
+        &mut self,
+        link: &Link,
+        follower: &Follower,
+        keys: &Keys,
+        inbox: &Inbox,
+        from: &mut Option<Value>,
+    ) -> Result<()> {
+        while self.count != Some(0)
+            && let Some((mut parcel, mut messages)) = follower.next(link, keys).await?
+        {
+            // The position is now the server's to keep.
+            *from = None;
+            messages.truncate(self.count.unwrap_or(usize::MAX));
+            parcel.sequences.truncate(messages.len());
+            inbox.accept(&messages).await?;
+            follower.acknowledge(link, &parcel);
+            self.count = self.count.map(|count| count - messages.len());
+        }
+        Ok(())
+    }
+}
+
+fn warn(error: &anyhow::Error) {
+    tracing::warn!("{}; trying again", printable(&format!("{error:#}")));
+}
