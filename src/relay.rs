@@ -109,7 +109,7 @@ impl GuestBatch {
             .await
     }
 
-    fn check(self) -> Result<Vec<(Draft, Record)>, Refusal> {
+    pub(crate) fn check(self) -> Result<Vec<(Draft, Record)>, Refusal> {
         let (room, mut checked) = (self.room.clone(), Vec::new());
         for relayed in self.verify()? {
             let id = relayed.message.id.clone();

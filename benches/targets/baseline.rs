@@ -4,38 +4,62 @@ use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
+use futures_util::future::join_all;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
-use ring::{digest, rand::SystemRandom, signature};
+use ring::{
+    digest,
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, RSA_PKCS1_SHA256, RsaKeyPair},
+};
 use tokio::task::JoinSet;
 
 use crate::{
-    BODY,
-    support::{Client, Identity, OWNER, Pins, ROOM, Subscriber, World},
+    support::{Client, OWNER, Pins, ROOM},
+    workload::{BODY, Stage},
 };
 
+type Sign = Arc<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
+
+/// With the stage's P-256 key.
+pub async fn on_every_core(stage: &Stage, subscribers: usize, messages: usize) {
+    let (key, random) = (stage.world.signer(OWNER).key(), SystemRandom::new());
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.secret_der(), &random).unwrap();
+    let sign = Arc::new(move |base: &[u8]| key.sign(&random, base).unwrap().as_ref().to_vec());
+    JoinSet::from_iter(loops(stage, sign, subscribers, messages).await).join_all().await;
+}
+
+/// With the stage's RSA key.
+pub async fn on_one_thread(stage: &Stage, subscribers: usize, messages: usize) {
+    let key = RsaKeyPair::from_pkcs8(stage.world.signer(OWNER).key().secret_der()).unwrap();
+    let sign = Arc::new(move |base: &[u8]| {
+        let mut signature = vec![0; key.public().modulus_len()];
+        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), base, &mut signature).map(|()| signature).unwrap()
+    });
+    join_all(loops(stage, sign, subscribers, messages).await).await;
+}
+
 /// One connection for each subscriber, with one call at a time on each, as ordered delivery has.
-pub async fn sign_and_post(world: &World, sink: &Subscriber, sinks: &Identity, subscribers: usize, messages: usize) {
-    let (seal, random) = (world.signer(OWNER), SystemRandom::new());
-    let key = signature::EcdsaKeyPair::from_pkcs8(
-        &signature::ECDSA_P256_SHA256_FIXED_SIGNING,
-        seal.key().secret_der(),
-        &random,
-    );
-    let (key, key_id) = (Arc::new(key.unwrap()), seal.fingerprint());
+async fn loops(
+    stage: &Stage,
+    sign: Sign,
+    subscribers: usize,
+    messages: usize,
+) -> Vec<impl Future<Output = ()> + use<>> {
+    let Stage { world, sink, identity: sinks, .. } = stage;
+    let key_id = world.signer(OWNER).fingerprint();
     let client = Client::mutual(sink.address(), &world.tls, &Pins::of(&[sinks]));
     let digest = format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &BODY)));
     let id = uuid::Uuid::new_v4().to_string();
 
-    let mut loops = JoinSet::new();
+    let mut loops = Vec::new();
     for subscriber in 0..subscribers {
         let stream = TokioIo::new(client.tls_stream().await.unwrap());
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
         tokio::spawn(connection);
-        let (key, random, key_id, digest, id) =
-            (key.clone(), random.clone(), key_id.clone(), digest.clone(), id.clone());
+        let (sign, key_id, digest, id) = (sign.clone(), key_id.clone(), digest.clone(), id.clone());
         let service = format!("DEV/COM/{subscriber}/sink/inbox");
-        loops.spawn(async move {
+        loops.push(async move {
             for sequence in (1..=messages).map(|sequence| sequence.to_string()) {
                 // The same headers as a delivery, so that the sink has the same work.
                 let signed = [
@@ -65,7 +89,7 @@ pub async fn sign_and_post(world: &World, sink: &Subscriber, sinks: &Identity, s
                     "\";alg=\"ecdsa-p256-sha256\";tag=\"messageroom\"",
                 ]);
                 base.extend(["\"@signature-params\": ", &input]);
-                let signature = STANDARD.encode(key.sign(&random, base.as_bytes()).unwrap());
+                let signature = STANDARD.encode(sign(base.as_bytes()));
                 let request = request
                     .header("host", "sink")
                     .header("content-type", "text/plain")
@@ -79,5 +103,5 @@ pub async fn sign_and_post(world: &World, sink: &Subscriber, sinks: &Identity, s
             }
         });
     }
-    loops.join_all().await;
+    loops
 }

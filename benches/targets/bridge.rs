@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{
-    BODY, LIMIT, publish_many,
+use crate::{
+    measure::*,
     support::{bridge::room, brokers::Kafka, *},
-    verdict,
+    workload::*,
 };
 
 const IN_FLIGHT: usize = 64;
@@ -17,7 +17,7 @@ pub async fn kafka_to_room() -> bool {
         "bridge: {MESSAGES} records of 1 KiB from three Kafka partitions, beside publishing with {IN_FLIGHT} in flight"
     );
     if !cfg!(feature = "kafka") {
-        println!("  not measured: run tests/tools/brokers, then `cargo bench --features kafka -- bridge`\n");
+        println!("  not measured: run tests/tools/brokers, then `cargo bench --features kafka -- bridge`");
         // A failure only if it was asked for by name.
         return !std::env::args().any(|argument| argument == "bridge");
     }
@@ -49,6 +49,5 @@ pub async fn kafka_to_room() -> bool {
         println!("  from Kafka {bridged:.0}/s, published {published:.0}/s, ratio {:.2}", bridged / published);
         ratios.push(bridged / published);
     }
-    ratios.sort_by(f64::total_cmp);
-    verdict(ratios[2] >= 0.5, &format!("0.5, median {:.2}", ratios[2]))
+    at_least(0.5, "publishing", ratios)
 }

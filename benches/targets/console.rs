@@ -2,12 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::{publish_many, rate, subscribed, support::*, verdict};
+use crate::{measure::*, support::*, workload::*};
 
-const AT_ONCE: usize = 100;
 const SUBSCRIPTIONS: usize = 10_000;
 /// Each delivery makes two records.
 const MESSAGES: usize = 50;
@@ -20,18 +18,10 @@ pub async fn console() -> bool {
         "console: every page, with {SUBSCRIPTIONS} subscriptions in one room, and {MESSAGES} messages delivered to each"
     );
     // One member, so that the calls share a bounded number of connections, as they do through a gateway.
-    let (mut world, sink, identity) = subscribed(1, None).await;
-    world.set_room(ROOM, "max-subscriptions", SUBSCRIPTIONS as i64);
-    world.reload().await;
+    let stage = Stage::new(1, |_| {}).await;
+    stage.subscribe(SUBSCRIPTIONS, json!({})).await;
+    let Stage { world, sink, .. } = stage;
     sink.count_only();
-    let (client, id) = (world.client(&identity), "DEV/COM/0/sink");
-    let subscribe = async |first: usize| {
-        for number in (first..SUBSCRIPTIONS).step_by(AT_ONCE) {
-            let request = client.post(&format!("/r1/{ROOM}/subscribe")).header("X-Road-Client", id);
-            request.json(&json!({ "x-road-service": format!("{id}/inbox{number}") })).send().await.expect(200);
-        }
-    };
-    join_all((1..=AT_ONCE).map(subscribe)).await;
     let deliver =
         async |messages: usize| rate(&sink, SUBSCRIPTIONS * messages, publish_many(&world, messages, 1)).await;
     deliver(MESSAGES).await;

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::json;
 
-use crate::{LIMIT, publish_many, rate, support::*, verdict};
+use crate::{measure::*, support::*, workload::*};
 
 const MESSAGES: usize = 256_000;
 const PUSHED: usize = 6400;

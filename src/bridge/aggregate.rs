@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::shape::{PART, json, plain_body};
+use super::shape::{json, plain_body};
 use crate::{
     delivery::Portion,
     model::{Draft, Envelope},
     signing::Digest,
+    xroad::header::PART,
     xroad::{ClientId, header::VIA},
 };
 
@@ -79,7 +80,7 @@ impl Aggregate {
         let mut envelope =
             members.first().map_or_else(|| Envelope::new(fallback.clone()), |(first, _)| (*first).clone());
         // These describe one message, and would be untrue of several.
-        envelope.headers.retain(|name, _| !name.starts_with("ce-") && name != PART);
+        envelope.headers.retain(|name, _| !name.starts_with("ce-") && name != PART.as_str());
         for (member, _) in members {
             envelope.event_type.take_if(|common| member.event_type.as_ref() != Some(common));
             envelope.key.take_if(|common| member.key.as_ref() != Some(common));
@@ -96,6 +97,7 @@ impl Aggregate {
 #[cfg(test)]
 mod tests {
     use super::{super::shape::draft, *};
+    use crate::model::via;
 
     const SECOND: Duration = Duration::from_secs(1);
     const LIMITS: Aggregate = Aggregate { format: Format::JsonArray, count: 3, size: 20, wait: SECOND };

@@ -9,13 +9,9 @@ use super::{Aggregate, Split};
 use crate::{
     model::{Draft, Refusal, via, without_bom},
     rooms::Room,
-    xroad::ClientId,
+    xroad::{ClientId, header},
 };
 
-/// Which of how many parts this is, like `2/5`.
-pub const PART: &str = "x-road-room-part";
-/// The message had no body at all, which Kafka tells from an empty one.
-pub const NULL: &str = "x-road-room-null";
 /// One commit takes no more pieces once it has this many messages, so that publishers are not held up.
 const DRAFTS_MAX: usize = 1000;
 
@@ -121,7 +117,7 @@ pub fn plain_body(Draft { envelope, body, .. }: &Draft) -> Result<&[u8], String>
     if envelope.header(&CONTENT_ENCODING).is_some_and(|coding| !coding.eq_ignore_ascii_case("identity")) {
         return Err("it has a Content-Encoding, and a transform needs the plain body".into());
     }
-    if envelope.headers.contains_key(NULL) {
+    if envelope.headers.contains_key(header::NULL.as_str()) {
         return Err("its value is null, and a transform needs a body".into());
     }
     Ok(without_bom(body))

@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, fmt};
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::shape::{PART, json, plain_body};
+use super::shape::{json, plain_body};
 use crate::{
     model::{Draft, Envelope},
     signing::Digest,
+    xroad::header::PART,
 };
 
 /// The parts of a message commit together, and the store's writer must not be held up for long.
@@ -35,7 +36,7 @@ impl Split {
         let content_type = self.type_of_part(whole.envelope.content_type.as_deref());
         let draft = |(index, part): (usize, &&[u8])| {
             let mut headers = whole.envelope.headers.clone();
-            headers.insert(PART.into(), format!("{}/{}", index + 1, parts.len()));
+            headers.insert(PART.to_string(), format!("{}/{}", index + 1, parts.len()));
             // A receiver would take parts with the same id for duplicates.
             for name in ["ce-id", "x-road-id"] {
                 headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));

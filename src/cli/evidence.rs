@@ -216,7 +216,8 @@ impl Erase {
             return say!("{}", printable_json(&json!(erased)));
         }
         for message in &erased.messages {
-            say!("Erased message {}, number {} in {}.", message.id, message.sequence, message.room)?;
+            let of = if message.channel.is_room() { String::new() } else { format!("the {} of ", message.channel) };
+            say!("Erased message {}, number {} in {of}{}.", message.id, message.sequence, message.room)?;
             for (recipient, arrived) in &message.recipients {
                 say!("  {recipient} {} it.", if *arrived { "received" } else { "may have received" })?;
             }

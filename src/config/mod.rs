@@ -1,7 +1,7 @@
 //! Reading the configuration file into each module's own settings.
 
-mod bridges;
 mod admin;
+mod bridges;
 mod credentials;
 mod database;
 mod evidence;

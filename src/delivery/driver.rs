@@ -188,7 +188,9 @@ impl<'a> Driver<'a> {
         }
         let not_before = self.next_call.max(self.next_retry);
         if not_before > Instant::now() {
-            let live = cursor.arrival(if self.yields_to_live { cursor.row.place.position } else { Sequence::MAX });
+            // Watching the room for nothing would wake every failing subscriber's task at each publish.
+            let live = self.yields_to_live.then(|| cursor.arrival(cursor.row.place.position));
+            let live = live.map_or_else(|| pending().right_future(), FutureExt::left_future);
             self.idle(cursor, timeout_at(not_before, live)).await?.ok();
             // Meanwhile the subscriber may have pulled what a notice would tell of.
             return Ok(());

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt::Debug,
     str::FromStr,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -25,7 +26,7 @@ use crate::{
         batch::Decoded, printable,
     },
     outbound::{Answer, StreamUrl, Url},
-    relay::Relayed,
+    relay::GuestBatch,
     rooms::{Changes, EventType, Room, Roster, Schema, events},
     signing::Digest,
     stamping,
@@ -36,6 +37,21 @@ use crate::{
 };
 
 const ROOM: &str = "DEV/GOV/1001/births";
+const SCHEMA: &[u8] = br#"{"properties":{"id":{"type":"integer"},"at":{"format":"date-time"}},"required":["id"]}"#;
+
+thread_local!(static TYPED: Arc<Room> = Arc::new(Room {
+    id: ROOM.parse().expect("an id"),
+    description: String::new(),
+    rules: ChannelRules { public: true, requests: false, history: true, retention: Duration::MAX, quota: None },
+    subscribers: Roster::default(),
+    publishers: Roster::default(),
+    federated_instances: Vec::new(),
+    event_types: BTreeMap::from([("born".into(), EventType { description: Default::default(), schema: Schema::read(SCHEMA).ok() })]),
+    forward_headers: Vec::new(),
+    max_message_size: u64::MAX,
+    max_subscriptions: 1,
+    kafka_adapter: false,
+}));
 
 /// Ids, times, lengths of time, digests, URLs and certificate subjects.
 pub fn text(bytes: &[u8]) -> Option<()> {
@@ -86,20 +102,6 @@ pub fn request(bytes: &[u8]) -> Option<()> {
 
 /// A subscription's options, a structured CloudEvent, and a body that must meet a schema.
 pub fn json(bytes: &[u8]) -> Option<()> {
-    const SCHEMA: &[u8] = br#"{"properties":{"id":{"type":"integer"},"at":{"format":"date-time"}},"required":["id"]}"#;
-    thread_local!(static TYPED: Room = Room {
-        id: ROOM.parse().expect("an id"),
-        description: String::new(),
-        rules: ChannelRules { public: true, requests: false, history: true, retention: Duration::MAX, quota: None },
-        subscribers: Roster::default(),
-        publishers: Roster::default(),
-        federated_instances: Vec::new(),
-        event_types: BTreeMap::from([("born".into(), EventType { description: Default::default(), schema: Schema::read(SCHEMA).ok() })]),
-        forward_headers: Vec::new(),
-        max_message_size: u64::MAX,
-        max_subscriptions: 1,
-        kafka_adapter: false,
-    });
     TYPED.with(|room| {
         let content_type = Some("application/cloudevents+json".into());
         let envelope = Envelope { content_type, ..Envelope::new(room.id.clone()) };
@@ -158,9 +160,8 @@ pub fn delivery(bytes: &[u8]) -> Option<()> {
     if let Ok(batch) = serde_json::from_slice::<Decoded>(request.body()) {
         batch.root().expect("entries can be hashed");
     }
-    let room: ClientId = ROOM.parse().ok()?;
-    drop(Relayed::from_guest(&room, &room, request.headers().clone(), Bytes::copy_from_slice(request.body())));
-
+    let (headers, body) = (request.headers().clone(), Bytes::copy_from_slice(request.body()));
+    drop(GuestBatch { room: TYPED.with(Arc::clone), guest: ROOM.parse().ok()?, headers, body }.check());
     let mut verifier = Verifier::new(ROOM, "DEV/COM/2002/benefits/inbox").ok()?;
     verifier.trust_certificates(trusted()[0].der()).ok()?;
     verifier.set_max_age(Duration::MAX);

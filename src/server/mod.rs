@@ -169,3 +169,32 @@ fn raise_file_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, future::pending};
+
+    use super::*;
+    use crate::tls::{Generated, Purpose};
+
+    const CONFIGURATION: &str = r#"
+        listen = "127.0.0.1:0"
+        state-dir = "state"
+        tls = { certificate = "tls.crt", key = "tls.key" }
+        admin = { listen = "127.0.0.1:0" }
+    "#;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_part_that_panics_stops_the_whole_with_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let pair = Generated::new(Purpose::Tls, "test", &[], 365).unwrap();
+        for (name, text) in [("tls.crt", &*pair.certificate), ("tls.key", &*pair.key), ("test.toml", CONFIGURATION)] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let mut server = Server::start(Config::load(&folder.path().join("test.toml")).unwrap()).await.unwrap();
+        // The dispatcher is one of these tasks.
+        server.tasks.spawn(async { panic!("a bug") });
+        let ended = timeout(Duration::from_secs(30), server.run_until(pending())).await.unwrap();
+        assert!(ended.unwrap_err().to_string().contains("a part of the server ended"));
+    }
+}

@@ -216,6 +216,37 @@ async fn unsubscribing_withdrawing_and_revoking_on_one_node_hold_on_the_other() 
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn access_revoked_on_one_node_stops_pushes_from_both() {
+    let (_postgres, mut world, members) = cluster(2);
+    world.set_room(ROOM, "access", "private");
+    world.set_room(ROOM, "requests", true);
+    let mut other = world.node("other");
+    tokio::join!(other.server.start(), world.start());
+    let publish = other.publish_request(&world);
+    let decide = async |path: &str| {
+        for member in &members {
+            let body = json!({ "room": ROOM, "client": member.id });
+            world.admin("POST", path).json(&body).send().await.expect(200);
+        }
+    };
+    for round in 1..=5 {
+        for member in &members {
+            assert_eq!(member.subscribe_with(json!({ "from": "earliest" })).await["state"], "pending");
+        }
+        decide("/api/v1/requests/approve").await;
+        until_shares(&world, &[1, 1]).await;
+        publish.clone().body("A").send().await.expect(200);
+        for member in &members {
+            member.inbox.wait_until(|all| all.iter().any(|it| it.sequence() == 2 * round - 1)).await;
+        }
+        decide("/api/v1/requests/revoke").await;
+        publish.clone().body("B").send().await.expect(200);
+    }
+    assert!(members.iter().flat_map(|member| member.inbox.received()).all(|delivery| delivery.body == "A"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn nodes_rotate_a_signing_key_one_by_one_and_work_on_without_notifications() {
     let (_postgres, mut world, members) = cluster(2);
     let mut old = world.node("old");

@@ -10,6 +10,7 @@ use std::{
 
 use futures_util::future::join_all;
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::{server::Output, *};
 
@@ -192,6 +193,58 @@ async fn the_wal_stays_small_while_a_reader_of_the_log_stalls() {
     assert!(stalled.try_wait().unwrap().is_none());
     drop(stalled.stdout.take());
     assert_eq!(stalled.wait().unwrap().code(), Some(141));
+}
+
+fn wal_size(world: &World) -> u64 {
+    fs::metadata(world.state_dir().join("messageroom.db-wal")).unwrap().len()
+}
+
+#[tokio::test]
+async fn the_wal_stays_small_while_a_stream_and_a_download_of_the_log_stall() {
+    let (world, member) = World::direct(|world| {
+        world.use_sqlite();
+        world.open_streams();
+    })
+    .await;
+    member.open(json!({ "name": "stream" })).await;
+    let wordy = world.publish_request(ROOM).header("ce-data", "x".repeat(3500));
+    for _ in 0..60 {
+        join_all((0..50).map(|_| async { wordy.clone().send().await.expect(200) })).await;
+    }
+    let export = world.admin("GET", "/api/v1/log.csv?personal=true");
+    assert!(export.clone().send().await.expect(200).body.len() > 8 << 20, "more than the sockets hold");
+
+    // Each asks for everything, and reads only the start.
+    let mut stream = member.stream().await;
+    stream.request(u32::MAX).await;
+    stream.take(1).await;
+    let mut download = world.server.admin.tcp_stream().await.unwrap();
+    download.write_all(&export.to_bytes()).await.unwrap();
+    assert_eq!(download.read_u8().await.unwrap(), b'H');
+    for _ in 0..60 {
+        world.publish(vec![7; 1 << 20]).await;
+        assert!(wal_size(&world) <= 32 << 20);
+    }
+}
+
+#[tokio::test]
+async fn a_wal_that_a_long_reader_made_large_shrinks_without_a_restart() {
+    let (world, _) = World::direct(World::use_sqlite).await;
+    // It holds one snapshot, as a backup does.
+    let reader = rusqlite::Connection::open(world.database_path()).unwrap();
+    reader.execute_batch("BEGIN").unwrap();
+    reader.query_row("SELECT COUNT(*) FROM records", [], |row| row.get::<_, i64>(0)).unwrap();
+    for _ in 0..40 {
+        world.publish(vec![7; 1 << 20]).await;
+    }
+    assert!(wal_size(&world) > 32 << 20);
+
+    drop(reader);
+    eventually("it is cut back", async || {
+        world.publish("a").await;
+        wal_size(&world) <= 32 << 20
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -139,6 +139,50 @@ async fn retry_after_is_honoured_across_a_restart_and_the_retry_is_signed_afresh
 }
 
 #[tokio::test]
+async fn a_backlog_waits_out_retry_after_and_then_arrives_one_at_a_time() {
+    let (world, member) = World::direct(|_| {}).await;
+    let mut throttle = Some(Reply::status(429).header("Retry-After", "1"));
+    // Slow enough that calls made side by side would be seen to overlap.
+    member.inbox.answer_with(move |_| throttle.take().unwrap_or_else(|| Reply::ok().after(Duration::from_millis(2))));
+    let subscription = member.open(json!({})).await;
+    world.publish_numbers(1..=100).await;
+    subscription.until("lag", 0).await;
+
+    let tries = member.inbox.received();
+    assert!(tries[1].at - tries[0].at >= Duration::from_millis(990));
+    assert_eq!(sequences(&tries[1..]), (1..=100).collect::<Vec<u64>>());
+    assert_eq!(member.inbox.peak_in_flight(), 1);
+}
+
+#[tokio::test]
+async fn a_late_retry_and_a_late_replay_pass_a_subscriber_that_wants_fresh_signatures() {
+    let (world, member) = World::direct(|_| {}).await;
+    let mut verifier = verified::verifier(&world, &member.service);
+    verifier.set_max_age(Duration::from_secs(2));
+    let is_fresh = |delivery: &Received, now| verifier.verify(&verified::request(delivery), now).is_ok();
+    let until_stale = async |delivery: &Received| {
+        eventually("its signature is too old", async || !is_fresh(delivery, SystemTime::now())).await;
+    };
+    member.inbox.answer(Reply::status(503));
+    let subscription = member.open(json!({})).await;
+    let receipt = world.publish("a").await;
+    until_stale(&member.inbox.wait_for(1).await[0]).await;
+
+    member.inbox.answer(Reply::status(422));
+    subscription.until("dead_letters", 1).await;
+    let retry = member.inbox.received().pop().unwrap();
+    until_stale(&retry).await;
+
+    member.inbox.answer(Reply::ok());
+    subscription.post("/dead-letters/replay", json!({})).await.expect(200);
+    let replay = member.inbox.wait_for_accepted(1).await.remove(0);
+    for delivery in [retry, replay] {
+        assert!(is_fresh(&delivery, SystemTime::now() - delivery.at.elapsed()), "{delivery:?}");
+        assert_eq!(delivery.message_id(), text(&receipt["id"]));
+    }
+}
+
+#[tokio::test]
 async fn endless_dribbling_and_silent_replies_all_end_and_store_little() {
     let (world, member) = World::direct(|world| world.set("delivery.timeout", "2s")).await;
     let failure = Reply::status(500);
@@ -179,6 +223,35 @@ async fn a_fault_of_our_gateway_is_one_alarm_and_costs_no_message() {
     }
     world.wait_for_alarms(&[]).await;
     assert_eq!(world.server.stderr().matches("alarm: ").count(), 1);
+}
+
+#[tokio::test]
+async fn stale_ocsp_responses_on_our_gateway_are_one_alarm_and_nobody_gives_up() {
+    let (world, first) = World::via_gateway(|world| world.set("delivery.alarm-after", "1ms")).await;
+    let mut subscriptions = Vec::new();
+    for member in [first, world.gateway_member(TAX)] {
+        subscriptions.push(member.open(json!({ "retry": { "give_up_after": "1ms" } })).await);
+    }
+    // Of the authentication certificate, and of the signing certificate.
+    let faults = [
+        ("Server.ClientProxy.SslAuthenticationFailed", "Security server has no valid authentication certificate"),
+        ("Server.ClientProxy.CannotCreateSignature", "Member has no suitable certificates"),
+    ];
+    for (round, (code, message)) in faults.into_iter().enumerate() {
+        world.gateway().fail_all(Fault::new(code, message));
+        let calls = world.gateway().calls();
+        world.publish("held").await;
+        eventually("each has failed for a while", async || world.gateway().calls() >= calls + 8).await;
+        assert_eq!(world.alarms().await, ["gateway"], "{code}");
+
+        world.gateway().heal();
+        for subscription in &subscriptions {
+            let view = subscription.until("lag", 0).await;
+            assert_eq!(json!([view["state"], view["dead_letters"]]), json!(["active", 0]), "{code}");
+            assert_eq!(subscription.member.inbox.count(), round + 1);
+        }
+        world.wait_for_alarms(&[]).await;
+    }
 }
 
 #[tokio::test]

@@ -112,3 +112,41 @@ async fn a_renewed_certificate_is_loaded_by_itself_and_a_mismatched_pair_is_not(
     world.wait_for_alarms(&[]).await;
     Client::mutual(world.address, &member.identity, &Pins::of(&[&new])).tls_stream().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_certificate_is_renewed_under_load_with_no_dropped_request_or_message() {
+    let (world, member) = World::direct(|_| {}).await;
+    let new = Identity::new(Kind::P256, "renewed");
+    new.write(world.folder(), "new");
+    world.server_pins.set(&[&world.tls, &new]);
+    member.subscribe().await;
+    let done = AtomicBool::new(false);
+    let load = async {
+        let mut count = 0_usize;
+        while !done.load(SeqCst) {
+            world.publish("load").await;
+            count += 1;
+            // Keeps the backlog small.
+            member.inbox.wait_for(count.saturating_sub(200)).await;
+        }
+        count as u64
+    };
+    let renewal = async {
+        member.inbox.wait_for(10).await;
+        for extension in ["crt", "key"] {
+            symlink(format!("new.{extension}"), world.folder().join("link")).unwrap();
+            fs::rename(world.folder().join("link"), world.folder().join(format!("tls.{extension}"))).unwrap();
+        }
+        member.inbox.trust(&[&new]);
+        member
+            .inbox
+            .wait_until(|all| all.last().is_some_and(|last| last.peer.as_ref() == Some(&new.certificate)))
+            .await;
+        done.store(true, SeqCst);
+    };
+    let (count, ()) = tokio::join!(load, renewal);
+    let all = member.inbox.wait_until(|all| all.last().is_some_and(|last| last.sequence() == count)).await;
+    let mut arrived = sequences(&all);
+    arrived.dedup();
+    assert_eq!(arrived, (1..=count).collect::<Vec<_>>());
+}

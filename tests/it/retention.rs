@@ -60,3 +60,36 @@ async fn every_table_but_the_log_levels_off() {
     world.server.start().await;
     assert_eq!(publish(&world, 1).await["sequence"], 301, "its key went with the message");
 }
+
+#[tokio::test]
+async fn over_ten_retention_periods_with_archiving_every_table_and_the_file_level_off() {
+    let (world, member) = World::direct(|world| {
+        world.set_room(ROOM, "retention", "300ms");
+        world.set("log.seal-interval", "20ms");
+        world.set("log.retention", "100ms");
+    })
+    .await;
+    member.subscribe().await;
+    let is_sqlite = world.postgres_url().is_none();
+    let tables = world.sql(if is_sqlite {
+        "SELECT group_concat(name, ' ') FROM sqlite_master WHERE type = 'table'"
+    } else {
+        "SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = current_schema()"
+    });
+    // On a slow machine some messages expire untaken, and a hundred such dead letters are kept.
+    let is_small = |table: &str| world.rows(table) <= if table == "exceptions" { 100 } else { 12 };
+    let mut pages = Vec::new();
+    for _ in 0..10 {
+        for _ in 0..16 {
+            world.publish(vec![7; 64 << 10]).await;
+        }
+        eventually("all is pruned", async || world.rows("messages") == 0).await;
+        eventually("all is archived", async || is_small("records") && is_small("seals")).await;
+        if is_sqlite {
+            pages.push(world.sql("SELECT CAST(page_count AS TEXT) FROM pragma_page_count").parse::<u64>().unwrap());
+        }
+    }
+    eventually("every table is small", async || tables.split(' ').all(is_small)).await;
+    // A round is 256 pages. PostgreSQL's files are left to its own vacuum.
+    assert!(pages.iter().all(|count| *count < pages[0] + 2 * 256), "{pages:?}");
+}

@@ -6,10 +6,7 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
-    bridge::{
-        endpoint::{Arrival, Content},
-        shape::{NULL, PART},
-    },
+    bridge::endpoint::{Arrival, Content},
     delivery::{Blame, Report},
     model::{Draft, Envelope, Message, Sequence, via},
     signing::Digest,
@@ -27,7 +24,7 @@ pub const ARRIVAL_BYTES_MAX: usize = 4 << 20;
 pub fn headers_of(message: &Message, room: &ClientId, prefix: &str) -> BTreeMap<String, String> {
     let envelope = &message.envelope;
     let respelt = |name: &String| name.strip_prefix("ce-").map_or_else(|| name.clone(), |rest| [prefix, rest].concat());
-    let passed_on = envelope.headers.iter().filter(|(name, _)| *name != NULL);
+    let passed_on = envelope.headers.iter().filter(|(name, _)| *name != header::NULL.as_str());
     let ours = [
         (header::MESSAGE_ID, Some(message.id.to_string())),
         (header::SEQUENCE, Some(message.sequence.to_string())),
@@ -42,7 +39,8 @@ pub fn headers_of(message: &Message, room: &ClientId, prefix: &str) -> BTreeMap<
 
 /// `None` stands for a value that was null.
 pub fn body_of(message: &Message) -> Option<&[u8]> {
-    Some(&message.body[..]).filter(|body| !body.is_empty() || !message.envelope.headers.contains_key(NULL))
+    Some(&message.body[..])
+        .filter(|body| !body.is_empty() || !message.envelope.headers.contains_key(header::NULL.as_str()))
 }
 
 /// The headers of a message from a broker. Of several with one name, the last counts.
@@ -63,9 +61,10 @@ impl Incoming {
         let (id, key) = (take(header::MESSAGE_ID.as_str()), take(header::KEY.as_str()));
         let (event_type, content_type) = (take(header::EVENT_TYPE.as_str()), take("content-type"));
         let mut headers = self.0;
-        headers
-            .retain(|name, _| !name.starts_with(header::ROOM_PREFIX) || name == header::VIA.as_str() || name == PART);
-        headers.extend(body.is_none().then(|| (NULL.to_owned(), "true".to_owned())));
+        headers.retain(|name, _| {
+            !name.starts_with(header::ROOM_PREFIX) || name == header::VIA.as_str() || name == header::PART.as_str()
+        });
+        headers.extend(body.is_none().then(|| (header::NULL.to_string(), "true".to_owned())));
         let (event_type, body) = (event_type.or_else(|| headers.get("ce-type").cloned()), body.unwrap_or_default());
         let digest = Some(Digest::of(&body));
         let envelope = Envelope { event_type, key, content_type, headers, digest, ..Envelope::new(room.clone()) };

@@ -133,13 +133,15 @@ async fn tls_and_sasl_work_and_check_names_what_is_wrong() {
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
-async fn a_deeply_nested_body_is_rejected_and_the_bridge_goes_on() {
+async fn a_deeply_nested_body_or_annotation_is_rejected_and_the_bridge_goes_on() {
     let (rabbit, queue, world, mut watcher) = inward("").await;
-    // An amqp-value section: lists of one list each, around a null.
-    let lists: String = (0..10_000).rev().map(|inner| format!("d0{:08x}00000001", 5 + 9 * inner)).collect();
-    rabbit.send(&queue, &[json!({ "encoded": format!("005377{lists}40") }), json!({ "body": "next" })]).await;
+    // Lists of one list each, around a null: more than one frame of them.
+    let lists = (0..10_000).rev().map(|inner| format!("d0{:08x}00000001", 5 + 9 * inner)).collect::<String>() + "40";
+    let annotation = format!("005372d1{:08x}00000002a303782d61{lists}005375a00161", 9 + lists.len() / 2);
+    let nested = [format!("005377{lists}"), annotation].map(|encoded| json!({ "encoded": encoded }));
+    rabbit.send(&queue, &[&nested[..], &[json!({ "body": "next" })]].concat()).await;
     assert_eq!(watcher.bodies(1).await, ["next"]);
-    assert!(world.until_dead_letters("in", 1).await[0].contains("it was rejected"));
+    assert!(world.until_dead_letters("in", 2).await.iter().all(|reason| reason.contains("it was rejected")));
 }
 
 #[tokio::test]

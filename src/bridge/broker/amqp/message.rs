@@ -13,7 +13,6 @@ use crate::{
     bridge::{
         broker::wire::{self, Incoming},
         endpoint::Arrival,
-        shape::NULL,
     },
     model,
     xroad::{ClientId, header},
@@ -22,7 +21,7 @@ use crate::{
 pub fn encode(message: &model::Message, room: &ClientId) -> Message<Data> {
     let (envelope, mut headers) = (&message.envelope, wire::headers_of(message, room, "cloudEvents_"));
     headers.extend(envelope.key.clone().map(|key| (header::KEY.to_string(), key)));
-    headers.extend(wire::body_of(message).is_none().then(|| (NULL.to_owned(), "true".to_owned())));
+    headers.extend(wire::body_of(message).is_none().then(|| (header::NULL.to_string(), "true".to_owned())));
     let properties = Properties {
         message_id: Some(MessageId::String(message.id.to_string())),
         subject: envelope.event_type.clone(),
@@ -55,7 +54,7 @@ pub fn decode(message: Message<Body<Plain>>, room: &ClientId) -> Option<Arrival>
     }
     let mut is_null = false;
     for (name, value) in message.application_properties.unwrap_or_default().0 {
-        is_null |= name == NULL;
+        is_null |= name == header::NULL.as_str();
         bytes_of(value).inspect(|value| incoming.set(name, value));
     }
     let body: Option<Bytes> = match message.body {
@@ -67,7 +66,7 @@ pub fn decode(message: Message<Body<Plain>>, room: &ClientId) -> Option<Arrival>
     Some(incoming.into_arrival(body.filter(|body| !is_null || !body.is_empty()), room))
 }
 
-/// Bytes, text or null. Anything else fails at its first byte, so no nesting can exhaust the stack.
+/// Bytes, text or null.
 pub struct Plain(Option<Bytes>);
 
 impl<'de> Deserialize<'de> for Plain {

@@ -2,6 +2,7 @@
 
 mod message;
 mod producer;
+mod screen;
 mod source;
 
 use std::{fmt::Display, sync::Arc, time::Duration};
@@ -11,6 +12,7 @@ use fe2o3_amqp::{
 };
 pub use producer::Producer;
 use rustls::{ClientConfig, pki_types::ServerName};
+use screen::screened;
 pub use source::Queue;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
@@ -75,11 +77,10 @@ impl Peer {
         let mut connection = match &broker.tls {
             Some(tls) => {
                 let connector = TlsConnector::from(Arc::new(tls_config(tls)?));
-                builder
-                    .open_with_stream(connector.connect(ServerName::try_from(address.host.clone())?, stream).await?)
-                    .await?
+                let stream = connector.connect(ServerName::try_from(address.host.clone())?, stream).await?;
+                builder.open_with_stream(screened(stream)).await?
             }
-            None => builder.open_with_stream(stream).await?,
+            None => builder.open_with_stream(screened(stream)).await?,
         };
         Ok(Self { session: Session::builder().buffer_size(frames).begin(&mut connection).await?, connection })
     }

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::TcpListener,
+    net::{SocketAddr, TcpListener},
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
 };
@@ -26,11 +26,18 @@ pub struct Rabbit {
     daemon: Option<Daemon>,
     home: Home,
     used: AtomicUsize,
+    /// For Erlang.
+    flags: &'static str,
+}
+
+fn queue(name: String, arguments: Value) -> Value {
+    json!({ "name": name, "vhost": "/", "durable": true, "auto_delete": false, "arguments": arguments })
 }
 
 impl Rabbit {
     /// It holds two messages, and rejects more.
     pub const SHORT_QUEUE: &str = "/queues/short";
+    pub const FAN_OUT: &str = "everyone";
     pub const MESSAGE_BYTES_MAX: usize = 100_000;
 
     /// For the tests that leave it running.
@@ -40,16 +47,30 @@ impl Rabbit {
     }
 
     pub async fn new() -> Self {
-        let home = Home::new();
-        let queue = |name: String, arguments| json!({ "name": name, "vhost": "/", "durable": true, "auto_delete": false, "arguments": arguments });
         let mut queues: Vec<_> = (0..QUEUES).map(|n| queue(format!("q{n}"), json!({}))).collect();
         queues.push(queue("short".into(), json!({ "x-max-length": 2, "x-overflow": "reject-publish" })));
+        // One scheduler that does not spin, since other tests run beside it.
+        Self::with(queues, Vec::new(), "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none").await
+    }
+
+    /// At full speed, with queues `q0`, `q1` and so on that are all bound to [`Self::FAN_OUT`].
+    pub async fn with_quorum_queues(count: usize) -> Self {
+        let names = || (0..count).map(|number| format!("q{number}"));
+        let bind = |name| json!({ "source": Self::FAN_OUT, "vhost": "/", "destination": name, "destination_type": "queue", "routing_key": "", "arguments": {} });
+        let queues = names().map(|name| queue(name, json!({ "x-queue-type": "quorum" })));
+        Self::with(queues.collect(), names().map(bind).collect(), "").await
+    }
+
+    async fn with(queues: Vec<Value>, bindings: Vec<Value>, flags: &'static str) -> Self {
+        let home = Home::new();
         let users = [(USER, PASSWORD), ("guest", "guest")];
         let definitions = json!({
             "vhosts": [{ "name": "/" }],
             "users": users.map(|(name, password)| json!({ "name": name, "password": password, "tags": [] })),
             "permissions": users.map(|(name, _)| json!({ "user": name, "vhost": "/", "configure": "", "read": ".*", "write": ".*" })),
             "queues": queues,
+            "exchanges": [{ "name": Self::FAN_OUT, "vhost": "/", "type": "fanout", "durable": true, "auto_delete": false, "arguments": {} }],
+            "bindings": bindings,
         });
         let [file, ca, certificate, key] =
             ["definitions.json", "ca.crt", "server.crt", "server.key"].map(|name| home.file(name));
@@ -72,7 +93,7 @@ impl Rabbit {
         );
         fs::write(home.file("rabbitmq.conf"), settings.replace("    ", "")).unwrap();
         fs::write(home.file("plugins"), "[].").unwrap();
-        let mut rabbit = Self { daemon: None, home, used: AtomicUsize::new(0) };
+        let mut rabbit = Self { daemon: None, home, used: AtomicUsize::new(0), flags };
         rabbit.start().await;
         rabbit
     }
@@ -99,7 +120,7 @@ impl Rabbit {
             ("RABBITMQ_NODENAME", "rabbit@localhost".into()),
             // With input allowed, the script leaves the broker in our process group.
             ("RABBITMQ_ALLOW_INPUT", "1".into()),
-            ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-noinput +S 1 +sbwt none +sbwtdcpu none +sbwtdio none".into()),
+            ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", format!("-noinput {}", self.flags)),
             ("RABBITMQ_CONFIG_FILE", home.file("rabbitmq.conf")),
             ("RABBITMQ_ENABLED_PLUGINS_FILE", home.file("plugins")),
             ("RABBITMQ_MNESIA_BASE", home.file("data")),
@@ -107,6 +128,10 @@ impl Rabbit {
             ("RABBITMQ_LOGS", "-".into()),
         ]);
         self.daemon = Some(home.launch(&mut broker, "Server startup complete").await);
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.home.plain
     }
 
     /// SIGKILL.
