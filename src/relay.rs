@@ -82,7 +82,8 @@ impl Relayed {
         let Self { message, source, origin } = self;
         let Message { id, published, publisher, event_type, key, content_type, mut headers, body, withdrawn, .. } =
             message;
-        headers.entry(header::ORIGIN.to_string()).or_insert_with(|| format!("{source} {id} {publisher} {published}"));
+        // What it says of earlier sites stays in the proof alone, since we cannot vouch for that.
+        headers.insert(header::ORIGIN.to_string(), format!("{source} {id} {publisher} {published}"));
         let digest = Some(Digest::of(&body));
         let envelope = Envelope { event_type, key, content_type, headers, digest, ..Envelope::new(source.clone()) };
         let record =

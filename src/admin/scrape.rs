@@ -106,6 +106,15 @@ fn and(labels: &Labels, name: &'static str, value: &str) -> Labels {
     labels.iter().cloned().chain([(name, value.into())]).collect()
 }
 
+/// For values that cannot be added up.
+fn greatest(values: impl Iterator<Item = (Labels, f64)>) -> BTreeMap<Labels, f64> {
+    let mut greatest = BTreeMap::<_, f64>::new();
+    for (labels, value) in values {
+        greatest.entry(labels).and_modify(|known| *known = known.max(value)).or_insert(value);
+    }
+    greatest
+}
+
 struct Sheet {
     registry: Registry,
     now: Timestamp,
@@ -133,17 +142,13 @@ impl Sheet {
         self.gauge("dead_letters", "Dead letters that stand", each(|it| it.dead_letters));
         self.gauge("stored_messages", "Messages that are kept", each(|it| it.messages));
         self.gauge("stored_bytes", "The size of the bodies that are kept", each(|it| it.bytes));
-        let mut oldest = BTreeMap::<Labels, f64>::new();
-        for (labels, it, _) in all {
-            let age = oldest.entry(labels.clone()).or_default();
-            *age = age.max(self.age(it.oldest_waiting));
-        }
+        let oldest = greatest(all.iter().map(|(labels, it, _)| (labels.clone(), self.age(it.oldest_waiting))));
         self.gauge("backlog_age_seconds", "The age of the oldest message that waits", oldest);
         let states = all.iter().flat_map(|(labels, it, _)| {
-            let healthy = it.subscriptions - it.failing - it.suspended - it.paused;
+            let failing = it.subscriptions - it.healthy - it.suspended - it.paused;
             [
-                ("healthy", healthy),
-                ("failing", it.failing),
+                ("healthy", it.healthy),
+                ("failing", failing),
                 ("suspended", it.suspended),
                 ("paused", it.paused),
                 ("pending", it.pending),
@@ -156,12 +161,14 @@ impl Sheet {
     /// The census holds only so many of each.
     fn lanes(&mut self, census: &Census) {
         for (name, lanes) in [("queue", &census.queues), ("bridge", &census.bridges)] {
+            // A caller names the service for its replies, so those get no series of their own.
+            let lanes: Vec<_> = lanes.iter().filter(|it| it.whose.kind == name).collect();
             let labels = |it: &SubscriptionStatus| {
                 let label = it.whose.label.clone().unwrap_or_default();
                 vec![("kind", it.whose.kind.into()), ("room", it.whose.room.to_string()), ("label", label)]
             };
             let waited = |it: &SubscriptionStatus| self.age(it.next_message.as_ref().map(|next| next.published));
-            let ages: Vec<_> = lanes.iter().map(|it| (labels(it), waited(it))).collect();
+            let ages = greatest(lanes.iter().map(|it| (labels(it), waited(it))));
             self.gauge(&format!("{name}_backlog_age_seconds"), "The age of its oldest message that waits", ages);
             let backlogs = lanes.iter().map(|it| (labels(it), it.lag as f64));
             self.gauge(&format!("{name}_backlog_messages"), "Messages that wait in it", backlogs);

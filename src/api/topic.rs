@@ -6,7 +6,6 @@ use axum::{Json, extract::Request, response::IntoResponse};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{Method, StatusCode, header::CONTENT_TYPE};
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
@@ -16,7 +15,7 @@ use crate::{
     model::{
         BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target,
         batch::{Batch, Limits},
-        without_bom,
+        key_bytes, key_text, without_bom,
     },
     relay::batch_bytes_max,
     rooms::{Changes, NO_GUEST, Room},
@@ -33,8 +32,6 @@ const POLL: Limits = Limits { messages: 500, weight: VALUE_BYTES_MAX / 6 };
 /// What gateways carry, less room for the rest.
 const VALUE_BYTES_MAX: usize = (10 << 20) - (64 << 10);
 const JSON: &str = "application/json";
-/// A key travels in a header.
-const KEY_ESCAPES: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 #[derive(Deserialize)]
 struct Produce<'a> {
@@ -160,7 +157,7 @@ impl Api {
         let event_type = room.event_types.keys().next().filter(|_| room.event_types.len() == 1).cloned();
         let envelope = Envelope {
             event_type,
-            key: record.key.filter(|key| !key.is_empty()).map(|key| utf8_percent_encode(&key, KEY_ESCAPES).to_string()),
+            key: record.key.filter(|key| !key.is_empty()).map(|key| key_text(key.as_bytes())),
             content_type: Some(media_type.into()),
             digest: Some(Digest::of(body.as_bytes())),
             ..Envelope::new(publisher.clone())
@@ -195,7 +192,7 @@ fn render(room: &ClientId, batch: &Batch) -> Bytes {
 
 fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Message) -> Consumed<'a> {
     let object = serde_json::from_slice::<&RawValue>(body).ok().filter(|json| json.get().starts_with('{'));
-    let decoded = |key: &String| percent_decode_str(key).decode_utf8().map_or_else(|_| key.clone(), String::from);
+    let decoded = |key: &String| String::from_utf8(key_bytes(key)).unwrap_or_else(|_| key.clone());
     // JSON may take six bytes for one, and an answer that no gateway carries would be lost.
     let fits = |text: &&str| 6 * text.len() <= VALUE_BYTES_MAX || json!(text).to_string().len() <= VALUE_BYTES_MAX;
     let value = object.map(Payload::Object).or_else(|| str::from_utf8(body).ok().filter(fits).map(Payload::Text));

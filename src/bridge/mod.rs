@@ -46,6 +46,9 @@ use crate::{
     xroad::ClientId,
 };
 
+/// Of one inward bridge's dead letters, so that a broken producer cannot fill the disk that all rooms share.
+const DEAD_BYTES_MAX: u64 = 1 << 30;
+
 /// What bridges use of the rest of the server.
 #[derive(Clone)]
 pub struct Core {
@@ -111,19 +114,21 @@ impl Cursors {
             let position = if tap.start == Start::Earliest { room.tail } else { room.head };
             tx.put_cursor(&room, &tap.room, &target, position).map(|cursor| filtered(cursor, &tap.event_types))
         };
-        let on_hidden = |tx: &mut Tx<'_>, room: &ClientId| {
-            let rules = ChannelRules::closed(tx.room(room)?.rules.retention, None);
+        let on_hidden = |tx: &mut Tx<'_>, room: &ClientId, quota| {
+            let rules = ChannelRules::closed(tx.room(room)?.rules.retention, quota);
             let hidden = tx.put_channel(room, &kind, &rules)?;
             tx.put_cursor(&hidden, room, &target, hidden.head)
         };
         Ok(match &bridge.route {
             Route::Local { from, .. } => Self { first: on_room(tx, from)?, second: None },
-            Route::In { to, .. } => Self { first: on_hidden(tx, to)?, second: None },
+            Route::In { to, .. } => Self { first: on_hidden(tx, to, Some(DEAD_BYTES_MAX))?, second: None },
             Route::Out { from, .. } => {
-                // What an earlier transform made must still leave.
-                let has_rest = tx.find_channel(&from.room, &kind)?.is_some_and(|hidden| hidden.head > hidden.tail);
-                let is_needed = has_rest || bridge.shaping.transform.is_some();
-                Self { first: on_room(tx, from)?, second: is_needed.then(|| on_hidden(tx, &from.room)).transpose()? }
+                // Once there has been a transform, nothing may overtake what it made.
+                let is_needed = bridge.shaping.transform.is_some() || tx.find_channel(&from.room, &kind)?.is_some();
+                Self {
+                    first: on_room(tx, from)?,
+                    second: is_needed.then(|| on_hidden(tx, &from.room, None)).transpose()?,
+                }
             }
         })
     }
@@ -149,13 +154,9 @@ impl Cursors {
                 let outward = || Arc::new(Outward::new(to.destination(bridge, &from.room, core), bridge.mode));
                 let Some(second) = second else { return vec![(first.id, outward())] };
                 let onward = outward();
-                let feeder: Arc<dyn Outlet> = if bridge.shaping.transform.is_some() {
-                    let intake = intake(from.room.to_string(), &from.room, ChannelKind::Bridge(bridge.name.clone()));
-                    Arc::new(Hop::new(intake, first, onward.place().to_owned(), Some((second.id, onward.clone()))))
-                } else {
-                    outward()
-                };
-                vec![(first.id, feeder), (second.id, onward)]
+                let intake = intake(from.room.to_string(), &from.room, ChannelKind::Bridge(bridge.name.clone()));
+                let feeder = Hop::new(intake, first, onward.place().to_owned(), Some((second.id, onward.clone())));
+                vec![(first.id, Arc::new(feeder)), (second.id, onward)]
             }
         }
     }

@@ -66,7 +66,7 @@ impl Remote {
     pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId, core: &Core) -> Box<dyn Destination> {
         match self {
             Self::Broker(broker) => broker.destination(bridge, room),
-            Self::Site(site) => site.destination(core, room),
+            Self::Site(site) => site.destination(bridge, core, room),
         }
     }
 }

@@ -24,6 +24,8 @@ pub struct Cursor<'a> {
     /// Set while what was sent awaits its acknowledgement: a step then goes only this far.
     pub held_at: Option<Place>,
     pub holder: Option<NodeId>,
+    /// How far [`Cursor::next`] last looked, which with a filter may be beyond what it found.
+    pub scanned: Sequence,
     version: Version,
     written: Place,
     unwritten: Vec<Settled>,
@@ -51,6 +53,7 @@ impl<'a> Cursor<'a> {
             channel,
             row: cursor,
             held_at: None,
+            scanned: 0,
             version,
             written,
             unwritten: Vec::new(),
@@ -92,6 +95,7 @@ impl<'a> Cursor<'a> {
             return self.next_replay().await;
         }
         let Feed { found, scanned, .. } = self.look(self.row.place.position, self.head(), limits).await?;
+        self.scanned = scanned;
         let mut batch = Batch::empty(self.row.run);
         let mut previous = self.row.place.previous;
         for found in found {

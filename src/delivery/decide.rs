@@ -86,7 +86,7 @@ mod tests {
 
     fn failed(attempts: u32, refusals: u32) -> Health {
         let trouble = Trouble { attempts, since: Timestamp(0), at: Timestamp(0), wait: SECOND };
-        Health { refusals, trouble: (attempts > 0).then_some(trouble), last_error: None }
+        Health { refusals, trouble: (attempts > 0).then_some(trouble), ..Health::default() }
     }
 
     fn outage(blame: Blame) -> Outcome {

@@ -279,14 +279,16 @@ impl<'a> Driver<'a> {
     async fn hand_over(&mut self, cursor: &mut Cursor<'_>, outlet: &dyn Outlet) -> Result<(), Halt> {
         let head = cursor.head();
         let mut batch = self.next(cursor, outlet.batch_max()).await?;
-        let Some(end) = batch.end() else { return Ok(()) };
+        if batch.entries.is_empty() {
+            return Ok(());
+        }
         if !batch.entries.iter().any(|entry| outlet.wants(&entry.message)) {
             cursor.pass(&batch, None);
             return Ok(());
         }
         batch.entries.retain(|entry| outlet.wants(&entry.message));
         if !batch.is_replay {
-            match outlet.portion(&batch, end.position >= head && self.narrowed.is_none(), Timestamp::now()) {
+            match outlet.portion(&batch, cursor.scanned >= head && self.narrowed.is_none(), Timestamp::now()) {
                 Portion::First(count) => batch.entries.truncate(count.max(1)),
                 Portion::Later(wait) => {
                     drop(batch);
@@ -315,6 +317,8 @@ impl<'a> Driver<'a> {
             Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
         };
         if is_at_most_once {
+            let in_doubt = batch.entries.first().map(|entry| entry.message.sequence);
+            cursor.set_health(Health { in_doubt, ..cursor.row.health.clone() });
             cursor.pass(batch, None);
         }
         let attempt = match cursor.step(Attempt { record, serves: None }).await {
@@ -352,7 +356,7 @@ impl<'a> Driver<'a> {
         let next = decide(&policy, &progress, report.outcome, now, fastrand::u8(..));
 
         let mut health =
-            Health { refusals: cursor.row.health.refusals, trouble: None, last_error: report.error.clone() };
+            Health { refusals: cursor.row.health.refusals, last_error: report.error.clone(), ..Health::default() };
         let error = report.error.as_deref().unwrap_or_default();
         self.yields_to_live = batch.is_replay && matches!(report.outcome, Outcome::Outage { retry_after: None, .. });
         let verdict = match next {

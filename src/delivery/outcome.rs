@@ -168,7 +168,9 @@ impl Report {
             FaultClass::OurGateway => Outcome::Outage { blame: Blame::Gateway, retry_after: None },
             FaultClass::Passing => Outcome::Outage { blame: Blame::Subscriber, retry_after: None },
         };
-        let error = format!("{}: {}", short(&fault.code), short(&fault.message));
+        // It may quote a call's path and query, which can name a person.
+        let message = fault.message.split("/r1/").next().unwrap_or_default();
+        let error = format!("{}: {}", short(&fault.code), short(message));
         Self { outcome, status, fault: Some(fault), ..Self::outage(Blame::Subscriber, error) }
     }
 }
@@ -216,6 +218,14 @@ mod tests {
             assert_eq!(outcome(&format!("HTTP/1.1 {status}"), Way::Gateway), OUTAGE);
         }
         assert_eq!(outcome("HTTP/1.1 400\r\nX-Road-Error: Server.ServerProxy.NetworkError", Way::Gateway), OUTAGE);
+    }
+
+    #[test]
+    fn a_fault_that_quotes_a_query_is_kept_without_it() {
+        let headers = [(header::ERROR, "Server.ClientProxy.InternalError".parse().unwrap())].into_iter().collect();
+        let body = r#"{"message":"Illegal character in query at index 33: /r1/A/B/C/D/e?id=a|50612250001"}"#.into();
+        let report = Report::of_gateway(&Answer { status: StatusCode::BAD_REQUEST, headers, body, loss: None });
+        assert_eq!(report.error.unwrap(), "Server.ClientProxy.InternalError: Illegal character in query at index 33: ");
     }
 
     #[test]

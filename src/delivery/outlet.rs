@@ -164,7 +164,7 @@ impl SourceHealth<'_> {
                 .alarms
                 .raise(self.subject.clone(), format!("nothing comes in since {}: {error}", trouble.since));
         }
-        self.health = Health { refusals: 0, trouble: Some(trouble), last_error: Some(error.to_owned()) };
+        self.health = Health { trouble: Some(trouble), last_error: Some(error.to_owned()), ..Health::default() };
         self.save(self.health.clone()).await;
         sleep(trouble.wait).await;
     }

@@ -92,6 +92,9 @@ pub struct Health {
     pub refusals: u32,
     pub trouble: Option<Trouble>,
     pub last_error: Option<String>,
+    /// An at-most-once cursor has passed the messages from here on, but they may yet become dead letters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_doubt: Option<Sequence>,
 }
 
 /// An outage in progress.

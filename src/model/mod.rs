@@ -24,5 +24,5 @@ pub use origin::Origin;
 pub use page::{Page, PageQuery};
 pub use record::{Actor, Change, Erasable, Event, NodeId, Outline, Record, Span, Verdict};
 pub use refusal::Refusal;
-pub use text::{excerpt, first_line, printable, printable_json, without_bom};
+pub use text::{excerpt, first_line, key_bytes, key_text, printable, printable_json, without_bom};
 pub use time::{Interval, Timestamp};

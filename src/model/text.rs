@@ -1,5 +1,7 @@
 //! Keeping other people's text harmless.
 
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
 /// `text` with control and direction characters escaped, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
@@ -38,6 +40,17 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 /// The secret in a file that holds one.
 pub fn first_line(file: &[u8]) -> Result<String, std::str::Utf8Error> {
     Ok(str::from_utf8(without_bom(file))?.lines().next().unwrap_or_default().to_owned())
+}
+
+/// Any bytes as a message's key, which travels in a header.
+pub fn key_text(bytes: &[u8]) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+    percent_encode(bytes, ESCAPED).to_string()
+}
+
+/// The reverse of [`key_text`].
+pub fn key_bytes(text: &str) -> Vec<u8> {
+    percent_decode_str(text).collect()
 }
 
 /// The start of `bytes`, as text.

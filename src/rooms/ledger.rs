@@ -1,6 +1,9 @@
 //! What became of one message with each subscriber, read from the log.
 
-use std::{collections::HashMap, fmt};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -161,9 +164,15 @@ impl Ledger {
                     Fate::Pending;
             }
         }
+        let admitted: HashSet<_> = cursors.iter().filter(|it| it.state.is_admitted()).map(|it| it.public_id).collect();
         for delivery in self.deliveries.values_mut() {
+            // A bridge keeps its place and its dead letters, and a proxied call has no cursor.
+            let has_ended = !admitted.contains(&delivery.subscription)
+                && !delivery.subscription.is_nil()
+                && !matches!(delivery.target, Target::Bridge(_));
             delivery.state = match delivery.state {
                 _ if delivery.delivered.is_some() => Fate::Delivered,
+                Fate::Dead | Fate::Pending if has_ended => Fate::Skipped,
                 Fate::Pending if *withdrawn => Fate::Skipped,
                 state => state,
             };

@@ -29,6 +29,8 @@ pub struct RoomStatus {
     pub bytes: u64,
     pub held: bool,
     pub subscriptions: u64,
+    #[serde(skip)]
+    pub healthy: u64,
     pub failing: u64,
     pub suspended: u64,
     pub paused: u64,
@@ -77,7 +79,8 @@ impl Survey {
 }
 
 pub fn backlog(db: &mut Db<'_>, channel: &Channel) -> Result<u64> {
-    Ok(Survey::new(db)?.gauge(db, channel)?.iter().map(|gauged| gauged.lag).sum())
+    let cursors = db.cursors_in(channel.id)?;
+    cursors.iter().filter(|cursor| cursor.state.is_admitted()).map(|cursor| lag(db, channel, cursor)).sum()
 }
 
 impl RoomStatus {
@@ -94,7 +97,8 @@ impl RoomStatus {
             bytes: channel.bytes,
             held: channel.held,
             subscriptions: count(&|cursor| cursor.state.is_admitted()),
-            failing: count(&|cursor| cursor.state == State::Active && cursor.health.trouble.is_some()),
+            healthy: count(&|cursor| cursor.state == State::Active && cursor.health.trouble.is_none()),
+            failing: count(&|cursor| cursor.state.is_admitted() && cursor.health.trouble.is_some()),
             suspended: count(&|cursor| cursor.state == State::Suspended),
             paused: count(&|cursor| cursor.state == State::Paused),
             pending: count(&|cursor| cursor.state == State::Pending),

@@ -75,7 +75,12 @@ fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
     for cursor in db.cursors_in(channel.id)? {
         let needed =
             db.replayable(cursor.id, 1)?.pop().into_iter().chain(db.next_replay(cursor.id)?.map(|(first, _)| first));
-        spent = needed.map(|first| first - 1).chain([cursor.place.position]).chain(spent).min();
+        spent = needed
+            .chain(cursor.health.in_doubt)
+            .map(|first| first - 1)
+            .chain([cursor.place.position])
+            .chain(spent)
+            .min();
     }
     Ok(spent.unwrap_or(0))
 }

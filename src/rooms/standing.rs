@@ -43,14 +43,14 @@ impl Rooms {
         let read = self.store.read(move |db| {
             let channel = db.room(&name)?.id;
             let message = db.heading(id)?.filter(|message| message.channel == channel).ok_or(Refusal::NoMessage)?;
-            Ok((db.cursors_before(channel, message.sequence)?, message))
+            Ok((db.cursors_in(channel)?, message))
         });
-        let (waiting, message) = read.await?;
+        let (cursors, message) = read.await?;
         if !is_owner && message.publisher != *caller {
             return Err(Refusal::NoMessage.into());
         }
 
-        let mut deliveries: Vec<_> = self.follow(&message, &waiting, Lane::Shared).await?.into_values().collect();
+        let mut deliveries: Vec<_> = self.follow(&message, &cursors, Lane::Shared).await?.into_values().collect();
         deliveries.sort_unstable_by_key(|delivery| delivery.subscription);
         let count = |fate| (fate, deliveries.iter().filter(|delivery| delivery.state == fate).count() as u64);
         let totals = [Fate::Delivered, Fate::Pending, Fate::Dead, Fate::Skipped].map(count).into();

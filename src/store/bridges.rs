@@ -179,6 +179,10 @@ impl Tx<'_> {
         let sql = "SELECT id FROM channels WHERE name = $1 AND kind LIKE 'bridge %' AND head > tail";
         for hidden in self.all(sql, &[&room.name], |row| row.take())? {
             let (hidden, sequence) = (self.channel(hidden)?, message.sequence);
+            let feeder = self.feeder_of(room, &hidden)?;
+            let is_taken =
+                |feeder: &CursorRow| feeder.options.event_types.passes(message.envelope.event_type.as_deref());
+            let is_member = feeder.as_ref().is_none_or(is_taken);
             let (low, high) = (format!("{sequence:020}"), format!("{:020}", sequence + SPAN_MAX + 1));
             let near: Vec<(MessageId, String)> = self.all(
                 "SELECT id, idempotency_key FROM messages WHERE channel = $1 AND publisher IN ($2, $3)
@@ -188,6 +192,9 @@ impl Tx<'_> {
             )?;
             for (id, key) in near {
                 let Some((first, last)) = sources_in(&key).filter(|(first, _)| *first <= sequence) else { continue };
+                if !is_member && first < sequence && sequence < last {
+                    continue;
+                }
                 let derived = self.withdraw_hidden(&hidden, id)?;
                 if first < last {
                     self.resend_members(room, &hidden, derived, first..last + 1)?;
@@ -197,13 +204,15 @@ impl Tx<'_> {
         Ok(())
     }
 
+    fn feeder_of(&mut self, room: &Channel, hidden: &Channel) -> Result<Option<CursorRow>> {
+        let ChannelKind::Bridge(name) = &hidden.kind else { return Ok(None) };
+        self.cursor_for(room.id, &room.name, &Target::bridge(name))
+    }
+
     /// The other members of a withdrawn aggregate take its place, as replays or as dead letters, unless it had left.
     fn resend_members(&mut self, room: &Channel, hidden: &Channel, of: Sequence, members: Range<u64>) -> Result<()> {
-        let ChannelKind::Bridge(name) = &hidden.kind else { return Ok(()) };
-        let target = Target::bridge(name);
-        let (feeder, onward) =
-            (self.cursor_for(room.id, &room.name, &target)?, self.cursor_for(hidden.id, &room.name, &target)?);
-        let Some((feeder, onward)) = feeder.zip(onward) else { return Ok(()) };
+        let Some(feeder) = self.feeder_of(room, hidden)? else { return Ok(()) };
+        let Some(onward) = self.cursor_for(hidden.id, &room.name, &feeder.target)? else { return Ok(()) };
         let is_waiting = onward.place.position < of;
         if !is_waiting && self.dead_letters(&onward, of, of, 1)?.is_empty() {
             return Ok(());

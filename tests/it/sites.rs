@@ -254,3 +254,17 @@ async fn a_guests_batch_needs_its_own_signature_for_this_room() {
     resend(world.publisher(ROOM), ROOM).send().await.expect_error(403, "Client.Forbidden");
     assert_eq!(world.rows("messages"), 1);
 }
+
+#[tokio::test]
+async fn an_at_most_once_bridge_waits_out_a_partition_with_its_backlog() {
+    let at_most_once = |near: &mut World, _: &mut World| {
+        near.entries("bridge")[0].as_table_mut().unwrap().insert("mode".into(), "at-most-once".into());
+    };
+    let sites = Sites::new(Way::Calls, at_most_once).await;
+    sites.set_cut(true);
+    eventually("the path is cut", async || sites.calls.connections() == 0).await;
+    sites.near.publish_numbers(1..=3).await;
+    sites.near.until_trouble("out", "").await;
+    sites.set_cut(false);
+    assert_eq!(sites.messages(1, 3).await.iter().map(body).collect::<Vec<_>>(), ["1", "2", "3"]);
+}

@@ -148,3 +148,8 @@ mod tests {
         assert_eq!(pointers.into_iter().find(|pointer| DOCUMENT.pointer(pointer).is_none()), None);
     }
 }
+
+#[derive(serde::Deserialize)]
+struct InRoom {
+    room: crate::xroad::ClientId,
+}

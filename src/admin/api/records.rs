@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Answer, At};
+use super::{Answer, At, InRoom};
 use crate::{
     admin::{Fields, Shared},
     evidence::Erased,
@@ -14,14 +14,9 @@ use crate::{
     model::{MessageId, Refusal},
     rooms::operator::{Content, Journey, LogPage},
     store::{Holder, Operator},
-    xroad::ClientId,
 };
 
 pub async fn messages(admin: Shared, uri: Uri) -> Answer {
-    #[derive(Deserialize)]
-    struct InRoom {
-        room: ClientId,
-    }
     let query = Fields::of(&uri);
     Ok(Json(admin.rooms.messages(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
 }

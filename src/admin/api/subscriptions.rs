@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::{Answer, At};
+use super::{Answer, At, InRoom};
 use crate::{
     admin::{Admin, Fields, Shared},
     inbound::{parse_json, read_json},
@@ -78,10 +78,6 @@ pub async fn decide(admin: Shared, operator: Operator, At(decision): At<Decision
 }
 
 fn room_in(admin: &Admin, query: &Fields) -> Result<Arc<Room>, Refusal> {
-    #[derive(Deserialize)]
-    struct InRoom {
-        room: ClientId,
-    }
     admin.rooms.room(&query.parse::<InRoom>()?.room)
 }
 

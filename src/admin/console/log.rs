@@ -5,7 +5,7 @@ use askama::Template;
 use super::{Act, Page, Visit, page, show::Moment};
 use crate::{admin::Shared, rooms::operator::LogPage, xroad::ClientId};
 
-const KINDS: [&str; 16] = [
+const KINDS: [&str; 18] = [
     "publish",
     "attempt",
     "outcome",
@@ -13,6 +13,8 @@ const KINDS: [&str; 16] = [
     "dead_letter",
     "subscription",
     "grant",
+    "stream",
+    "origin",
     "withdraw",
     "expire",
     "erase",

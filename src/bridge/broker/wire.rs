@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
     bridge::endpoint::{Arrival, Content},
     delivery::{Blame, Report},
-    model::{Draft, Envelope, Message, Sequence, via},
+    model::{Draft, Envelope, Message, Sequence, key_text, via},
     signing::Digest,
     xroad::{ClientId, header},
 };
@@ -72,12 +71,11 @@ impl Incoming {
     }
 }
 
-/// Gateways carry only printable ASCII, and a broker's keys are often binary.
+/// Gateways carry only printable ASCII, and a broker's values may be binary.
 fn header_text(value: &[u8]) -> String {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
     match str::from_utf8(value) {
         Ok(text) if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text => text.to_owned(),
-        _ => percent_encode(value, ESCAPED).to_string(),
+        _ => key_text(value),
     }
 }
 

@@ -15,10 +15,11 @@ use crate::{
         Channel, ChannelId, CursorId, Draft, Envelope, Receipt, Record, Refusal, SourcePosition, State, printable,
     },
     signing::Digest,
-    store::{Burial, Fingerprint, Loaded, Result, Scope, Tx},
+    store::{Burial, Error, Fingerprint, Loaded, Result, Scope, Tx},
 };
 
 const POSITION: &str = "position";
+const TOO_MANY_DEAD: Refusal = Refusal::Unavailable("its dead letters take too much space; replay or discard them");
 const GONE: Refusal = Refusal::Unavailable("the bridge has no cursor");
 
 /// An arrival that is not yet stored.
@@ -168,7 +169,10 @@ impl Ledger {
             }
             let room = intake.channel(tx)?;
             live.append(tx, &room, None)?;
-            let buried = dead.append(tx, &hidden, Some(&position))?;
+            let buried = dead.append(tx, &hidden, Some(&position)).map_err(|error| match error {
+                Error::Refused(Refusal::OverQuota(_)) => TOO_MANY_DEAD.into(),
+                error => error,
+            })?;
             tx.bury_arrivals(&hidden, cursor, &buried, &burials)?;
             tx.remember_arrivals(hidden.id, &fingerprints, from.arrivals..to.arrivals)?;
             Ok(true)

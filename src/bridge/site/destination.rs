@@ -4,13 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{FutureExt, future::BoxFuture};
+use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
 use super::Site;
 use crate::{
-    bridge::endpoint::{Destination, Outage},
+    bridge::{
+        Mode,
+        endpoint::{Destination, Outage},
+    },
     delivery::{Blame, Delivery, Prepared, Report},
-    model::batch::Batch,
+    model::{batch::Batch, call::BODY_BYTES_MAX},
     stream::{Ended, Link, Parcel},
     xroad::{ClientId, ServiceId, header},
 };
@@ -21,6 +25,7 @@ pub struct SiteDestination {
     pub site: Site,
     pub ours: ClientId,
     pub delivery: Arc<Delivery>,
+    pub mode: Mode,
 }
 
 impl SiteDestination {
@@ -32,10 +37,19 @@ impl SiteDestination {
         Ok(Some(link))
     }
 
+    async fn check(&self) -> Result<(), Outage> {
+        // What is sent at most once gets no second try, so an outage must show before it is sent.
+        if self.link().await?.is_none() && self.mode == Mode::AtMostOnce {
+            self.site.client(&self.ours)?.get::<IgnoredAny>(&format!("/r1/{}/room", self.site.room)).await?;
+        }
+        Ok(())
+    }
+
     async fn hand_over(&self, batch: &Batch, mut signed: Prepared) -> Result<Report, Outage> {
         let certificate = STANDARD.encode(signed.signer.certificate().der()).try_into().map_err(anyhow::Error::from)?;
         signed.headers.insert(header::SIGNER_CERTIFICATE, certificate);
-        let Some(link) = self.link().await? else {
+        // A frame that is too large would end the stream, where a call is only refused.
+        let Some(link) = self.link().await?.filter(|_| signed.body.len() <= BODY_BYTES_MAX) else {
             let (service, signed) = (self.site.room.room_service(), Prepared { path: "/batches".into(), ..signed });
             return Ok(self.delivery.relay_batch(self.ours.clone(), service, signed).await);
         };
@@ -82,7 +96,7 @@ impl Destination for SiteDestination {
     }
 
     fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
-        self.link().map(|link| link.map(drop)).boxed()
+        self.check().boxed()
     }
 
     fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {

@@ -101,8 +101,13 @@ impl Site {
         Box::new(SiteSource { site: self.clone(), ours: room.clone(), name: bridge.name.clone() })
     }
 
-    pub(super) fn destination(&self, core: &Core, room: &ClientId) -> Box<dyn Destination> {
-        Box::new(SiteDestination { site: self.clone(), ours: room.clone(), delivery: core.delivery.clone() })
+    pub(super) fn destination(&self, bridge: &Bridge, core: &Core, room: &ClientId) -> Box<dyn Destination> {
+        Box::new(SiteDestination {
+            site: self.clone(),
+            ours: room.clone(),
+            delivery: core.delivery.clone(),
+            mode: bridge.mode,
+        })
     }
 
     /// Each try takes the gateway's next address.

@@ -67,6 +67,10 @@ impl SiteSource {
         };
         let reached = marks.get(room.as_str()).and_then(|mark| serde_json::from_str(mark).ok());
         let far = Arc::new(Far { keys: Keys::fetched(verifier, client.clone(), &room), room, client, way });
+        if let Way::Calls(subscription) = far.way {
+            // A pull that fails only after a long while would pass for a quiet room.
+            far.puller(subscription).fetch(1, Duration::ZERO).await?;
+        }
         Ok(Box::new(SiteReader { far, fetch: None, unacknowledged: VecDeque::new(), reached, pause: Duration::ZERO }))
     }
 }
@@ -166,9 +170,16 @@ impl SiteReader {
     fn pass(&mut self, mark: Mark, Message { previous, .. }: &Message) -> Option<Content> {
         let last: Option<Sequence> =
             self.reached.filter(|reached| reached.run == mark.run).map(|reached| reached.sequence);
+        let is_first = self.reached.is_none();
         // A replay is a run of one, with no previous message.
-        if last.map_or(*previous > 0 || self.reached.is_none(), |last| mark.sequence > last) {
+        if last.map_or(*previous > 0 || is_first, |last| mark.sequence > last) {
             self.reached = Some(mark);
+        }
+        if is_first && *previous > 0 {
+            let reason = format!(
+                "the first messages, up to {previous}, never came: they expired or were skipped at the other site"
+            );
+            return Some(Content::Lost { reason, count: 1 });
         }
         let last = last.filter(|last| previous > last)?;
         let reason = format!(

@@ -38,6 +38,8 @@ use crate::{
     tls::Trust,
 };
 
+const ADMIN_URL: &str = "MESSAGEROOM_ADMIN_URL";
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Remote {
@@ -51,7 +53,7 @@ pub struct Remote {
     #[arg(long, global = true, value_name = "FILE", env = "MESSAGEROOM_TOKEN_FILE")]
     token_file: Option<PathBuf>,
     /// The admin listener, in place of the configured one; needs --token-file
-    #[arg(long, global = true, value_name = "URL", env = "MESSAGEROOM_ADMIN_URL")]
+    #[arg(long, global = true, value_name = "URL", env = ADMIN_URL)]
     admin_url: Option<Url>,
     /// Its TLS certificate, which is pinned
     #[arg(long, global = true, value_name = "FILE", env = "MESSAGEROOM_ADMIN_CERTIFICATE")]
@@ -60,12 +62,17 @@ pub struct Remote {
 
 /// For the commands that work on the server's own machine only.
 pub fn connect(file: &ConfigFile) -> Result<Client> {
+    ensure!(std::env::var_os(ADMIN_URL).is_none(), "this works only on the server's own machine; unset {ADMIN_URL}");
     let token_file = std::env::var_os("MESSAGEROOM_TOKEN_FILE").map(PathBuf::from);
     Remote { config: file.path.clone(), token_file, ..Remote::default() }.open()
 }
 
 impl Remote {
     fn open(&self) -> Result<Client> {
+        ensure!(
+            std::env::var_os(ADMIN_URL).is_none() || self.config.as_os_str() == DEFAULT_CONFIG,
+            "both a configuration file and {ADMIN_URL} name a server; leave one out"
+        );
         let own_token = self.token_file.as_ref().map(|file| read(file, first_line)).transpose()?;
         let (url, token): (Url, _) = match &self.admin_url {
             Some(url) => (url.clone(), own_token.context("--admin-url needs a token; add --token-file")?),
@@ -131,10 +138,8 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A service's id, or a name with its owner.
 fn recipient(client: &Value, target: &Value) -> String {
-    let target = text(target);
-    if target.contains(['/', ':']) { target } else { format!("{} ({target})", text(client)) }
+    crate::rooms::operator::recipient(text(client), &text(target))
 }
 
 /// Prints an error, and what the server made of it.

@@ -1,12 +1,10 @@
 //! `requests`: deciding who is let into a private room.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Consent, Remote, items, text, with_query};
+use super::{Remote, items, text, with_query};
 use crate::xroad::ClientId;
 
 #[derive(Args)]
@@ -29,13 +27,7 @@ enum Command {
     /// Turn a client's request down
     Reject(About),
     /// End an approval; push, pull and replay stop at once
-    Revoke {
-        #[command(flatten)]
-        about: About,
-        /// Do not ask first, as it does on a terminal
-        #[arg(long)]
-        yes: bool,
-    },
+    Revoke(About),
 }
 
 #[derive(Args)]
@@ -54,11 +46,7 @@ impl Requests {
             None | Some(Command::List) => return list(&self.remote).await,
             Some(Command::Approve(about)) => (about, "approve", "Approved"),
             Some(Command::Reject(about)) => (about, "reject", "Rejected"),
-            Some(Command::Revoke { about, yes }) => {
-                let question = format!("Revoke {}, and drop its backlog for good?", about.client);
-                Consent { yes: yes || !io::stdin().is_terminal() }.ask(&question)?;
-                (about, "revoke", "Revoked")
-            }
+            Some(Command::Revoke(about)) => (about, "revoke", "Revoked"),
         };
         let body = json!({ "room": room, "client": client });
         let answer = self.remote.open()?.post(&format!("/api/v1/requests/{decision}"), &body).await?;

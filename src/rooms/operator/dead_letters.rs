@@ -124,7 +124,7 @@ impl Rooms {
     /// Returns how many are sent again. Those that have expired, or are on their way already, are left as they are.
     pub async fn replay_all(&self, operator: &Operator, selection: Selection) -> Result<u64> {
         let replay: Deed = |tx, channel, cursor, letters| {
-            let dead = letters.iter().filter(|letter| letter.state == DeadState::Dead);
+            let dead = letters.iter().filter(|letter| letter.state == DeadState::Dead && cursor.state.is_admitted());
             let sequences: Vec<_> = dead.map(|letter| letter.first).collect();
             progress::replay(tx, channel, cursor, &sequences, Actor::Operator).map(|()| sequences.len() as u64)
         };

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::typed;
+use super::{recipient, typed};
 use crate::{
     model::{Interval, MessageId, NodeId, Outline, PageQuery, Refusal, Timestamp},
     rooms::Rooms,
@@ -142,11 +142,13 @@ impl LogEntry {
     }
 
     pub fn party(&self) -> Option<String> {
-        match self.field("target") {
-            Some(service) if service.contains('/') => Some(service),
-            Some(name) => self.field("client").map(|client| format!("{client} ({name})")),
-            None => self.field("client"),
-        }
+        let client = self.outline.client.as_ref()?;
+        Some(
+            self.outline
+                .target
+                .as_ref()
+                .map_or_else(|| client.to_string(), |target| recipient(client, target.as_str())),
+        )
     }
 
     pub fn details(&self) -> Vec<String> {
@@ -179,10 +181,14 @@ impl Rooms {
         query: LogQuery,
         page: PageQuery<String>,
     ) -> Result<LogPage> {
+        let ids = [query.room.as_ref(), query.client.as_ref()].into_iter().flatten().map(ClientId::to_string);
+        let ids =
+            ids.chain([query.message, query.subscription].iter().flatten().map(Uuid::to_string).collect::<Vec<_>>());
+        let whose: String = ids.map(|id| format!(", of {id}")).collect();
         let found = self.scan_log(query, page.after.clone(), page.limit()?, true).await?;
         if let Some((newest, oldest)) = found.records.first().zip(found.records.last()) {
             let about =
-                format!("{} record(s) from {} to {}", found.records.len(), oldest.outline.at, newest.outline.at);
+                format!("{} record(s) from {} to {}{whose}", found.records.len(), oldest.outline.at, newest.outline.at);
             self.store.log_act(operator, "read_personal_log", Some(about)).await?;
         }
         Ok(found)

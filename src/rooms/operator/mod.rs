@@ -16,7 +16,7 @@ pub use dead_letters::{DeadLetters, Letter, Selection};
 pub use log::{LogEntry, LogPage, LogQuery, When};
 pub use messages::Journey;
 use serde::{Deserialize, Deserializer, de::Error};
-pub use status::{Census, NodeStatus, Whose};
+pub use status::{Census, NodeStatus, Whose, recipient};
 pub use subscriptions::{Action, Condition, SubscriptionQuery, SubscriptionStatus};
 
 pub use super::{

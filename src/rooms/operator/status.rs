@@ -51,14 +51,14 @@ impl Whose {
     }
 }
 
-/// The recipient, as people know it.
+/// The recipient, as people know it: a service's id, a bridge, or a name with its owner.
+pub fn recipient(client: impl fmt::Display, target: &str) -> String {
+    if target.contains(['/', ':']) { target.to_owned() } else { format!("{client} ({target})") }
+}
+
 impl fmt::Display for Whose {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.target.contains(['/', ':']) {
-            f.write_str(&self.target)
-        } else {
-            write!(f, "{} ({})", self.client, self.target)
-        }
+        f.write_str(&recipient(&self.client, &self.target))
     }
 }
 
@@ -174,9 +174,9 @@ mod tests {
 
         let Census { rooms: none, queues, bridges, .. } = rooms.census().await.unwrap();
         let ([], [queue], [bridge]) = (&none[..], &queues[..], &bridges[..]) else { panic!("one of each") };
-        for (it, label, may_seek) in [(queue, "A/B/E/F/in", false), (bridge, "out", true)] {
+        for (it, label) in [(queue, "A/B/E/F/in"), (bridge, "out")] {
             assert_eq!((it.whose.label.as_deref(), it.lag), (Some(label), 1));
-            assert_eq!(rooms.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_ok(), may_seek);
+            assert!(rooms.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_err());
             assert_eq!(rooms.act(&operator, it.id, Action::Skip(None)).await.unwrap().dead_letters, 1);
         }
         assert_eq!(rooms.census().await.unwrap().troubled_total, 2);

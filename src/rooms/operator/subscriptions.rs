@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::{Search, Whose, explain::explain, typed};
 use crate::{
     model::{
-        Actor, Change, Channel, ChannelKind, CursorRow, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
-        State, Timestamp,
+        Actor, Change, Channel, CursorRow, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt, State,
+        Timestamp,
     },
     rooms::{
         Decision, Rooms,
@@ -93,6 +93,8 @@ pub struct SubscriptionStatus {
     pub next_attempt: Option<Timestamp>,
     pub last_error: Option<String>,
     pub explanation: Option<Explanation>,
+    #[serde(skip)]
+    pub can_seek: bool,
 }
 
 impl SubscriptionStatus {
@@ -116,6 +118,7 @@ impl SubscriptionStatus {
             next_attempt: trouble.filter(|_| cursor.state == State::Active).map(|it| it.at.plus(it.wait)),
             explanation: cursor.health.last_error.as_deref().and_then(explain),
             last_error: cursor.health.last_error,
+            can_seek: require_rewindable(channel).is_ok(),
         })
     }
 
@@ -255,10 +258,11 @@ fn require_room(channel: &Channel) -> Result<(), Refusal> {
     channel.kind.is_room().then_some(()).ok_or_else(refusal)
 }
 
-/// A queued call that was answered must not be made again.
+/// A queued call that was answered must not be made again, and a hidden channel is not its bridge's source.
 fn require_rewindable(channel: &Channel) -> Result<(), Refusal> {
-    let refusal = || Refusal::Conflict("a queue cannot seek; skip a call, or replay its dead letters".into());
-    matches!(channel.kind, ChannelKind::Room | ChannelKind::Bridge(_)).then_some(()).ok_or_else(refusal)
+    let refusal =
+        || Refusal::Conflict("only what reads a room can seek; skip a message, or replay dead letters".into());
+    channel.kind.is_room().then_some(()).ok_or_else(refusal)
 }
 
 pub(super) fn find(db: &mut Db<'_>, id: Uuid) -> Result<(Channel, CursorRow)> {

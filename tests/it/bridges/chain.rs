@@ -23,7 +23,7 @@ async fn kafka_to_amqp_and_back_keeps_all_that_a_record_has() {
     world.start().await;
 
     let options = ["-K", ":", "-Z", "-H", "content-type=text/plain; charset=utf-8", "-H", "ce_type=born"];
-    kafka.produce(&first, &options, "606:Jüri\n606:\n").await;
+    kafka.produce(&first, &options, "Jü 5%41:Jüri\nJü 5%41:\n").await;
     eventually("both cross", async || world.head(COPY) == 2).await;
     world.until_bridges_idle().await;
 

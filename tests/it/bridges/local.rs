@@ -104,6 +104,19 @@ async fn an_aggregate_waits_for_its_count_through_a_crash_and_then_for_its_time(
 }
 
 #[tokio::test]
+async fn a_message_that_the_filter_drops_does_not_close_an_aggregate() {
+    let only_births = |world: &mut World| {
+        world.entries("bridge")[0]["from"] = toml::toml! { room = ROOM  event-types = ["born"] }.into()
+    };
+    let (world, mut copy) = bridged("aggregate = { count = 3, wait = '1h' }", only_births).await;
+    for (number, event_type) in ["born", "died"].repeat(3).into_iter().enumerate() {
+        let request = world.publish_request(ROOM).header("X-Road-Room-Event-Type", event_type);
+        request.body(number.to_string()).send().await.expect(200);
+    }
+    assert_eq!(copy.bodies(1).await, ["[0,2,4]"]);
+}
+
+#[tokio::test]
 async fn what_the_room_refuses_is_a_dead_letter_that_can_be_replayed() {
     let (mut world, mut copy) = bridged("", |world| world.set_room(COPY, "max-message-size", 4)).await;
     // More in a row than would stop a subscriber's deliveries.

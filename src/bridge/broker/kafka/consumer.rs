@@ -179,7 +179,7 @@ impl Consumer {
         for header in headers(record) {
             incoming.set(header.key, header.value.unwrap_or_default());
         }
-        record.key().into_iter().for_each(|key| incoming.set(header::KEY, key));
+        record.key().into_iter().for_each(|key| incoming.set(header::KEY, crate::model::key_text(key).as_bytes()));
         incoming.into_arrival(record.payload().map(Bytes::copy_from_slice), &self.topic.link.room)
     }
 

@@ -25,7 +25,7 @@ use crate::{
         endpoint::{Destination, Outage},
     },
     delivery::{Blame, Prepared, Report},
-    model::{Message, batch::Batch},
+    model::{Message, batch::Batch, key_bytes},
 };
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(20);
@@ -118,16 +118,20 @@ impl Producer {
         let add = |all: OwnedHeaders, (key, value): (&String, &String)| all.insert(Header { key, value: Some(value) });
         let mut record =
             FutureRecord::to(&self.link.broker.name).headers(headers.iter().fold(OwnedHeaders::new(), add));
-        (record.key, record.payload) = (message.envelope.key.as_deref(), wire::body_of(message));
+        let key = message.envelope.key.as_deref().map(key_bytes);
+        (record.key, record.payload) = (key.as_deref(), wire::body_of(message));
         producer.send_result(record).map_err(|(error, _)| error)
     }
 }
 
 fn failure(error: &KafkaError, complaints: &Complaints) -> Failure {
-    use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
+    use RDKafkaErrorCode::{InvalidDifferentRecord, InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
     match error.rdkafka_error_code() {
         Some(MessageSizeTooLarge | MessageBatchTooLarge) => Failure::Unfit("it is too large for the topic".into()),
-        Some(InvalidRecord) => Failure::Refused("Kafka found the record invalid; a compacted topic needs a key".into()),
+        // The second is for the others in its record batch, which pass once it is sent alone.
+        Some(InvalidRecord | InvalidDifferentRecord) => {
+            Failure::Refused("Kafka found the record invalid; a compacted topic needs a key".into())
+        }
         _ => Failure::Outage(complaints.explain(error).0),
     }
 }
