@@ -1,6 +1,11 @@
 //! What this node counts and times as it works. Whatever the database already knows is read from there at a scrape.
 
-use std::{collections::HashMap, ops::AddAssign, time::Duration};
+use std::{
+    collections::HashMap,
+    ops::AddAssign,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
@@ -55,6 +60,7 @@ impl AddAssign for Counts {
 
 pub struct Metrics {
     counts: Mutex<HashMap<ChannelId, Counts>>,
+    commit_count: AtomicU64,
     pub latency: Histogram,
     pub commits: Histogram,
 }
@@ -63,6 +69,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             counts: Mutex::default(),
+            commit_count: AtomicU64::new(0),
             latency: Histogram::new(LATENCY_BUCKETS),
             commits: Histogram::new(COMMIT_BUCKETS),
         }
@@ -72,6 +79,7 @@ impl Default for Metrics {
 impl Metrics {
     pub fn note_commit(&self, took: Duration, tally: Vec<(ChannelId, Counts)>) {
         self.commits.observe(took.as_secs_f64());
+        self.commit_count.fetch_add(1, Relaxed);
         let mut counts = self.counts.lock();
         tally.into_iter().for_each(|(channel, more)| *counts.entry(channel).or_default() += more);
     }
@@ -81,6 +89,10 @@ impl Metrics {
         for entry in batch.entries.iter().filter(|_| !batch.is_replay) {
             self.latency.observe(now.since(entry.message.published).as_secs_f64());
         }
+    }
+
+    pub fn commit_count(&self) -> u64 {
+        self.commit_count.load(Relaxed)
     }
 
     /// Since this node started.

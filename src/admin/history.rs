@@ -114,9 +114,15 @@ impl History {
 
 impl Admin {
     pub async fn sample_forever(self: Arc<Self>) {
+        let mut last = None;
         loop {
-            // The store has an alarm of its own.
-            if let Ok(census) = self.rooms.census().await {
+            // An idle server reads nothing. In a cluster, renewing the lease is a commit too.
+            let commits = self.store.metrics().commit_count();
+            if last.as_ref().is_none_or(|(seen, _)| *seen != commits) {
+                // The store has an alarm of its own.
+                last = self.rooms.census().await.ok().map(|census| (commits, census));
+            }
+            if let Some((_, census)) = &last {
                 let (at, mut history) = (Timestamp::now(), self.history.0.lock());
                 history.retain(|channel, _| census.rooms.iter().any(|room| room.channel == *channel));
                 for room in &census.rooms {

@@ -21,11 +21,11 @@ use super::{
 };
 use crate::{
     inbound::{parse_query, read_body},
-    model::{Draft, Envelope, MessageId, Receipt, Refusal},
+    model::{Draft, Envelope, MessageId, Receipt, Refusal, Sequence},
     relay::{self, GuestBatch},
     rooms::{NO_GUEST, Room},
     signing::Digest,
-    xroad::header,
+    xroad::{ClientId, header},
 };
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
@@ -38,6 +38,13 @@ pub struct Received<'a> {
     pub body: Bytes,
     pub digest: Digest,
     pub _memory: SemaphorePermit<'a>,
+}
+
+#[derive(serde::Serialize)]
+struct Published<'a> {
+    id: MessageId,
+    room: &'a ClientId,
+    sequence: Sequence,
 }
 
 impl Api {
@@ -87,7 +94,7 @@ impl Api {
                 Err(error) => tracing::warn!("the receipt for message {id} is not signed: {error}"),
             }
         }
-        Ok(Json(json!({ "id": id, "room": room.id, "sequence": sequence })).into_response())
+        Ok(Json(Published { id, room: &room.id, sequence }).into_response())
     }
 
     pub(super) async fn receive(

@@ -124,7 +124,7 @@ impl HttpSink<'_> {
         }
         let reading = request.as_ref().map_or(Reading::Excerpt, |_| Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX });
         let method = request.clone().unwrap_or(Method::POST);
-        let (path, timeout) = (&format!("/r1/{}{path}", self.service), timeout.min(settings.timeout));
+        let (path, timeout) = (&["/r1/", self.service.as_str(), &path].concat(), timeout.min(settings.timeout));
         let call = Call { method, path, headers, body, timeout, reading };
         let (result, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
             (Some(endpoint), _) => (self.slot.run(endpoint.call(call)).await, Way::Direct),

@@ -283,12 +283,16 @@ impl Record {
             erasable_hash: Option<Digest>,
         }
         let salted = self.erasable.as_ref().map(|part| Salted { salt: Uuid::new_v4(), part });
-        let erasable = salted.as_ref().map(serde_json::to_vec).transpose()?;
+        let erasable = salted.as_ref().map(to_json).transpose()?;
         let erasable_hash = erasable.as_deref().map(Digest::of);
-        let mut bytes = Vec::with_capacity(640);
-        serde_json::to_writer(&mut bytes, &Stored { v: VERSION, node, n, at, record: self, erasable_hash })?;
-        Ok((bytes, erasable))
+        Ok((to_json(&Stored { v: VERSION, node, n, at, record: self, erasable_hash })?, erasable))
     }
+}
+
+/// With room for the usual record, since growing would take the store's one writer longer.
+fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(768);
+    serde_json::to_writer(&mut bytes, value).map(|()| bytes)
 }
 
 /// The fields of a stored record that searches and checks need.

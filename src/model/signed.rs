@@ -45,7 +45,7 @@ pub struct Headers {
 
 impl Default for Headers {
     fn default() -> Self {
-        Self { map: HeaderMap::with_capacity(24), buffer: BytesMut::with_capacity(512) }
+        Self { map: HeaderMap::with_capacity(24), buffer: BytesMut::with_capacity(768) }
     }
 }
 

@@ -45,12 +45,8 @@ impl Rooms {
             events::settle_type(room, draft)?
         };
         self.check_space(draft.body.len() as u64)?;
-        let (name, drafts) = (room.id.clone(), [draft]);
-        let receipts = self
-            .store
-            .write_within(Scope::Append, move |tx| tx.room(&name).and_then(|room| tx.append(room, &drafts, None)))
-            .await?;
-        receipts.first().copied().ok_or_else(|| Error::Failed("an append gave no receipt".into()))
+        let name = room.id.clone();
+        self.store.write_within(Scope::Append, move |tx| tx.publish(&name, &draft)).await
     }
 
     /// We share a disk with the gateway, so publishing stops before it is full. Deliveries go on.

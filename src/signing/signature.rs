@@ -37,7 +37,7 @@ impl Signer {
         let (created, key_id, algorithm) = (now.timestamp(), self.key_id().clone(), self.algorithm());
         let (input, base) = our_input(start, headers, created, &key_id, algorithm).map_err(|error| failed(&error))?;
         let base64 = STANDARD.encode(self.sign(base, now).await?);
-        for (name, value) in [(SIGNATURE_INPUT, input), (SIGNATURE, format!("{TAG}=:{base64}:"))] {
+        for (name, value) in [(SIGNATURE_INPUT, input), (SIGNATURE, [TAG, "=:", &base64, ":"].concat())] {
             headers.insert(name, HeaderValue::try_from(value).map_err(|error| failed(&error))?);
         }
         Ok(Signature { created, key_id, algorithm, base64 })

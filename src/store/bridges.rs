@@ -4,11 +4,7 @@ use std::{collections::HashSet, ops::Range};
 
 use uuid::Uuid;
 
-use super::{
-    Db, Impact, Result, Tx,
-    cursors::health_json,
-    sql::{ToValue, insert_rows},
-};
+use super::{Db, Impact, Result, Tx, cursors::health_json, sql::ToValue};
 use crate::{
     model::{
         Actor, Change, Channel, ChannelId, ChannelKind, CursorId, CursorRow, Event, Health, Message, MessageId, Place,
@@ -149,7 +145,7 @@ impl Tx<'_> {
         let (rows, number) = (new.iter().map(|it| it.row()).collect::<Vec<_>>(), format!("{:020}", numbers.end));
         let values: Vec<&dyn ToValue> = rows.iter().flat_map(|row| [&hidden as &dyn ToValue, row, &number]).collect();
         self.writes += 1;
-        insert_rows(self.sql, "sources (channel, source, position)", 3, &values)?;
+        self.sql.insert_rows("sources (channel, source, position)", 3, &values)?;
         if numbers.start / FORGET_EVERY < numbers.end / FORGET_EVERY {
             let oldest = format!("{:020}", numbers.end.saturating_sub(ARRIVALS_REMEMBERED));
             let sql = "DELETE FROM sources WHERE channel = $1 AND source LIKE '#%' AND position < $2";

@@ -1,18 +1,27 @@
 //! Copying SQLite's WAL into the main file beside the writer, which would otherwise stop for it.
 
 use std::{
+    fs::File,
+    ops::Range,
     path::Path,
-    sync::mpsc::{SyncSender, sync_channel},
+    sync::{
+        Arc,
+        mpsc::{SyncSender, sync_channel},
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
 
-use super::sqlite::Sqlite;
+use super::sqlite::{Sqlite, stop_for_failed_sync};
 
-const PAUSE: Duration = Duration::from_millis(250);
+const PAUSES: Range<Duration> = Duration::from_millis(10)..Duration::from_millis(250);
+/// The pause is the one in which about this many pages are written.
+const PAGES: u32 = 500;
 
 /// The writer's own checkpoint still bounds the WAL, but finds little left to do.
 pub struct Checkpointer {
+    /// Closing it drops the locks of all our connections, so it must outlive them.
+    pub file: Arc<File>,
     wake: Option<SyncSender<()>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -20,15 +29,27 @@ pub struct Checkpointer {
 impl Checkpointer {
     pub fn start(path: &Path) -> anyhow::Result<Self> {
         let (database, (wake, woken)) = (Sqlite::plain(path)?, sync_channel(1));
+        let file = Arc::new(File::open(path)?);
+        let synced = file.clone();
         let checkpoint = move || {
+            let (mut pause, mut before) = (PAUSES.end, 0);
             for () in woken {
-                thread::park_timeout(PAUSE);
-                if let Err(error) = database.checkpoint("PASSIVE") {
-                    tracing::debug!("cannot checkpoint: {error}");
+                thread::park_timeout(pause);
+                let checkpoint = database.checkpoint("PASSIVE");
+                let Ok((_, pages)) = checkpoint.inspect_err(|error| tracing::debug!("cannot checkpoint: {error}"))
+                else {
+                    continue;
+                };
+                let new = u32::try_from(if pages < before { pages } else { pages - before }).unwrap_or(0).max(1);
+                (pause, before) = ((pause * PAGES / new).clamp(PAUSES.start, PAUSES.end), pages);
+                // SQLite syncs only once it has caught up, which under load leaves all of that to the writer.
+                if pause < PAUSES.end && synced.sync_data().is_err() {
+                    stop_for_failed_sync();
                 }
             }
         };
         Ok(Self {
+            file,
             wake: Some(wake),
             thread: Some(thread::Builder::new().name("store-checkpoint".into()).spawn(checkpoint)?),
         })

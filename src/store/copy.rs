@@ -6,7 +6,7 @@ use super::{
     Db, Error, Result,
     backend::Backend,
     migrate::Table,
-    sql::{Row, ToValue, Value, insert_rows},
+    sql::{Row, ToValue, Value},
 };
 
 const ROWS_MAX: usize = 512;
@@ -50,7 +50,7 @@ pub fn copy(from: &mut dyn Backend, to: &mut dyn Backend, tables: &[Table], prog
         let (into, width) = (format!("{} ({})", table.name, table.columns.join(", ")), table.columns.len());
         let mut insert = |values: &mut Vec<Owned>| {
             let inserted =
-                insert_rows(to, &into, width, &values.iter().map(|value| value as &dyn ToValue).collect::<Vec<_>>());
+                to.insert_rows(&into, width, &values.iter().map(|value| value as &dyn ToValue).collect::<Vec<_>>());
             values.clear();
             inserted
         };

@@ -11,6 +11,7 @@ use crate::{
         SourcePosition, Timestamp,
     },
     signing::Digest,
+    xroad::ClientId,
 };
 
 /// What filters and retention need to know of a message.
@@ -97,16 +98,7 @@ impl Tx<'_> {
         drafts: &[Draft],
         source: Option<&SourcePosition>,
     ) -> Result<Vec<Receipt>> {
-        let mut receipts = Vec::with_capacity(drafts.len());
-        for draft in drafts {
-            receipts.push(match self.earlier_receipt(channel.id, draft)? {
-                Some(receipt) => receipt,
-                None => {
-                    let body = self.insert_body(&draft.body)?;
-                    self.insert_message(&mut channel, draft, body)?
-                }
-            });
-        }
+        let receipts = drafts.iter().map(|draft| self.add(&mut channel, draft)).collect::<Result<_>>()?;
         self.save_head(&channel)?;
         if let Some(SourcePosition { source, position }) = source {
             self.execute(
@@ -118,13 +110,32 @@ impl Tx<'_> {
         Ok(receipts)
     }
 
+    /// [`Tx::append`] for one message. Publishes that commit together read their room once.
+    pub fn publish(&mut self, room: &ClientId, draft: &Draft) -> Result<Receipt> {
+        let known = self.last_room.take().filter(|(channel, writes)| channel.name == *room && *writes == self.writes);
+        let mut channel = known.map_or_else(|| self.room(room), |(channel, _)| Ok(channel))?;
+        let receipt = self.add(&mut channel, draft)?;
+        self.save_head(&channel)?;
+        self.last_room = Some((channel, self.writes));
+        Ok(receipt)
+    }
+
+    fn add(&mut self, channel: &mut Channel, draft: &Draft) -> Result<Receipt> {
+        if let Some(receipt) = self.earlier_receipt(channel.id, draft)? {
+            return Ok(receipt);
+        }
+        let body = self.insert_body(&draft.body)?;
+        self.insert_message(channel, draft, body)
+    }
+
     pub(super) fn save_head(&mut self, channel: &Channel) -> Result<()> {
         let sql = "UPDATE channels SET head = $2, bytes = $3 WHERE id = $1 AND head < $2";
         self.execute(sql, &[&channel.id, &channel.head, &channel.bytes]).map(drop)
     }
 
     pub(super) fn insert_body(&mut self, body: &[u8]) -> Result<i64> {
-        self.insert("INSERT INTO bodies (bytes) VALUES ($1) RETURNING id", &[&body])
+        self.writes += 1;
+        self.sql.insert("INSERT INTO bodies (bytes) VALUES ($1)", &[&body])
     }
 
     pub(super) fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
@@ -155,7 +166,8 @@ impl Tx<'_> {
         channel.head += 1;
         let (sequence, id, published) = (channel.head, MessageId::now_v7(), self.now());
         let kept_from = *self.time.end();
-        let json = serde_json::to_vec(envelope)?;
+        let mut json = Vec::with_capacity(256);
+        serde_json::to_writer(&mut json, envelope)?;
 
         self.execute(
             "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,

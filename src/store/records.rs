@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Db, Result, Tx,
-    sql::{Row, ToValue, insert_rows},
+    sql::{Row, ToValue},
 };
 use crate::{
     metrics::Counts,
@@ -189,7 +189,7 @@ impl Tx<'_> {
             ]
         });
         let into = "records (node, n, at, channel, first, last, published, bytes, erasable, token)";
-        insert_rows(self.sql, into, 10, &values.collect::<Vec<_>>())
+        self.sql.insert_rows(into, 10, &values.collect::<Vec<_>>())
     }
 
     /// Goes on as a new node. Its id is the time, so that two restores of one backup never write

@@ -6,7 +6,10 @@ use super::{
     sql::Row,
     tx::Notice,
 };
-use crate::model::{MessageId, NodeId, Timestamp};
+use crate::{
+    model::{MessageId, NodeId, Timestamp, merkle::leaf},
+    signing::Digest,
+};
 
 const SELECT: &str = "SELECT number, node, first, last, at, bytes, hints, token FROM seals";
 
@@ -87,6 +90,16 @@ impl Db<'_> {
     pub fn records(&mut self, node: NodeId, after: u64, last: u64) -> Result<Vec<StoredRecord>> {
         let sql = format!("SELECT at, {COLUMNS} FROM records WHERE node = $1 AND n > $2 AND n <= $3 ORDER BY n");
         self.all(&sql, &[&node, &after, &last], stored)
+    }
+
+    /// The same, as each one's number, Merkle leaf and whole size.
+    pub fn leaves(&mut self, node: NodeId, after: u64, last: u64) -> Result<Vec<(u64, Digest, usize)>> {
+        self.all(
+            "SELECT n, bytes, CAST(length(bytes) + COALESCE(length(erasable), 0) AS BIGINT) FROM records
+             WHERE node = $1 AND n > $2 AND n <= $3",
+            &[&node, &after, &last],
+            |row| Ok((row.take()?, leaf(row.take()?), row.take()?)),
+        )
     }
 
     /// Publish records, in order of their message's id.

@@ -31,29 +31,39 @@ pub trait Sql {
         parameters: Parameters<'_>,
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()>;
+
+    /// Runs an `INSERT` of one row, and returns its `id`.
+    fn insert(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<i64> {
+        let mut id = None;
+        self.query(&format!("{sql} RETURNING id"), parameters, &mut |mut row| row.take().map(|new| id = new))?;
+        id.ok_or_else(|| Error::Failed("an insert returned no id".into()))
+    }
+
+    /// For any number of rows, in a few statements of a few shapes.
+    fn insert_rows(&mut self, into: &str, width: usize, mut values: Parameters<'_>) -> Result<()> {
+        const ROWS_MAX: usize = 64;
+        while values.len() >= width {
+            let (rows, chunk);
+            rows = 1 << (values.len() / width).min(ROWS_MAX).ilog2();
+            (chunk, values) = values.split_at(rows * width);
+            self.execute(&insert_statement(into, width, rows), chunk)?;
+        }
+        Ok(())
+    }
 }
 
-/// `INSERT INTO {into} VALUES …` for any number of rows, in a few statements of a few shapes.
-pub fn insert_rows(sql: &mut dyn Sql, into: &str, width: usize, mut values: Parameters<'_>) -> Result<()> {
-    const ROWS_MAX: usize = 64;
-    while values.len() >= width {
-        let rows = 1 << (values.len() / width).min(ROWS_MAX).ilog2();
-        let mut statement = format!("INSERT INTO {into} VALUES (");
-        for index in 0..rows * width {
-            let before = if index == 0 {
-                "$"
-            } else if index % width == 0 {
-                "),($"
-            } else {
-                ",$"
-            };
-            write!(statement, "{before}{}", index + 1).ok();
-        }
-        let chunk;
-        (chunk, values) = values.split_at(rows * width);
-        sql.execute(&(statement + ")"), chunk)?;
+/// `INSERT INTO {into} VALUES ($1,$2),($3,$4)`
+pub fn insert_statement(into: &str, width: usize, rows: usize) -> String {
+    let mut statement = format!("INSERT INTO {into} VALUES (");
+    for index in 0..rows * width {
+        let before = match index {
+            0 => "$",
+            _ if index % width == 0 => "),($",
+            _ => ",$",
+        };
+        write!(statement, "{before}{}", index + 1).ok();
     }
-    Ok(())
+    statement + ")"
 }
 
 /// One row, read from left to right.

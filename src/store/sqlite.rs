@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, types::ValueRef};
+use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, Statement, types::ValueRef};
 
 use super::{
     Error, Result,
     backend::{Backend, Hint, Scope},
-    sql::{Parameters, Row, Sql, Value},
+    sql::{Parameters, Row, Sql, Value, insert_statement},
 };
 
 use crate::model::Timestamp;
@@ -70,20 +70,39 @@ impl Sqlite {
     fn bound(&self, sql: &str, parameters: Parameters<'_>) -> Result<CachedStatement<'_>> {
         // SQLite takes `$1` for a name, and would number it by where it first appears.
         let mut statement = self.0.prepare_cached(&sql.replace('$', "?"))?;
-        for (index, parameter) in parameters.iter().enumerate() {
-            let value = match parameter.to_value() {
-                Value::Null => ValueRef::Null,
-                Value::Integer(number) => ValueRef::Integer(number),
-                Value::Text(text) => ValueRef::Text(text.as_bytes()),
-                Value::Blob(bytes) => ValueRef::Blob(bytes),
-            };
-            statement.raw_bind_parameter(index + 1, value)?;
-        }
-        Ok(statement)
+        bind(&mut statement, parameters).map(|()| statement)
     }
 }
 
+fn bind(statement: &mut Statement<'_>, parameters: Parameters<'_>) -> Result<()> {
+    for (index, parameter) in parameters.iter().enumerate() {
+        let value = match parameter.to_value() {
+            Value::Null => ValueRef::Null,
+            Value::Integer(number) => ValueRef::Integer(number),
+            Value::Text(text) => ValueRef::Text(text.as_bytes()),
+            Value::Blob(bytes) => ValueRef::Blob(bytes),
+        };
+        statement.raw_bind_parameter(index + 1, value)?;
+    }
+    Ok(())
+}
+
 impl Sql for Sqlite {
+    /// `RETURNING` would make a temporary table each time.
+    fn insert(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<i64> {
+        self.execute(sql, parameters).map(|_| self.0.last_insert_rowid())
+    }
+
+    /// One by one: there is no round trip to save, and a statement of several rows copies each page for its undoing.
+    fn insert_rows(&mut self, into: &str, width: usize, values: Parameters<'_>) -> Result<()> {
+        let mut statement = self.bound(&insert_statement(into, width, 1), &[])?;
+        for row in values.chunks(width) {
+            bind(&mut statement, row)?;
+            statement.raw_execute()?;
+        }
+        Ok(())
+    }
+
     fn execute(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<u64> {
         Ok(self.bound(sql, parameters)?.raw_execute()? as u64)
     }
@@ -157,14 +176,18 @@ impl Backend for Sqlite {
     }
 }
 
-/// Linux then counts the pages as written, so a second try would succeed and lose them. Only a start
-/// writes them again.
 fn stop_if_sync_failed(error: &rusqlite::Error) {
     if error.sqlite_error().is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_FSYNC) {
-        // Not through `tracing`, whose queue would not be emptied.
-        eprintln!("error: the disk failed to sync the database; check the disk, then start the server again");
-        std::process::exit(SYNC_FAILED);
+        stop_for_failed_sync();
     }
+}
+
+/// Linux then counts the pages as written, so a second try would succeed and lose them. Only a start
+/// writes them again.
+pub fn stop_for_failed_sync() -> ! {
+    // Not through `tracing`, whose queue would not be emptied.
+    eprintln!("error: the disk failed to sync the database; check the disk, then start the server again");
+    std::process::exit(SYNC_FAILED)
 }
 
 impl From<rusqlite::Error> for Error {

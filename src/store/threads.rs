@@ -1,6 +1,7 @@
 //! One writer thread that commits whatever is waiting in one transaction, and a few readers.
 
 use std::{
+    fs::File,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     thread::{self, JoinHandle},
@@ -104,6 +105,7 @@ pub struct Threads {
     pub writes: mpsc::Sender<Box<dyn WriteJob>>,
     pub reads: mpsc::Sender<ReadJob>,
     _running: Joined,
+    _database: Option<Arc<File>>,
     busy_since: BusySince,
     metrics: Arc<Metrics>,
     aside: Arc<Semaphore>,
@@ -145,6 +147,7 @@ impl Threads {
         shared: &Arc<Shared>,
     ) -> std::io::Result<Self> {
         let (busy_since, metrics) = (BusySince::default(), Arc::<Metrics>::default());
+        let _database = checkpointer.as_ref().map(|checkpointer| checkpointer.file.clone());
         let writer = Writer {
             database: writer,
             checkpointer,
@@ -168,6 +171,7 @@ impl Threads {
             writes,
             reads,
             _running: Joined(running),
+            _database,
             busy_since,
             metrics,
             aside: Arc::new(Semaphore::new(1)),

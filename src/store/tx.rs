@@ -13,7 +13,7 @@ use super::{
     records::Unwritten,
     sql::{FromValue, Parameters, Row},
 };
-use crate::model::{ChannelId, CursorId, Message, NodeId, Timestamp};
+use crate::model::{Channel, ChannelId, CursorId, Message, NodeId, Timestamp};
 
 /// A snapshot to read from.
 pub struct Db<'a> {
@@ -77,6 +77,8 @@ pub struct Tx<'a> {
     pub(super) notices: Vec<Notice>,
     /// Statements that may have changed something.
     pub(super) writes: u64,
+    /// The room that was last published to, as it stood after this many writes.
+    pub(super) last_room: Option<(Channel, u64)>,
     now: Timestamp,
     /// The earliest and the latest that it may really be.
     pub(super) time: RangeInclusive<Timestamp>,
@@ -87,7 +89,16 @@ impl<'a> Tx<'a> {
     pub(super) fn begin(sql: &'a mut dyn Backend, scope: Scope, node: NodeId, clock: &Clock) -> Result<Self> {
         let now = sql.begin_write(scope)?;
         let time = clock.bounds(now, Instant::now());
-        Ok(Self { db: Db::new(sql), node, log: Unwritten::default(), notices: Vec::new(), writes: 0, now, time })
+        Ok(Self {
+            db: Db::new(sql),
+            node,
+            log: Unwritten::default(),
+            notices: Vec::new(),
+            writes: 0,
+            last_room: None,
+            now,
+            time,
+        })
     }
 
     pub(super) fn commit(mut self) -> Result<Vec<Notice>> {
@@ -109,12 +120,6 @@ impl<'a> Tx<'a> {
     pub(super) fn execute(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<u64> {
         self.writes += 1;
         self.db.sql.execute(sql, parameters)
-    }
-
-    /// Runs an `INSERT … RETURNING id`.
-    pub(super) fn insert(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<i64> {
-        self.writes += 1;
-        self.value(sql, parameters)?.ok_or_else(|| super::Error::Failed("an insert returned no id".into()))
     }
 }
 
