@@ -51,12 +51,8 @@ pub fn read(root: &Section<'_>) -> Settings {
 
 /// The listener's certificate, for a command to pin.
 pub fn load_certificate(path: &Path) -> anyhow::Result<Certificate> {
-    let read = |root: Section<'_>| {
-        let identity = root.section("admin").and_then(|section| (section.identity(), section.skip_rest()).0);
-        root.skip_rest();
-        Some(identity)
-    };
-    Ok(Source::read(path)?.interpret(read)?.0.context("[admin] has no certificate")?.certificate().clone())
+    let read = |root: &Section<'_>| root.section("admin").and_then(|it| (it.identity(), it.skip_rest()).0);
+    Ok(Source::read_part(path, read)?.context("[admin] has no certificate")?.certificate().clone())
 }
 
 fn wants_tls(section: &Section<'_>) -> bool {

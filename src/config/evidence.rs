@@ -15,13 +15,11 @@ use crate::{
 
 /// With no keys, so that the log can be checked when, say, a certificate has expired.
 pub fn load_for_reading(path: &Path) -> anyhow::Result<(Locations, Settings)> {
-    let read = |root: Section<'_>| {
-        let locations = Locations::read(&root);
-        let settings = read(&root, &locations.store.state_dir);
-        root.skip_rest();
-        Some((locations, settings))
-    };
-    Ok(Source::read(path)?.interpret(read)?.0)
+    Source::read_part(path, |root| {
+        let locations = Locations::read(root);
+        let settings = read(root, &locations.store.state_dir);
+        (locations, settings)
+    })
 }
 
 pub fn read(root: &Section<'_>, state_dir: &Path) -> Settings {

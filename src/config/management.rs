@@ -38,10 +38,5 @@ fn https(section: &Section<'_>, key: &'static str, remedy: &str) -> Option<Url> 
 
 /// Reads no more than this, so that a configuration that is not yet filled in has an answer too.
 pub fn names_api_key(path: &Path) -> anyhow::Result<bool> {
-    let read = |root: Section<'_>| {
-        let is_named = root.section("gateway").is_some_and(|it| (it.has("api-key-file"), it.skip_rest()).0);
-        root.skip_rest();
-        Some(is_named)
-    };
-    Ok(Source::read(path)?.interpret(read)?.0)
+    Source::read_part(path, |root| root.section("gateway").is_some_and(|it| (it.has("api-key-file"), it.skip_rest()).0))
 }

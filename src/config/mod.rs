@@ -4,6 +4,7 @@ mod admin;
 mod bridges;
 mod credentials;
 mod database;
+mod delivery;
 mod evidence;
 mod management;
 mod peers;
@@ -21,7 +22,6 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 pub use admin::load_certificate as admin_certificate;
@@ -34,12 +34,7 @@ use reader::{Notes, Reader, Section};
 pub use watched::Watched;
 
 use crate::{
-    api,
-    delivery::{self, Policy},
-    gateway,
-    model::Interval,
-    outbound::Routes,
-    store,
+    api, gateway, store,
     tls::{self, Identity, KeyKind},
     xroad::ClientId,
 };
@@ -60,6 +55,11 @@ impl Source {
         let size = read.with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(size as u64 <= FILE_BYTES_MAX, "{} is over 16 MiB; is it the right file?", path.display());
         Ok(Self { path: path.to_owned(), text })
+    }
+
+    /// Minds only the keys that `read` asks for.
+    fn read_part<T>(path: &Path, read: impl FnOnce(&Section<'_>) -> T) -> anyhow::Result<T> {
+        Ok(Self::read(path)?.interpret(|root| Some((read(&root), root.skip_rest()).0))?.0)
     }
 
     /// Runs `read` on the top table, and fails with every fault that it noted.
@@ -99,8 +99,7 @@ pub struct Locations {
 impl Locations {
     /// Reads no more than these, so that the log stays readable when, say, a certificate has expired.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let read = |root: Section<'_>| Some((Self::read(&root), root.skip_rest()).0);
-        Ok(Source::read(path)?.interpret(read)?.0)
+        Source::read_part(path, Self::read)
     }
 
     fn read(root: &Section<'_>) -> Self {
@@ -128,7 +127,7 @@ pub struct Config {
     pub admin: crate::admin::Settings,
     pub api: api::Settings,
     pub rooms: crate::rooms::Settings,
-    pub delivery: delivery::Settings,
+    pub delivery: crate::delivery::Settings,
     pub gateway: Option<gateway::Settings>,
     pub bridges: Vec<crate::bridge::Bridge>,
     pub evidence: crate::evidence::Settings,
@@ -163,7 +162,7 @@ impl Config {
         let bridges =
             bridges::bridges(root, &bridges::Known { rooms: &rooms, routes: &routes, identity: identity.as_ref() });
 
-        let mut delivery = delivery_settings(root.section("delivery").as_ref(), routes);
+        let mut delivery = delivery::read(root.section("delivery").as_ref(), routes);
         let with_keyring = |id: &ClientId| Some((id.clone(), keyrings.get(&id.member())?.clone()));
         delivery.signers = rooms.keys().filter_map(with_keyring).collect();
         delivery.senders = senders.keys().filter_map(with_keyring).collect();
@@ -214,29 +213,4 @@ fn tls_identity(root: &Section<'_>) -> Option<Identity> {
         );
     }
     Some(identity)
-}
-
-fn delivery_settings(section: Option<&Section<'_>>, routes: Routes) -> delivery::Settings {
-    let allowed = || Interval(Duration::from_millis(1))..=Interval(Duration::from_hours(24));
-    let duration = |key| section?.within(key, allowed()).map(|Interval(duration)| duration);
-    let (first, max) = (duration("first-retry"), duration("max-retry"));
-    if let Some((section, (first, max))) = section.zip(first.zip(max))
-        && first > max
-    {
-        section.fault("first-retry", "is longer than max-retry; shorten it");
-    }
-    let first_retry = first.unwrap_or(Duration::from_secs(1).min(max.unwrap_or(Duration::MAX)));
-    delivery::Settings {
-        signers: Default::default(),
-        senders: Default::default(),
-        routes,
-        // Above the 30 s to connect and the 60 s of silence that gateways allow by default.
-        timeout: duration("timeout").unwrap_or(Duration::from_secs(100)),
-        policy: Policy {
-            first_retry,
-            max_retry: max.unwrap_or(Duration::from_mins(5).max(first_retry)),
-            give_up_after: section.and_then(|section| section.optional("give-up-after")).map(|Interval(after)| after),
-        },
-        alarm_after: duration("alarm-after").unwrap_or(Duration::from_mins(5)),
-    }
 }
