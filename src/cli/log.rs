@@ -1,4 +1,4 @@
-//! `log list`. It reads the database itself, so it works whether or not the server is running.
+//! `log` and its `list`, which reads the database itself, so it works whether or not the server is running.
 
 use std::{
     io::{self, BufWriter, Write},

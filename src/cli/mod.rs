@@ -6,6 +6,7 @@ mod connection;
 mod demo;
 mod dev_certs;
 mod discover;
+mod erase;
 mod evidence;
 mod gateway;
 mod init;
@@ -82,7 +83,7 @@ enum Command {
     /// Check exported evidence or an archive, with no server or configuration
     Verify(evidence::Verify),
     /// Remove a message or a person's messages from our files for good
-    Erase(evidence::Erase),
+    Erase(erase::Erase),
     /// Copy the database to a file, even while the server runs
     Backup(backup::Backup),
     /// Replace the database with a backup, and hold deliveries
