@@ -145,7 +145,7 @@ impl Subscribe {
         let retry = [self.first_retry, self.max_retry, self.give_up_after];
         // Only what was asked for is sent, so that a plain repeat matches any existing options.
         for (name, value) in [
-            ("from", self.from.parse::<u64>().map_or(json!(self.from), Value::from)),
+            ("from", start_at(&self.from)),
             ("mode", json!(self.mode)),
             ("event_types", json!(Some(&self.event_type).filter(|types| !types.is_empty()))),
             ("batch", json!(self.batch)),
@@ -183,6 +183,11 @@ impl Unsubscribe {
         let body = self.target.body(&self.connection.client)?;
         print(&self.connection.open()?.post(&format!("/r1/{}/unsubscribe", self.room), &body).await?)
     }
+}
+
+/// `--from` as the server takes it: a sequence is a number, and anything else is text for it to judge.
+pub fn start_at(from: &str) -> Value {
+    from.parse::<u64>().map_or_else(|_| from.into(), Value::from)
 }
 
 fn print(answer: &Value) -> Result<()> {

@@ -4,10 +4,9 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{connection::Connection, receive::Handling};
+use super::{connection::Connection, member::start_at, receive::Handling};
 use crate::{
     client::{Declined, Follower, Inbox, Keys, Verified},
     model::printable,
@@ -50,7 +49,7 @@ impl Tail {
         let (client, inbox, room) = (self.connection.open()?, self.handling.inbox()?, self.handling.room.clone());
         let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
         let identity = self.connection.tls.identity()?.context("a stream is mutual TLS; add --tls-key")?;
-        let mut from = self.from.take().map(|from| from.parse::<u64>().map_or(json!(from), Value::from));
+        let mut from = self.from.as_deref().map(start_at);
         let mut stopped = pin!(server::stop_signal()?);
 
         // Only the first try fails for good, since that shows a wrong flag and not an outage.

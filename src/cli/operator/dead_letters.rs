@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Consent, Remote, recipient, text, with_query};
+use super::{Consent, Remote, recipient, text, texts, with_query};
 use crate::{model::Sequence, xroad::ClientId};
 
 #[derive(Args)]
@@ -105,6 +105,6 @@ impl DeadLetters {
 
 fn row(it: &Value) -> [String; 6] {
     let range = if it["first"] == it["last"] { text(&it["first"]) } else { format!("{}-{}", it["first"], it["last"]) };
-    let [id, state, since, reason] = ["subscription", "state", "at", "reason"].map(|field| text(&it[field]));
+    let [id, state, since, reason] = texts(it, ["subscription", "state", "at", "reason"]);
     [id, recipient(&it["client"], &it["target"]), range, state, since, reason]
 }

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use http::{HeaderMap, Method};
 use serde_json::{Value, json};
 
-use super::{Remote, explain, items, recipient, text, with_query};
+use super::{Remote, explain, items, recipient, text, texts, with_query};
 use crate::{
     cli::{
         new_files::{Readers, write_new},
@@ -115,7 +115,7 @@ async fn list(remote: &Remote, admin: &Client, only: Option<ClientId>, limit: us
             messages.push(message);
         }
     }
-    let row = |it: &Value| ["room", "sequence", "id", "published", "event_type", "size"].map(|field| text(&it[field]));
+    let row = |it: &Value| texts(it, ["room", "sequence", "id", "published", "event_type", "size"]);
     remote.print_list(&messages, ["ROOM", "SEQUENCE", "ID", "PUBLISHED", "EVENT TYPE", "BYTES"], row)
 }
 
@@ -128,8 +128,7 @@ impl Show {
             message.insert("deliveries".into(), admin.list(&path, "deliveries").await?.into());
         }
         let message = Value::Object(message);
-        let [sequence, room, published, publisher] =
-            ["sequence", "room", "published", "publisher"].map(|field| text(&message[field]));
+        let [sequence, room, published, publisher] = texts(&message, ["sequence", "room", "published", "publisher"]);
         remote.print(&message, &format!("Message {sequence} of {room}, published {published} by {publisher}"))?;
         let legs = items(&message["deliveries"]);
         ensure!(self.search.is_none() || !legs.is_empty(), "no subscriber matches");
@@ -138,7 +137,7 @@ impl Show {
             (false, Some(_)) => legs.iter().try_for_each(timeline),
             (false, None) => {
                 let row = |leg: &Value| {
-                    let [state, attempts, at] = ["state", "attempts", "delivered"].map(|field| text(&leg[field]));
+                    let [state, attempts, at] = texts(leg, ["state", "attempts", "delivered"]);
                     let why = text(if leg["error"].is_null() { &leg["why"] } else { &leg["error"] });
                     [recipient(&leg["subscriber"], &leg["target"]), state, attempts, at, why]
                 };
@@ -156,7 +155,7 @@ fn timeline(leg: &Value) -> Result<()> {
     };
     say!("\n{}: {}", printable(&recipient(&leg["subscriber"], &leg["target"])), words(&[&leg["state"], &leg["why"]]))?;
     say!("  {:14}{}", "Subscription", words(&[&leg["subscription"]]))?;
-    explain("  ", &leg["error"], &leg["explanation"])?;
+    explain(&leg["error"], &leg["explanation"])?;
     for (index, step) in items(&leg["timeline"]).iter().enumerate() {
         if let (2, Some(omitted @ 1..)) = (index, leg["steps_omitted"].as_u64()) {
             say!("  ({omitted} more steps)")?;
@@ -173,7 +172,7 @@ fn content(remote: &Remote, content: &Value) -> Result<()> {
     let own = ["key", "content_type"].map(|name| [name.to_owned(), text(&content[name])]);
     let headers = content["headers"].as_object().into_iter().flatten().map(|(name, value)| [name.clone(), text(value)]);
     table(["HEADER", "VALUE"], own.into_iter().chain(headers))?;
-    let reply = |reply: &Value| ["at", "target", "status", "reply"].map(|field| text(&reply[field]));
+    let reply = |reply: &Value| texts(reply, ["at", "target", "status", "reply"]);
     say!("").and_then(|()| table(["AT", "FROM", "STATUS", "REPLY"], items(&content["replies"]).iter().map(reply)))
 }
 

@@ -134,6 +134,10 @@ fn text(value: &Value) -> String {
     }
 }
 
+fn texts<const N: usize>(object: &Value, fields: [&str; N]) -> [String; N] {
+    fields.map(|field| text(&object[field]))
+}
+
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -143,7 +147,7 @@ fn recipient(client: &Value, target: &Value) -> String {
 }
 
 /// Prints an error, and what the server made of it.
-fn explain(indent: &str, error: &Value, explanation: &Value) -> Result<()> {
+fn explain(error: &Value, explanation: &Value) -> Result<()> {
     let who = serde_json::from_value(explanation["who"].clone()).ok().map(|who: crate::xroad::Party| who.to_string());
     let lines = [
         ("Error", error),
@@ -152,7 +156,7 @@ fn explain(indent: &str, error: &Value, explanation: &Value) -> Result<()> {
         ("How", &explanation["remedy"]),
     ];
     let mut lines = lines.iter().filter(|(_, value)| !value.is_null());
-    lines.try_for_each(|(name, value)| say!("{indent}{name:14}{}", printable(&text(value))))
+    lines.try_for_each(|(name, value)| say!("  {name:14}{}", printable(&text(value))))
 }
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Remote, items, text, with_query};
+use super::{Remote, items, texts, with_query};
 use crate::xroad::ClientId;
 
 #[derive(Args)]
@@ -66,6 +66,6 @@ async fn list(remote: &Remote) -> Result<()> {
             }
         }
     }
-    let row = |row: &Value| ["room", "client", "state", "since"].map(|field| text(&row[field]));
+    let row = |row: &Value| texts(row, ["room", "client", "state", "since"]);
     remote.print_list(&rows, ["ROOM", "CLIENT", "STATE", "SINCE"], row)
 }

@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Remote, items, recipient, subscriptions, text};
+use super::{Remote, items, recipient, subscriptions, text, texts};
 use crate::{
     cli::terminal::{say, table},
     model::{printable, printable_json},
@@ -41,8 +41,7 @@ fn print(status: &Value) -> Result<()> {
     table(ROOM_HEADING, items(&status["rooms"]).iter().map(room))?;
     for (list, name) in [("queues", "QUEUE TO"), ("bridges", "BRIDGE")] {
         let row = |it: &Value| {
-            let [kind, room, state, lag, dead] =
-                ["kind", "room", "condition", "lag", "dead_letters"].map(|field| text(&it[field]));
+            let [kind, room, state, lag, dead] = texts(it, ["kind", "room", "condition", "lag", "dead_letters"]);
             [
                 recipient(&it["client"], &it["target"]),
                 kind,
@@ -56,7 +55,7 @@ fn print(status: &Value) -> Result<()> {
         let heading = [name, "KIND", "FROM", "STATE", "BACKLOG", "WAITING SINCE", "DEAD LETTERS"];
         section(heading, items(&status[list]), row)?;
     }
-    let node = |node: &Value| ["name", "started", "subscriptions"].map(|field| text(&node[field]));
+    let node = |node: &Value| texts(node, ["name", "started", "subscriptions"]);
     section(["NODE", "STARTED", "PUSHES TO"], items(&status["nodes"]), node)?;
     let troubled = items(&status["troubled"]);
     if !troubled.is_empty() {

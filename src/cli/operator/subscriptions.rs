@@ -5,9 +5,9 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Consent, Remote, explain, recipient, text, with_query};
+use super::{Consent, Remote, explain, recipient, text, texts, with_query};
 use crate::{
-    cli::terminal::say,
+    cli::{member::start_at, terminal::say},
     model::{Sequence, printable},
     rooms::operator::Condition,
     xroad::ClientId,
@@ -93,7 +93,7 @@ pub const HEADING: [&str; 7] = ["ID", "ROOM", "RECIPIENT", "STATE", "LAG", "DEAD
 
 pub fn row(it: &Value) -> [String; 7] {
     let [id, room, state, lag, dead, error] =
-        ["id", "room", "condition", "lag", "dead_letters", "last_error"].map(|field| text(&it[field]));
+        texts(it, ["id", "room", "condition", "lag", "dead_letters", "last_error"]);
     [id, room, recipient(&it["client"], &it["target"]), state, lag, dead, error]
 }
 
@@ -123,7 +123,7 @@ impl Subscriptions {
                 consent.ask(&format!(
                     "Move {who} to {from}? Of its {lag} waiting message(s), any before that are never sent."
                 ))?;
-                (one, "seek", json!({ "from": from.parse::<u64>().map_or(json!(from), Value::from) }))
+                (one, "seek", json!({ "from": start_at(&from) }))
             }
             Command::Revoke { one, consent } => {
                 consent
@@ -154,5 +154,5 @@ fn show(remote: &Remote, it: &Value) -> Result<()> {
     for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_null()) {
         say!("  {name:14}{}", printable(&text(value)))?;
     }
-    explain("  ", &it["last_error"], &it["explanation"])
+    explain(&it["last_error"], &it["explanation"])
 }

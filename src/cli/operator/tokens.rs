@@ -7,7 +7,7 @@ use http::{HeaderMap, Method};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Remote, items, text};
+use super::{Remote, items, text, texts};
 use crate::{client, store::Role};
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ impl Tokens {
         match self.command.unwrap_or(Command::List) {
             Command::List => {
                 let answer: Value = admin.get("/api/v1/tokens").await?;
-                let row = |token: &Value| ["name", "role", "created", "created_by"].map(|field| text(&token[field]));
+                let row = |token: &Value| texts(token, ["name", "role", "created", "created_by"]);
                 remote.print_list(items(&answer["tokens"]), ["NAME", "ROLE", "CREATED", "BY"], row)
             }
             Command::Create { name, role } => {
