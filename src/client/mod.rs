@@ -2,6 +2,7 @@
 
 mod follower;
 mod inbox;
+mod keys;
 mod puller;
 mod receiver;
 mod seen;
@@ -13,7 +14,8 @@ use bytes::Bytes;
 pub use follower::Follower;
 use http::{HeaderMap, HeaderValue, Method, header};
 pub use inbox::{Declined, Inbox, Output};
-pub use puller::{Keys, Puller, Verified};
+pub use keys::{Keys, Verified};
+pub use puller::Puller;
 pub use receiver::Receiver;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
