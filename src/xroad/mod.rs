@@ -1,5 +1,6 @@
 //! X-Road's own vocabulary: identifiers, header names, faults and SOAP.
 
+mod explanation;
 mod fault;
 pub mod header;
 mod id;
@@ -7,7 +8,8 @@ mod soap;
 mod soap_answer;
 mod soap_text;
 
-pub use fault::{Explanation, Fault, FaultClass, Party};
+pub use explanation::{Explanation, Party};
+pub use fault::{Fault, FaultClass};
 pub use id::{ClientId, InvalidId, ServiceId};
 pub use soap::{InvalidSoap, SoapField, SoapRequest, unencoded};
 pub use soap_answer::soap_fault;
