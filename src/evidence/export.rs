@@ -7,24 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
-    Bundle, Evidence, archive,
+    Bundle, archive,
     block::{Block, stored_certificates},
     bundle::{Exhibit, RECORDS_MAX},
     seal::{Certificates, Seal},
 };
 use crate::{
-    model::{ChannelName, Event, MessageId, NodeId, Outline, Record, Refusal, Sequence},
-    store::{self, LogFilter, LogKey, Operator, offline::Reader},
+    model::{ChannelName, MessageId, NodeId, Outline, Refusal, Sequence},
+    store::{LogFilter, LogKey, offline::Reader},
     xroad::ClientId,
 };
-
-/// What gateways carry, less room for headers.
-const ANSWER_BYTES_MAX: usize = (10 << 20) - (64 << 10);
-const SEALINGS_MAX: usize = 4;
-const TURN_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Export {
@@ -238,61 +232,5 @@ impl Gathering<'_> {
             self.bundle.seals.insert(seal.statement.number, block.seal);
         }
         Ok(())
-    }
-}
-
-impl Evidence {
-    /// The zip file that a subscriber may fetch about its own deliveries.
-    pub async fn export_own(&self, room: ClientId, caller: ClientId, message: MessageId) -> store::Result<Vec<u8>> {
-        let export = Export { message, recipient: Some(caller), asked_in: Some(room) };
-        self.zip(export, None, ANSWER_BYTES_MAX).await.map_err(|error| refusal(error, Refusal::NoMessage))
-    }
-
-    /// It holds the body, so the export is logged first; that record is not among the evidence.
-    pub async fn export(
-        &self,
-        operator: &Operator,
-        message: MessageId,
-        recipient: Option<ClientId>,
-    ) -> store::Result<Vec<u8>> {
-        let act = Record::of_server(Event::Admin { act: "export_evidence", about: Some(message.to_string()) });
-        let act = Record { client: recipient.clone(), ..act };
-        self.store.write_as(operator, move |tx| tx.log(&act)).await?;
-        let (export, mut tries) = (Export { message, recipient, asked_in: None }, 1);
-        loop {
-            let archives = Some(self.settings.load().archive_dir.clone());
-            match self.zip(export.clone(), archives, usize::MAX).await {
-                // A subscriber that is failing adds records all the time.
-                Err(error) if matches!(error.downcast_ref(), Some(Missing::Seal)) && tries < SEALINGS_MAX => {
-                    tries += 1;
-                    self.seal(true).await.map_err(|error| Refusal::Conflict(format!("cannot seal: {error:#}")))?;
-                }
-                zip => return zip.map_err(|error| refusal(error, Refusal::Unknown(Missing::Message.to_string()))),
-            }
-        }
-    }
-
-    async fn zip(&self, export: Export, archives: Option<PathBuf>, bytes_max: usize) -> Result<Vec<u8>> {
-        let turn = timeout(TURN_WAIT, self.exports.clone().acquire_owned())
-            .await
-            .map_err(|_| Refusal::Unavailable("the server is busy"))?;
-        let location = self.location.clone();
-        let gather = spawn_blocking(move || {
-            // Held here, since the work goes on even if the caller hangs up.
-            let _turn = turn;
-            let mut bundle = export.gather(&mut Reader::open(&location)?, archives.as_deref())?;
-            let zip = bundle.to_zip()?;
-            // The subscriber has the body anyway, and the evidence has its digest.
-            if zip.len() > bytes_max && bundle.body.take().is_some() { bundle.to_zip() } else { Ok(zip) }
-        });
-        gather.await?
-    }
-}
-
-fn refusal(error: anyhow::Error, unknown: Refusal) -> store::Error {
-    match error.downcast_ref() {
-        Some(Missing::Message) => unknown.into(),
-        Some(Missing::Seal) => Refusal::Unavailable("the newest records of this message are not sealed yet").into(),
-        None => error.downcast().map_or_else(|error| store::Error::Failed(format!("{error:#}")), store::Error::Refused),
     }
 }

@@ -9,6 +9,7 @@ mod block;
 mod bundle;
 mod erase;
 mod export;
+mod exporter;
 mod prove;
 mod seal;
 mod sealer;

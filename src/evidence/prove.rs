@@ -96,17 +96,13 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         bail!("its publish record is incomplete")
     };
     let sequence = span.first;
-    ensure!(
-        records.iter().all(|record| record.outline.channel_name() == publish.outline.channel_name()
-            && record.outline.is_about(sequence)),
-        "it has a record about another message"
-    );
-
     // After a restore, two messages may have had the same number.
-    ensure!(
-        records.iter().all(|record| record.outline.message_id.is_none_or(|other| other == id)),
-        "it has a record about another message"
-    );
+    let is_about_it = |Proven { outline, .. }: &Proven<'_>| {
+        outline.channel_name() == publish.outline.channel_name()
+            && outline.is_about(sequence)
+            && outline.message_id.is_none_or(|other| other == id)
+    };
+    ensure!(records.iter().all(is_about_it), "it has a record about another message");
 
     let mut story = vec![match &publish.outline.channel {
         ChannelKind::Proxy(service) | ChannelKind::Queue(service) => {
@@ -118,28 +114,38 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         _ => format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}."),
     }];
     let envelope: Option<Envelope> = publish.erasable()?;
-    story.push(
-        match (
-            &bundle.body,
-            envelope.as_ref().and_then(|envelope| Some((envelope.digest?, envelope.content_type.as_deref()))),
-        ) {
-            (Some(body), Some((digest, media_type))) if Digest::of(body) == digest => {
-                format!(
-                    "The file `body` is exactly what was published: {size} bytes of {}.",
-                    media_type.unwrap_or("no stated type")
-                )
-            }
-            (Some(_), _) => bail!("the file `body` is not what was published"),
-            (None, Some((digest, _))) => format!("Its {size} bytes are not included. Their digest is {digest}."),
-            (None, None) => format!("Its {size} bytes and their digest are not included."),
-        },
-    );
+    story.push(prove_body(bundle, envelope.as_ref(), size)?);
     let message = envelope.map(|envelope| Message { sequence, id, published, envelope, body: Default::default() });
+    story.extend(prove_events(bundle, &records, room, message.as_ref(), trusted)?);
+    story.extend(closing);
+    Ok(story)
+}
 
+fn prove_body(bundle: &Bundle, envelope: Option<&Envelope>, size: u64) -> Result<String> {
+    let published = envelope.and_then(|envelope| Some((envelope.digest?, envelope.content_type.as_deref())));
+    Ok(match (&bundle.body, published) {
+        (Some(body), Some((digest, media_type))) if Digest::of(body) == digest => {
+            let media_type = media_type.unwrap_or("no stated type");
+            format!("The file `body` is exactly what was published: {size} bytes of {media_type}.")
+        }
+        (Some(_), _) => bail!("the file `body` is not what was published"),
+        (None, Some((digest, _))) => format!("Its {size} bytes are not included. Their digest is {digest}."),
+        (None, None) => format!("Its {size} bytes and their digest are not included."),
+    })
+}
+
+/// What became of the message, in order of time.
+fn prove_events(
+    bundle: &Bundle,
+    records: &[Proven<'_>],
+    room: &ClientId,
+    message: Option<&Message>,
+    trusted: &[Certificate],
+) -> Result<Vec<String>> {
     // What each attempt is known to have held; an outcome or an acknowledgement speaks of that.
     let mut attempts = Vec::new();
     for record in records.iter().filter(|record| record.outline.kind == "attempt") {
-        let held = prove_attempt(bundle, record, room, message.as_ref(), trusted)
+        let held = prove_attempt(bundle, record, room, message, trusted)
             .with_context(|| format!("the attempt at {}", record.outline.at))?;
         let what = match (held, record.read::<Attempt>()?.sent) {
             (Some(Kind::Tombstone), _) => "its tombstone",
@@ -152,7 +158,8 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
     }
     let attempts_by_place: HashMap<_, _> = attempts.iter().map(|(made, what)| ((made.node, made.n), *what)).collect();
     let held_by = |node, n| attempts_by_place.get(&(node, n)).context("an outcome has no attempt");
-    for record in &records {
+    let mut story = Vec::new();
+    for record in records {
         let Outline { at, node, subscription, run, .. } = record.outline;
         let whom = || {
             format!(
@@ -183,13 +190,12 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
                 story.extend(served.map(|(_, what)| format!("At {at} {} accepted {} by acknowledging.", whom(), what)));
             }
             "dead_letter" => story.push(format!("At {at} a dead letter for {} covered it.", whom())),
-            "origin" => story.extend(prove_origin(record, message.as_ref(), trusted).context("its origin")?),
+            "origin" => story.extend(prove_origin(record, message, trusted).context("its origin")?),
             "withdraw" => story.push(format!("At {at} it was withdrawn.")),
             "erase" => story.push(format!("At {at} the operator erased it.")),
             _ => {}
         }
     }
-    story.extend(closing);
     Ok(story)
 }
 
