@@ -1,4 +1,7 @@
-//! Seals, time-stamps, receipts, exports, archives and erasure.
+//! Seals, receipts, exports and erasure.
+
+mod archives;
+mod timestamps;
 
 use std::{fs, io::Read, path::PathBuf, process::Command};
 
@@ -6,7 +9,6 @@ use serde_json::{Value, json};
 
 use crate::support::{
     server::{BINARY, Output},
-    tool::{Tool, source},
     *,
 };
 
@@ -213,40 +215,6 @@ async fn a_publisher_that_asks_gets_a_signed_receipt() {
 }
 
 #[tokio::test]
-async fn archives_verify_alone_and_with_the_log_and_still_give_evidence() {
-    let mut scene = Scene::new(|_| {}).await;
-    let archives = scene.archive().await;
-    scene.world.publish("after").await;
-    scene.seal().await;
-    scene.verify_log().await.expect_success();
-    assert!(scene.verify(&archives[0], &[]).await.expect_success().stdout.contains("records verify"));
-    assert_eq!(
-        scene.verify(&scene.export(&[]).await, &[]).await.expect_success().stdout.matches("accepted it").count(),
-        3
-    );
-
-    archives.iter().for_each(|file| fs::remove_file(file).unwrap());
-    scene.verify_log().await.expect_failure("--allow-absent-archives");
-    scene.world.server.run(&["log", "verify", "--allow-absent-archives"]).await.expect_success();
-}
-
-#[tokio::test]
-async fn with_archiving_on_the_log_levels_off_too() {
-    let (world, member) = World::direct(|world| {
-        world.set("log.seal-interval", "20ms");
-        world.set("log.retention", "100ms");
-    })
-    .await;
-    let subscription = member.open(json!({})).await;
-    for _ in 0..3 {
-        world.publish_numbers(1..=30).await;
-        subscription.until("lag", 0).await;
-        eventually("the tables are small again", async || world.rows("records") + world.rows("seals") < 12).await;
-    }
-    world.server.run(&["log", "verify"]).await.expect_success();
-}
-
-#[tokio::test]
 async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_verify() {
     for is_archived in [false, true] {
         let mut scene = Scene::new(|_| {}).await;
@@ -276,110 +244,6 @@ async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_veri
         let story = scene.verify(&scene.export(&[]).await, &[]).await.expect_success().stdout;
         assert!(story.contains("the operator erased it") && story.contains("by the log alone"), "{story}");
     }
-}
-
-fn stamp_with(world: &mut World, authority: &TimeAuthority) {
-    world.set("timestamping.urls", vec![authority.url()]);
-    world.set("timestamping.certificates", vec![authority.ca_file().to_str().unwrap()]);
-}
-
-#[tokio::test]
-#[ignore = "needs openssl and Python"]
-async fn openssl_and_an_independent_script_accept_an_export_made_with_each_kind_of_key() {
-    let authority = TimeAuthority::openssl(&Loopback::claim());
-    authority.set(Behaviour::FractionalSeconds);
-    for kind in Kind::ALL {
-        let scene = Scene::new(|world| {
-            stamp_with(world, &authority);
-            world.set_signer(OWNER, &Identity::new(kind, "seal"));
-        })
-        .await;
-        let file = scene.export(&[]).await;
-        assert!(
-            scene
-                .verify(&file, &[authority.ca_file()])
-                .await
-                .expect_success()
-                .stdout
-                .contains("attests that it existed")
-        );
-        scene.verify(&file, &[]).await.expect_failure("authority's certificate with --trust");
-        assert!(scene.verify_log().await.expect_success().stdout.contains("of which 1 are time-stamped"));
-
-        let script = |file: &std::path::Path| {
-            let mut command = Command::new("python3");
-            command
-                .arg(source("examples/verify_evidence.py"))
-                .arg(file)
-                .arg(scene.signer_file())
-                .arg(authority.ca_file());
-            command
-        };
-        assert_eq!(Tool::spawn(&mut script(&file)).finish(DEADLINE).await.matches("accepted it").count(), 3);
-        for name in ["body", "evidence.json", "seals/1.tst"] {
-            let mut entries = unzip(&file);
-            let (_, bytes) = entries.iter_mut().find(|(found, _)| found == name).unwrap();
-            let at = bytes.windows(8).position(|window| window == b"benefits").unwrap_or(bytes.len() - 1);
-            bytes[at] ^= 1;
-            let forged = crate::tampering::zip_up(&scene.world, &entries);
-            Output::of(&mut script(&forged)).await.expect_failure("does not verify");
-            scene.verify(&forged, &[authority.ca_file()]).await.expect_failure("does not verify");
-        }
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs openssl"]
-async fn while_the_authority_fails_traffic_goes_on_until_the_operators_limit_and_seals_are_stamped_later() {
-    let authority = TimeAuthority::openssl(&Loopback::claim());
-    let (mut world, _) = World::direct(|world| {
-        stamp_with(world, &authority);
-        world.set("log.seal-interval", "100ms");
-    })
-    .await;
-    assert!(!world.server.run(&["check"]).await.stderr.contains("timestamping"));
-    for (behaviour, says) in [(Behaviour::Refuse, "refused"), (Behaviour::WrongNonce, "nonce")] {
-        authority.set(behaviour);
-        world.publish("goes on").await;
-        eventually("the alarm says why", async || world.status().await["alarms"].to_string().contains(says)).await;
-    }
-    authority.go_offline().await;
-    assert_eq!(world.alarms().await, ["timestamping"]);
-    world.set("timestamping.refuse-after", "1ms");
-    world.reload().await;
-    eventually("publishing stops", async || world.publish_request(ROOM).send().await.status == 503).await;
-    world.server.admin.get("/readyz").send().await.expect(503);
-
-    let spare = TimeAuthority::openssl(&Loopback::claim());
-    world.set("timestamping.urls", vec![authority.url(), spare.url()]);
-    world.set("timestamping.certificates", [&authority, &spare].map(|it| it.ca_file().display().to_string()).to_vec());
-    world.reload().await;
-    world.wait_for_alarms(&[]).await;
-    world.publish("again").await;
-    world.server.stop().await;
-    assert_eq!(world.rows("seals WHERE token IS NULL"), 0);
-    world.server.run(&["log", "verify"]).await.expect_success();
-    world.sql("UPDATE seals SET token = (SELECT token FROM seals WHERE number = 1) WHERE number = 2");
-    world.server.run(&["log", "verify"]).await.expect_failure("seal 2: its time-stamp fails");
-}
-
-#[tokio::test]
-async fn archiving_never_writes_over_a_file_from_before_a_restore() {
-    let mut scene = Scene::new(|_| {}).await;
-    let backup = scene.world.folder().join("backup.db").display().to_string();
-    scene.seal().await;
-    scene.world.server.run(&["backup", &backup]).await.expect_success();
-    scene.world.reload().await; // Logs a record that the restore will lose.
-    let archives = scene.archive().await;
-    let before: Vec<_> = archives.iter().map(|file| fs::read(file).unwrap()).collect();
-    scene.world.server.stop().await;
-    scene.world.server.run(&["restore", &backup]).await.expect_success();
-
-    scene.world.set("log.retention", "1ms");
-    scene.world.start().await;
-    scene.world.wait_for_alarms(&["archive", "restore"]).await;
-    assert_eq!(archives.iter().map(|file| fs::read(file).unwrap()).collect::<Vec<_>>(), before);
-    scene.verify_log().await.expect_success();
 }
 
 #[tokio::test]
