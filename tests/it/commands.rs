@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
     server::{BINARY, Background, Output},
@@ -32,10 +32,6 @@ async fn receive(world: &World, member: &Member, words: &str) -> Background {
     receiver
 }
 
-fn lines(output: &str) -> Vec<Value> {
-    output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[tokio::test]
 async fn publish_subscribe_pull_and_unsubscribe_work_through_a_gateway_and_directly() {
     let (world, member) = World::via_gateway(|world| world.set_room(ROOM, "publishers", vec![BENEFITS])).await;
@@ -43,7 +39,8 @@ async fn publish_subscribe_pull_and_unsubscribe_work_through_a_gateway_and_direc
         Output::of(&mut through_gateway(&world, &member, &format!("{words} --client {BENEFITS}"))).await
     };
     let view =
-        lines(&run("subscribe --name nightly --event-type born --tombstones").await.expect_success().stdout).remove(0);
+        wire::json_lines(&run("subscribe --name nightly --event-type born --tombstones").await.expect_success().stdout)
+            .remove(0);
     assert_eq!(json!([view["mode"], view["event_types"], view["tombstones"]]), json!(["pull", ["born"], true]));
 
     fs::write(world.folder().join("text"), "ä\u{1b}[2J").unwrap();
@@ -53,9 +50,9 @@ async fn publish_subscribe_pull_and_unsubscribe_work_through_a_gateway_and_direc
     Output::of(&mut command(&world, world.publisher_identity(ROOM), &url, "tls.crt", &words)).await.expect_success();
     run("publish binary --event-type born").await.expect_success();
 
-    assert_eq!(lines(&run("pull --name nightly --no-ack --limit 1").await.expect_success().stdout).len(), 1);
+    assert_eq!(wire::json_lines(&run("pull --name nightly --no-ack --limit 1").await.expect_success().stdout).len(), 1);
     let pulled = run("pull --name nightly --limit 1").await.expect_success().stdout;
-    let [text, binary] = &lines(&pulled)[..] else { panic!("{pulled}") };
+    let [text, binary] = &wire::json_lines(&pulled)[..] else { panic!("{pulled}") };
     assert_eq!(json!([text["body"], text["key"], text["headers"]]), json!(["ä\u{1b}[2J", "k", { "ce-id": "7" }]));
     assert_eq!(json!([binary["body_base64"], binary["publisher"]]), json!(["/wA=", BENEFITS]));
     assert_eq!(run("pull --name nightly").await.expect_success().stdout, "");
@@ -79,7 +76,7 @@ async fn receive_prints_messages_batches_and_what_notices_tell_of_through_a_key_
     }
     assert_eq!(subscription.post("/test", json!({})).await.json()["delivered"], true);
     let printed = receiver.stop().await.expect_success().stdout;
-    assert_eq!(column(&lines(&printed), "body"), json!(["message 1", "message 2", "message 3"]));
+    assert_eq!(column(&wire::json_lines(&printed), "body"), json!(["message 1", "message 2", "message 3"]));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::server::{BINARY, Output};
 use crate::support::{Fault, Member, ROOM, Reply, Service, World, wire};
@@ -16,10 +16,6 @@ async fn discover(world: &World, caller: &Member, flags: &[&str]) -> Output {
     command.args(["discover", "--url", &world.gateway().url(), "--client", &caller.id]).args(flags);
     command.arg("--tls-certificate").arg(files.certificate).arg("--tls-key").arg(files.key);
     Output::of(command.arg("--server-certificate").arg(world.folder().join("gateway.crt"))).await
-}
-
-fn lines(output: &Output) -> Vec<Value> {
-    output.stdout.lines().map(|line| wire::json(line.as_bytes())).collect()
 }
 
 /// A subsystem with a room's services, which lead to its inbox.
@@ -53,7 +49,7 @@ async fn it_lists_the_rooms_of_an_instance_as_far_as_they_show_themselves() {
         json!({ "id": ROOM, "access": "public", "requests": false, "description": "Births, as registered" }),
         json!({ "id": hidden, "access": "closed" }),
     ];
-    assert_eq!(lines(&output), expected);
+    assert_eq!(wire::json_lines(&output.stdout), expected);
     assert_eq!(output.stderr, "Found 4 room(s) among 5 subsystem(s).\n");
 
     let output = discover(&world, &caller, &["--instance", "FI"]).await.expect_success();
@@ -73,7 +69,7 @@ async fn dead_members_are_waited_for_side_by_side_and_reported() {
 
     // One after another, they would outlast the harness's deadline.
     let output = discover(&world, &caller, &["--json", "--rate", "1000", "--timeout", "3s"]).await.expect_success();
-    let rooms = lines(&output);
+    let rooms = wire::json_lines(&output.stdout);
     assert_eq!(rooms.iter().filter(|room| room["error"] == "no answer within 3s").count(), 40, "{output:#?}");
     assert_eq!(rooms[40]["access"], "public");
     assert!(output.stderr.contains("1 could not be asked:\n  DEV/COM/9/down: Could not connect"), "{output:#?}");

@@ -6,11 +6,9 @@ mod specification;
 
 use serde_json::{Value, json};
 
-use crate::support::{Identity, Kind, ROOM, Site, eventually};
+use crate::support::{BENEFITS, DEATHS, Identity, Kind, ROOM, Site, eventually};
 
 const CLIENT: &str = "/clients/DEV:GOV:1001:births";
-const MEMBER: &str = "DEV/COM/2002/benefits";
-const DEATHS: &str = "DEV/GOV/1001/deaths";
 
 crate::site_scenarios! {
     after_sync_a_member_subscribes_and_receives_through_the_gateway,
@@ -61,7 +59,7 @@ fn expect_all_services(site: &Site) {
 }
 
 async fn after_sync_a_member_subscribes_and_receives_through_the_gateway(mut site: Site) {
-    let member = site.world.gateway_member(MEMBER);
+    let member = site.world.gateway_member(BENEFITS);
     site.world.start().await;
     member.try_subscribe(json!({})).await.expect_error(500, "server.serverproxy.unknown_service");
 
@@ -157,7 +155,7 @@ async fn a_changed_address_moves_the_services_and_keeps_other_rights(mut site: S
 }
 
 async fn a_certificate_is_rotated_without_a_gap(mut site: Site) {
-    let member = site.world.gateway_member(MEMBER);
+    let member = site.world.gateway_member(BENEFITS);
     site.world.start().await;
     site.sync(&[]).await.expect_success();
     let next = Identity::new(Kind::OtherRsa2048, "messageroom, renewed");

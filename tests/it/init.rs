@@ -11,9 +11,7 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 
 use crate::support::server::{BINARY, Output};
-use crate::support::{Gateway, Identity, Kind, Loopback, ROOM, Server, Service, Subscriber, wire};
-
-const BENEFITS: &str = "DEV/COM/2002/benefits";
+use crate::support::{BENEFITS, Gateway, Identity, Kind, Loopback, ROOM, Server, Service, Subscriber, wire};
 
 /// A folder for `init` to fill, and addresses for the result.
 struct Site {

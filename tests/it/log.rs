@@ -10,7 +10,6 @@ use crate::support::*;
 
 #[tokio::test]
 async fn every_step_is_logged_and_can_be_found_with_the_server_stopped() {
-    const DEATHS: &str = "DEV/GOV/1001/deaths";
     let (mut world, member) = World::via_gateway(|world| world.add_room(DEATHS, "public")).await;
     let mut statuses = [500].into_iter();
     member.inbox.answer_with(move |_| Reply::status(statuses.next().unwrap_or(200)).body("\u{1b}[2J\u{9b}"));

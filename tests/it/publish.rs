@@ -122,7 +122,6 @@ async fn the_largest_head_that_is_accepted_fits_through_a_gateway() {
 
 #[tokio::test]
 async fn one_idempotency_key_gives_one_message() {
-    const DEATHS: &str = "DEV/GOV/1001/deaths";
     let (mut world, _) = World::direct(|world| world.add_room(DEATHS, "public")).await;
     let publish =
         |world: &World, room, body| world.publish_request(room).header("Idempotency-Key", "k").body(body).send();

@@ -10,8 +10,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-const DEATHS: &str = "DEV/GOV/1001/deaths";
-
 #[tokio::test]
 async fn rooms_and_clients_come_and_go_with_no_dropped_request() {
     let (mut world, member) = World::direct(|_| {}).await;

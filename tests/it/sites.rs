@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use toml::toml;
 
-use crate::support::{partition::Path, server::Output, *};
+use crate::support::{bridge::room, partition::Path, server::Output, *};
 
 const FAR: &str = "DEV/GOV/5005/births";
 const FAR_OWNER: &str = "DEV/GOV/5005";
@@ -27,10 +27,6 @@ struct Sites {
     readers: [Subscription; 2],
     calls: Path,
     streams: Path,
-}
-
-fn bridge(world: &mut World, name: &str, from: toml::Table, to: toml::Table) {
-    world.entries("bridge").push(toml! { name = name  from = from  to = to }.into());
 }
 
 impl Sites {
@@ -59,15 +55,15 @@ impl Sites {
                     Service::at(&format!("https://{}/r1/{FAR}/{code}", calls.address)),
                 );
             }
-            bridge(&mut far, "in", toml! { site = ROOM }, toml! { room = FAR });
+            far.add_bridge("in", toml! { site = ROOM }, room(FAR), "");
         } else {
             near.add_client(FAR, &far.tls.clone());
             near.set_client(FAR, "url", format!("https://{}", calls.address));
             far.add_client(ROOM, &near.tls.clone());
             far.set_room(FAR, "publishers", vec![ROOM]);
-            bridge(&mut near, "out", toml! { room = ROOM }, site.clone());
+            near.add_bridge("out", room(ROOM), site.clone(), "");
         }
-        bridge(&mut near, "in", site, toml! { room = ROOM });
+        near.add_bridge("in", site, room(ROOM), "");
         let members = [near.direct_member(TAX), far.direct_member(TAX).in_room(FAR)];
         prepare(&mut near, &mut far);
         far.start().await;

@@ -7,9 +7,8 @@ use roxmltree::Document;
 use serde_json::{Value, json};
 
 use crate::support::tool::{Tool, source};
-use crate::support::{Answer, Client, DEADLINE, Member, ROOM, Service, World, capture};
+use crate::support::{Answer, BENEFITS, Client, DEADLINE, Member, ROOM, Service, World, capture};
 
-const MEMBER: &str = "DEV/COM/2002/benefits";
 const INBOX: &str = "<service>DEV/COM/2002/benefits/inbox</service>";
 const XML: &str = "text/xml; charset=utf-8";
 const INVALID: &str = "SOAP-ENV:Client.InvalidRequest";
@@ -24,7 +23,7 @@ async fn started() -> (World, Member) {
     let mut world = World::with_gateway();
     world.set_room(ROOM, "history", true);
     offer_soap(&world, ROOM);
-    let member = world.gateway_member(MEMBER);
+    let member = world.gateway_member(BENEFITS);
     world.start().await;
     (world, member)
 }
@@ -105,7 +104,7 @@ async fn the_rules_of_ownership_and_access_hold() {
 #[tokio::test]
 async fn only_the_gateways_soap_relay_is_believed() {
     let (world, member) = started().await;
-    let forged = envelope(MEMBER, "subscribeRoom", INBOX);
+    let forged = envelope(BENEFITS, "subscribeRoom", INBOX);
     post(world.publisher(ROOM), XML, &forged).await.expect_error(403, "Client.Forbidden");
 
     world.gateway().set_service(&format!("{ROOM}/all"), Service::at(&format!("https://{}/", world.address)));
@@ -117,7 +116,7 @@ async fn only_the_gateways_soap_relay_is_believed() {
 #[tokio::test]
 async fn each_malformed_request_gets_a_fault_that_names_the_cause() {
     let (world, member) = started().await;
-    let (gateway, good) = (world.client(world.gateway().identity()), envelope(MEMBER, "subscribeRoom", INBOX));
+    let (gateway, good) = (world.client(world.gateway().identity()), envelope(BENEFITS, "subscribeRoom", INBOX));
     let with = |field: &str| good.replace(INBOX, &format!("{INBOX}{field}"));
     let bad_id = "SOAP-ENV:Client.InvalidId";
     for (request, code, cause) in [
@@ -174,7 +173,7 @@ async fn each_malformed_request_gets_a_fault_that_names_the_cause() {
 #[tokio::test]
 async fn charsets_parts_and_prefixes_make_no_difference() {
     let (world, member) = started().await;
-    let (gateway, good) = (world.client(world.gateway().identity()), envelope(MEMBER, "subscribeRoom", INBOX));
+    let (gateway, good) = (world.client(world.gateway().identity()), envelope(BENEFITS, "subscribeRoom", INBOX));
     let latin: Vec<u8> = good.chars().map(|c| c.try_into().unwrap()).collect();
     let part = b"--b\r\nContent-Type: text/xml; charset=ISO-8859-1\r\n\r\n";
     for (media_type, body) in [
@@ -284,7 +283,7 @@ async fn zeep_drives_the_wsdl() {
     member.identity.write(world.folder(), "as-member");
     let mut zeep = Command::new("python3");
     zeep.arg(source("tests/it/python/soap_client.py")).current_dir(world.folder());
-    zeep.args([&format!("https://{}/soap?wsdl", world.address), &world.gateway().url(), ROOM, MEMBER]);
+    zeep.args([&format!("https://{}/soap?wsdl", world.address), &world.gateway().url(), ROOM, BENEFITS]);
     let id = Tool::spawn(&mut zeep).finish(DEADLINE).await;
 
     let kept = &subscriptions(&member).await[0];

@@ -107,7 +107,6 @@ async fn a_reused_expired_or_stolen_ticket_is_refused() {
 
 #[tokio::test]
 async fn a_ticket_needs_access_and_opens_only_its_own_room() {
-    const DEATHS: &str = "DEV/GOV/1001/deaths";
     let (mut world, member, _) = scene(|world| world.add_room(DEATHS, "private")).await;
     let wish = |send| json!({ "fingerprint": member.identity.fingerprint(), "send": send });
     let other = member.in_room(DEATHS);

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::{DEATHS, MEMBER};
-use crate::support::{ROOM, Site};
+use crate::support::{BENEFITS, DEATHS, ROOM, Site};
 
 crate::site_scenarios! {
     a_room_that_turns_private_lets_only_the_listed_through,
@@ -15,13 +14,13 @@ crate::site_scenarios! {
 }
 
 async fn a_room_that_turns_private_lets_only_the_listed_through(mut site: Site) {
-    let (listed, other) = (site.world.gateway_member(MEMBER), site.world.gateway_member("DEV/COM/3003/shop"));
+    let (listed, other) = (site.world.gateway_member(BENEFITS), site.world.gateway_member("DEV/COM/3003/shop"));
     site.world.start().await;
     site.sync(&[]).await.expect_success();
     other.call("GET", "room").send().await.expect(200);
 
     site.world.set_room(ROOM, "access", "private");
-    site.world.set_room(ROOM, "subscribers", vec![MEMBER]);
+    site.world.set_room(ROOM, "subscribers", vec![BENEFITS]);
     site.sync(&[]).await.expect_success();
     listed.subscribe().await;
     for service in ["subscribe", "unsubscribe", "room"] {
@@ -45,7 +44,7 @@ async fn lists_take_in_whole_members_guests_and_other_instances(mut site: Site) 
 async fn a_room_that_takes_requests_lets_everyone_ask(mut site: Site) {
     site.world.set_room(ROOM, "access", "private");
     site.world.set_room(ROOM, "requests", true);
-    let member = site.world.gateway_member(MEMBER);
+    let member = site.world.gateway_member(BENEFITS);
     site.world.start().await;
     site.sync(&[]).await.expect_success();
     assert_eq!(member.try_subscribe(json!({})).await.json()["state"], "pending");
@@ -53,21 +52,21 @@ async fn a_room_that_takes_requests_lets_everyone_ask(mut site: Site) {
 
 async fn other_instances_get_through_only_while_the_room_names_them(mut site: Site) {
     site.add_room(DEATHS, "public");
-    site.add_subsystems(&[MEMBER, "FI/GOV/3/a", "IS/GOV/4/a"]);
+    site.add_subsystems(&[BENEFITS, "FI/GOV/3/a", "IS/GOV/4/a"]);
     site.world.set_room(ROOM, "federated-instances", vec!["FI"]);
     site.sync(&[]).await.expect_success();
-    assert_eq!(site.members(ROOM), [MEMBER, ROOM, DEATHS, "FI/GOV/3/a"]);
-    assert_eq!(site.members(DEATHS), [MEMBER, ROOM, DEATHS]);
+    assert_eq!(site.members(ROOM), [BENEFITS, ROOM, DEATHS, "FI/GOV/3/a"]);
+    assert_eq!(site.members(DEATHS), [BENEFITS, ROOM, DEATHS]);
 
     site.world.entry("room", ROOM).remove("federated-instances");
-    site.world.gateway().remove_client(MEMBER);
+    site.world.gateway().remove_client(BENEFITS);
     site.add_subsystems(&["DEV/COM/5/new"]);
     site.sync(&[]).await.expect_success();
     assert_eq!(site.members(ROOM), ["DEV/COM/5/new", ROOM, DEATHS]);
 }
 
 async fn a_failed_or_empty_listing_shuts_nobody_out(mut site: Site) {
-    let everyone = [MEMBER, "DEV/COM/3003/shop", ROOM, "FI/GOV/3/a"];
+    let everyone = [BENEFITS, "DEV/COM/3003/shop", ROOM, "FI/GOV/3/a"];
     site.add_subsystems(&everyone);
     site.world.set_room(ROOM, "federated-instances", vec!["FI"]);
     site.sync(&[]).await.expect_success();
@@ -82,7 +81,7 @@ async fn a_failed_or_empty_listing_shuts_nobody_out(mut site: Site) {
     site.world.set_room(ROOM, "access", "private");
     site.world.set_room(ROOM, "subscribers", vec!["DEV/COM/2002"]);
     site.sync(&[]).await.expect_failure("listClients at");
-    assert_eq!(site.members(ROOM), [MEMBER, ROOM]);
+    assert_eq!(site.members(ROOM), [BENEFITS, ROOM]);
 }
 
 async fn thousands_of_subsystems_go_in_bulk_within_the_limits(mut site: Site) {

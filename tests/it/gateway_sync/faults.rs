@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{CLIENT, DEATHS, add_rest_service, expect_all_services};
-use crate::support::{Identity, Kind, ROOM, Site};
+use super::{CLIENT, add_rest_service, expect_all_services};
+use crate::support::{DEATHS, Identity, Kind, ROOM, Site};
 
 crate::site_scenarios! {
     a_clash_stops_its_room_and_no_other,

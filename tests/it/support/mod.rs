@@ -40,4 +40,4 @@ pub use self::stream::Stream;
 pub use self::subscriber::{Received, Reply, Subscriber};
 pub use self::tls::Pins;
 pub use self::wait::{DEADLINE, eventually, within};
-pub use self::world::{OWNER, ROOM, World};
+pub use self::world::{DEATHS, OWNER, ROOM, World};

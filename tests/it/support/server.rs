@@ -145,8 +145,7 @@ impl Server {
 
     /// The records that `log list --json {filter}` prints.
     pub async fn log(&self, filter: &[&str]) -> Vec<Value> {
-        let output = self.run(&[&["log", "list", "--json"], filter].concat()).await.expect_success();
-        output.stdout.lines().map(|line| wire::json(line.as_bytes())).collect()
+        wire::json_lines(&self.run(&[&["log", "list", "--json"], filter].concat()).await.expect_success().stdout)
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {

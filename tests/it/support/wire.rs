@@ -105,3 +105,7 @@ async fn append(input: &mut (impl AsyncBufRead + Unpin), body: &mut Vec<u8>, siz
 fn number(digits: &[u8], radix: u32) -> io::Result<u64> {
     u64::from_str_radix(&String::from_utf8_lossy(digits), radix).map_err(io::Error::other)
 }
+
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines().map(|line| json(line.as_bytes())).collect()
+}

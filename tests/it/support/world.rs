@@ -30,6 +30,8 @@ use super::tls::Pins;
 /// The public room that every world starts with, and the member that owns it.
 pub const ROOM: &str = "DEV/GOV/1001/births";
 pub const OWNER: &str = "DEV/GOV/1001";
+/// For a test that adds another room of the same owner.
+pub const DEATHS: &str = "DEV/GOV/1001/deaths";
 
 const CONFIG_FILE: &str = "messageroom.toml";
 const STATE_DIR: &str = "state";

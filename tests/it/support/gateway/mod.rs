@@ -86,10 +86,6 @@ impl Service {
         Self { url: url.parse().unwrap(), ssl_auth, rights: None, disabled: None }
     }
 
-    pub fn without_ssl_auth(self) -> Self {
-        Self { ssl_auth: false, ..self }
-    }
-
     pub fn only_for(self, clients: &[&str]) -> Self {
         Self { rights: Some(clients.iter().map(|id| Id::known(id)).collect()), ..self }
     }
