@@ -12,6 +12,8 @@
 mod aggregate;
 pub mod broker;
 mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hop;
 mod intake;
 mod inward;

@@ -10,6 +10,8 @@ pub use files::*;
 use http::{HeaderName, HeaderValue, Request};
 pub use network::*;
 
+pub use crate::bridge::fuzz::*;
+
 /// A method and a target, header lines, an empty line and a body: HTTP, less what hyper would refuse.
 fn http_message(bytes: &[u8]) -> Option<Request<&[u8]>> {
     let end = bytes.windows(2).position(|pair| pair == b"\n\n")?;
@@ -28,13 +30,17 @@ mod tests {
     use std::{fs, path::Path};
 
     macro_rules! targets {
-        ($($name:ident),* $(,)?) => { [$((stringify!($name), super::$name as fn(&[u8]) -> Option<()>)),*] };
+        ($($(#[$only:meta])? $name:ident,)*) => {
+            [$($(#[$only])? (stringify!($name), super::$name as fn(&[u8]) -> Option<()>),)*]
+        };
     }
 
     /// Seeds that nothing accepts would leave the fuzzer at the parser's door.
     #[test]
     fn each_target_survives_its_seeds_and_accepts_some() {
         let targets = targets![
+            #[cfg(feature = "amqp")]
+            amqp,
             answer,
             archive,
             certificate,
@@ -47,9 +53,11 @@ mod tests {
             soap,
             text,
             timestamp,
+            transform,
         ];
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
-        assert_eq!(folder.join("targets").read_dir().unwrap().count(), targets.len());
+        let left_out = usize::from(cfg!(not(feature = "amqp")));
+        assert_eq!(folder.join("targets").read_dir().unwrap().count(), targets.len() + left_out);
         for (name, target) in targets {
             let seeds = folder.join("seeds").join(name).read_dir().unwrap();
             let accepted = seeds.filter_map(|seed| target(&fs::read(seed.unwrap().path()).unwrap()));

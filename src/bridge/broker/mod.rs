@@ -3,7 +3,7 @@
 #[cfg(not(all(feature = "kafka", feature = "amqp")))]
 mod absent;
 #[cfg(feature = "amqp")]
-mod amqp;
+pub(super) mod amqp;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(any(feature = "kafka", feature = "amqp"))]

@@ -1,5 +1,7 @@
 //! AMQP 1.0, through fe2o3-amqp on a stream of our own.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod message;
 mod producer;
 mod screen;

@@ -79,7 +79,7 @@ impl Screen {
     }
 }
 
-fn is_modest(sections: &[u8]) -> bool {
+pub fn is_modest(sections: &[u8]) -> bool {
     let mut walk = Walk(VALUES_MAX);
     std::iter::successors(Some(sections), |rest| walk.value(rest, DEPTH_MAX)).any(<[u8]>::is_empty)
 }

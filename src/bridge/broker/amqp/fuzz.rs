@@ -1,0 +1,20 @@
+//! The fuzz target for AMQP.
+
+use bytes::BytesMut;
+use fe2o3_amqp::types::messaging::{Body, message::DecodeIntoMessage};
+use serde_amqp::read::SliceReader;
+use tokio_util::codec::Decoder;
+
+use super::{
+    message::{Plain, decode},
+    screen::{Screen, is_modest},
+};
+
+/// A broker's frames, or the sections of one message. What the screen passes must be safe to decode.
+pub fn amqp(bytes: &[u8]) -> Option<()> {
+    let (mut screen, mut buffer) = (Screen::default(), BytesMut::from(bytes));
+    while let Ok(Some(_)) = screen.decode(&mut buffer) {}
+
+    let sections = is_modest(bytes).then(|| SliceReader::new(bytes))?;
+    decode(Body::<Plain>::decode_message_from_reader(sections).ok()?, &"DEV/GOV/1001/births".parse().ok()?).map(drop)
+}
