@@ -1,0 +1,190 @@
+//! One attempt, from choosing its messages to what its outcome does to the cursor.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Driver, Halt, REMINDER};
+use crate::{
+    alarms::Subject,
+    delivery::{
+        courier::Sink,
+        cursor::Cursor,
+        decide::{Next, Progress, decide},
+        outcome::{Blame, Outcome, Report},
+        outlet::{Outlet, OutletSink, Portion},
+        prepare::{Parcel, outcome_record},
+    },
+    model::{
+        Addressee, Health, Mode, State, Target, Timestamp, Verdict,
+        batch::{Batch, Limits},
+        printable,
+    },
+    store::{Attempt, Settled},
+};
+
+/// Whatever arrives within this time of a notice shares the next one.
+const NOTICE_GAP: Duration = Duration::from_secs(1);
+
+impl Driver<'_> {
+    async fn next(&mut self, cursor: &mut Cursor<'_>, batch_max: u32) -> Result<Batch, Halt> {
+        self.narrowed = self.narrowed.filter(|(_, until)| cursor.row.place.position < *until);
+        let size = self.narrowed.map_or(usize::MAX, |(size, _)| size).min(batch_max as usize);
+        Ok(cursor.next(Limits::of(size)).await?)
+    }
+
+    /// One attempt at a service.
+    pub(super) async fn call(&mut self, cursor: &mut Cursor<'_>, sink: impl Sink) -> Result<(), Halt> {
+        if cursor.row.options.mode == Mode::Notify {
+            let (nothing, head) = (Batch::empty(cursor.row.run), cursor.head());
+            if self.attempt(cursor, &nothing, Parcel::Notice { head }, sink).await? == Verdict::Delivered {
+                self.noticed = Some((cursor.row.run, head, Instant::now() + REMINDER));
+            }
+            return Ok(());
+        }
+        let batch_max = cursor.row.options.batch;
+        let batch = self.next(cursor, batch_max.unwrap_or(1)).await?;
+        if cursor.time_left(&batch) == Some(Duration::ZERO) {
+            cursor.expire(&batch);
+            return Ok(cursor.flush().await??);
+        }
+        if !batch.entries.is_empty() {
+            let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
+            self.attempt(cursor, &batch, parcel, sink).await?;
+        }
+        Ok(())
+    }
+
+    /// One attempt at an outlet, unless that would rather wait for more.
+    pub(super) async fn hand_over(&mut self, cursor: &mut Cursor<'_>, outlet: &dyn Outlet) -> Result<(), Halt> {
+        let head = cursor.head();
+        let mut batch = self.next(cursor, outlet.batch_max()).await?;
+        if batch.entries.is_empty() {
+            return Ok(());
+        }
+        if !batch.entries.iter().any(|entry| outlet.wants(&entry.message)) {
+            cursor.pass(&batch, None);
+            return Ok(());
+        }
+        batch.entries.retain(|entry| outlet.wants(&entry.message));
+        if !batch.is_replay {
+            match outlet.portion(&batch, cursor.scanned >= head && self.narrowed.is_none(), Timestamp::now()) {
+                Portion::First(count) => batch.entries.truncate(count.max(1)),
+                Portion::Later(wait) => {
+                    drop(batch);
+                    return self.idle(cursor, timeout(wait, cursor.arrival(head))).await.map(drop);
+                }
+            }
+        }
+        match self.idle(cursor, outlet.ready()).await? {
+            Ok(()) => self.attempt(cursor, &batch, Parcel::Batch(&batch), OutletSink(outlet)).await?,
+            Err(report) => self.carry_out(cursor, &batch, &report),
+        };
+        Ok(())
+    }
+
+    async fn attempt(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        batch: &Batch,
+        parcel: Parcel<'_>,
+        sink: impl Sink,
+    ) -> Result<Verdict, Halt> {
+        let (recipient, is_at_most_once) = (sink.recipient().map(Target::Service), sink.is_at_most_once());
+        let to = Addressee { target: recipient.as_ref().unwrap_or(&cursor.row.target), ..cursor.row.addressee() };
+        let (prepared, record) = match self.delivery.prepare(&cursor.channel, to, parcel).await {
+            Ok(prepared) => prepared,
+            Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
+        };
+        if is_at_most_once {
+            let in_doubt = batch.entries.first().map(|entry| entry.message.sequence);
+            cursor.set_health(Health { in_doubt, ..cursor.row.health.clone() });
+            cursor.pass(batch, None);
+        }
+        let attempt = match cursor.step(Attempt { record, serves: None }).await {
+            // Unless the cursor is opened afresh, what was passed above would be lost without a crash.
+            Err(error) if is_at_most_once => {
+                self.wait_for_store(&error).await;
+                return Err(Halt::Outdated);
+            }
+            stepped => stepped??,
+        };
+        let gap = cursor.row.options.rate.map(|rate| Duration::from_secs_f64(1.0 / rate));
+        let notice_gap = matches!(parcel, Parcel::Notice { .. }).then_some(NOTICE_GAP);
+        self.next_call = Instant::now() + gap.max(notice_gap).unwrap_or_default();
+
+        let report = sink.send(batch, prepared).await;
+        let verdict = match &report.error {
+            Some(error) if is_at_most_once => {
+                cursor.bury_rest(batch, attempt, error, &report);
+                self.carry_out(cursor, &Batch::empty(batch.run), &report);
+                return Ok(Verdict::Dead);
+            }
+            _ => self.carry_out(cursor, batch, &report),
+        };
+        cursor.keep_reply(batch, verdict, &report);
+        let record = outcome_record(&cursor.channel, cursor.row.addressee(), Some(batch), attempt, verdict, &report);
+        cursor.settle(Settled::Outcome(Box::new(record)));
+        Ok(verdict)
+    }
+
+    fn carry_out(&mut self, cursor: &mut Cursor<'_>, batch: &Batch, report: &Report) -> Verdict {
+        let settings = self.delivery.settings.load();
+        let (policy, now) = (settings.policy.with(cursor.row.options.retry), Timestamp::now());
+        let progress =
+            Progress { health: &cursor.row.health, messages: batch.entries.len(), is_replay: batch.is_replay };
+        let next = decide(&policy, &progress, report.outcome, now, fastrand::u8(..));
+
+        let mut health =
+            Health { refusals: cursor.row.health.refusals, last_error: report.error.clone(), ..Health::default() };
+        let error = report.error.as_deref().unwrap_or_default();
+        self.yields_to_live = batch.is_replay && matches!(report.outcome, Outcome::Outage { retry_after: None, .. });
+        let verdict = match next {
+            Next::Advance => {
+                self.delivery.store.metrics().note_delivered(batch, now);
+                cursor.pass(batch, None);
+                health.refusals = 0;
+                self.clear_alarm();
+                Verdict::Delivered
+            }
+            Next::Narrow(size) => {
+                self.narrowed = batch.end().map(|end| (size, end.position));
+                Verdict::Failed
+            }
+            Next::Bury | Next::GiveUp => {
+                cursor.pass(batch, Some(error));
+                health.refusals += u32::from(next == Next::Bury && !batch.is_replay);
+                self.narrowed = None;
+                tracing::warn!("dead letter for {}: {}", cursor.row.target.as_str(), printable(error));
+                Verdict::Dead
+            }
+            Next::Suspend => {
+                cursor.row.state = State::Suspended;
+                cursor.settle(Settled::Suspended);
+                tracing::warn!("{} answered 410, and is suspended until it resumes", cursor.row.target.as_str());
+                Verdict::Suspended
+            }
+            Next::Retry(mut trouble) => {
+                // A call that is too late must not hold up those behind it for the rest of a back-off.
+                trouble.wait = trouble.wait.min(cursor.time_left(batch).unwrap_or(Duration::MAX));
+                health.trouble = Some(trouble);
+                self.next_retry = Instant::now() + trouble.wait;
+                let target = cursor.row.target.as_str();
+                if trouble.attempts == 1 {
+                    tracing::info!("delivery to {target} failed, and will be retried: {}", printable(error));
+                }
+                let is_ours = matches!(report.outcome, Outcome::Outage { blame: Blame::Gateway | Blame::Key, .. });
+                if !is_ours && now.since(trouble.since) >= settings.alarm_after {
+                    let subject = self.alarm.insert(Subject::Subscription(cursor.row.public_id)).clone();
+                    let room = &cursor.channel.name;
+                    self.delivery
+                        .alarms
+                        .raise(subject, format!("{target} takes nothing from {room} since {}: {error}", trouble.since));
+                }
+                Verdict::Failed
+            }
+        };
+        cursor.set_health(health);
+        verdict
+    }
+}
