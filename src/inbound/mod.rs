@@ -4,14 +4,16 @@ mod admission;
 mod body;
 mod problem;
 
-use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 pub use admission::Admission;
 use admission::Stranger;
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use axum::Router;
+use axum::{Router, body::HttpBody, response::Response};
 pub use body::{parse_json, parse_query, read_body, read_json};
+use http::{HeaderValue, header::CONNECTION};
+use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use problem::Problem;
@@ -19,6 +21,7 @@ use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpSocket, TcpStream},
+    sync::oneshot,
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutStream;
@@ -137,7 +140,7 @@ impl Server {
             if let Some(peer) = &peer {
                 request.extensions_mut().insert(peer.clone());
             }
-            router.clone().call(request)
+            answer(router.clone(), request)
         });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(WRITE_TIMEOUT));
@@ -160,4 +163,15 @@ impl Server {
             tracing::debug!("a connection ended: {error}");
         }
     }
+}
+
+/// If a body is left unread, hyper may close the connection without saying so, and the caller's next request is lost.
+async fn answer(mut router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let (has_body, (end, mut ended)) = (!request.body().is_end_stream(), oneshot::channel());
+    let at_the_end = async move { end.send(()).ok().and(None) };
+    let mut response = router.call(request.map(|body| body.with_trailers(at_the_end))).await?;
+    if has_body && ended.try_recv().is_err() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
 }

@@ -157,6 +157,21 @@ async fn size_and_quota_are_held_to_the_byte() {
 }
 
 #[tokio::test]
+async fn a_connection_is_kept_unless_a_body_is_left_unread_and_then_the_answer_says_so() {
+    let (world, _) = World::direct(|world| world.set_room(ROOM, "max-message-size", "1KiB")).await;
+    let publish = || world.publish_request(ROOM);
+    for (request, status, connection) in [
+        (publish().body([0; 1024]), 200, None),
+        (publish().chunked([0; 1024]), 200, None),
+        (publish().set_header("X-Road-Client", TAX), 403, None),
+        (publish().set_header("X-Road-Client", TAX).body([0; 1024]), 403, Some("close")),
+        (publish().body([0; 70_000]), 413, Some("close")),
+    ] {
+        assert_eq!(request.send().await.expect(status).header("connection"), connection);
+    }
+}
+
+#[tokio::test]
 async fn the_largest_legal_message_passes_the_gateway_in_every_mode() {
     let (world, single) = World::via_gateway(|world| world.set("delivery.timeout", "60s")).await;
     let (batched, notified) = (world.gateway_member(TAX), world.gateway_member("DEV/GOV/4/n"));
