@@ -141,7 +141,9 @@ async fn a_deeply_nested_body_or_annotation_is_rejected_and_the_bridge_goes_on()
     let nested = [format!("005377{lists}"), annotation].map(|encoded| json!({ "encoded": encoded }));
     rabbit.send(&queue, &[&nested[..], &[json!({ "body": "next" })]].concat()).await;
     assert_eq!(watcher.bodies(1).await, ["next"]);
-    assert!(world.until_dead_letters("in", 2).await.iter().all(|reason| reason.contains("it was rejected")));
+    // Neighbours that were lost for one reason share a dead letter.
+    assert!(world.until_dead_letters("in", 1).await[0].contains("it was rejected"));
+    assert_eq!(world.sql("SELECT CAST(SUM(count) AS BIGINT) FROM exceptions"), "2");
 }
 
 #[tokio::test]
