@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 #[cfg(feature = "amqp")]
-pub use super::broker::amqp::fuzz::amqp;
+pub use super::broker::fuzz_amqp as amqp;
 use super::{Aggregate, Format, Split, shape::json};
 use crate::model::{Draft, Envelope};
 

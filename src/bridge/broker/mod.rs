@@ -3,13 +3,16 @@
 #[cfg(not(all(feature = "kafka", feature = "amqp")))]
 mod absent;
 #[cfg(feature = "amqp")]
-pub(super) mod amqp;
+mod amqp;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(any(feature = "kafka", feature = "amqp"))]
 mod wire;
 
 use std::fmt;
+
+#[cfg(all(feature = "amqp", any(test, fuzzing)))]
+pub use amqp::fuzz::amqp as fuzz_amqp;
 
 use super::{
     Bridge, Mode, Start,
