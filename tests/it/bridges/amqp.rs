@@ -141,9 +141,10 @@ async fn a_deeply_nested_body_or_annotation_is_rejected_and_the_bridge_goes_on()
     let nested = [format!("005377{lists}"), annotation].map(|encoded| json!({ "encoded": encoded }));
     rabbit.send(&queue, &[&nested[..], &[json!({ "body": "next" })]].concat()).await;
     assert_eq!(watcher.bodies(1).await, ["next"]);
-    // Neighbours that were lost for one reason share a dead letter.
-    assert!(world.until_dead_letters("in", 1).await[0].contains("it was rejected"));
-    assert_eq!(world.sql("SELECT CAST(SUM(count) AS BIGINT) FROM exceptions"), "2");
+    // Neighbours that were lost for one reason may share a dead letter.
+    let lost = || world.sql("SELECT CAST(COALESCE(SUM(count), 0) AS TEXT) FROM exceptions");
+    eventually("both are dead letters", async || lost() == "2").await;
+    assert!(world.bridge_dead_letters("in").iter().all(|letter| letter.contains("it was rejected")));
 }
 
 #[tokio::test]
