@@ -57,10 +57,14 @@ impl Inbox {
             if result.is_err() {
                 break;
             }
-            if let Arrival::AfterGap { last_seen } = arrival {
-                tracing::warn!(
+            match arrival {
+                Arrival::AfterGap { last_seen } => tracing::warn!(
                     "gap in run {run}: message {sequence} follows {previous}, but the last one seen here was {last_seen}"
-                );
+                ),
+                Arrival::Midway => {
+                    tracing::info!("starting after message {previous}; only --state can tell if it came")
+                }
+                Arrival::InOrder | Arrival::Duplicate => {}
             }
             seen.remember(message);
         }

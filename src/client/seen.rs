@@ -18,6 +18,8 @@ const RUNS_MAX: usize = 4096;
 pub enum Arrival {
     InOrder,
     Duplicate,
+    /// In the middle of a run, with no state to tell whether the rest came before.
+    Midway,
     /// Something was due after this sequence, and has not come.
     AfterGap {
         last_seen: u64,
@@ -47,10 +49,12 @@ impl Seen {
         let last_seen = self.runs.iter().find(|(run, _)| *run == message.run).map_or(0, |(_, sequence)| *sequence);
         if message.sequence <= last_seen {
             Arrival::Duplicate
-        } else if message.previous > last_seen {
-            Arrival::AfterGap { last_seen }
-        } else {
+        } else if message.previous <= last_seen {
             Arrival::InOrder
+        } else if last_seen == 0 && self.file.is_none() {
+            Arrival::Midway
+        } else {
+            Arrival::AfterGap { last_seen }
         }
     }
 

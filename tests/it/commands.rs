@@ -56,6 +56,10 @@ async fn publish_subscribe_pull_and_unsubscribe_work_through_a_gateway_and_direc
     assert_eq!(json!([text["body"], text["key"], text["headers"]]), json!(["ä\u{1b}[2J", "k", { "ce-id": "7" }]));
     assert_eq!(json!([binary["body_base64"], binary["publisher"]]), json!(["/wA=", BENEFITS]));
     assert_eq!(run("pull --name nightly").await.expect_success().stdout, "");
+    // With no state, the second run cannot call what the first one took a gap.
+    run("publish text --event-type born").await.expect_success();
+    let resumed = run("pull --name nightly").await.expect_success().stderr;
+    assert!(resumed.contains("starting after message 2") && !resumed.contains("gap"), "{resumed}");
 
     run("unsubscribe --name nightly").await.expect_success();
     run("unsubscribe --name nightly").await.expect_failure("404 Client.UnknownSubscription");
