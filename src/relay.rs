@@ -19,7 +19,7 @@ use crate::{
     store,
     tls::Certificate,
     verify::{self, Delivery, Message, Verifier},
-    xroad::{ClientId, header},
+    xroad::{CARRIED_BYTES_MAX, ClientId, header},
 };
 
 /// A batch takes several times its size while it is checked.
@@ -27,7 +27,7 @@ static CHECKERS: Semaphore = Semaphore::const_new(2);
 
 /// The largest batch that a room takes: the usual limit, or one of its largest messages in base64.
 pub fn batch_bytes_max(room: &Room) -> u64 {
-    (room.max_message_size * 4 / 3 + (64 << 10)).max(10 << 20)
+    (room.max_message_size * 4 / 3 + (64 << 10)).max(CARRIED_BYTES_MAX as u64)
 }
 
 /// One message of a batch whose signature has been checked.

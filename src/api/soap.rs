@@ -10,7 +10,7 @@ use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_TYPE, HOST},
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::{Answer, Api, Caller, caller::single};
 use crate::{
@@ -146,8 +146,7 @@ impl Fields {
 
     fn start(&self) -> Result<StartAt, Refusal> {
         let Some(text) = self.one("from")? else { return Ok(StartAt::default()) };
-        let value = text.parse::<u64>().map_or_else(|_| Value::from(text), Value::from);
-        StartAt::try_from(value).map_err(|remedy| Refusal::Invalid(format!("`from` is not valid; {remedy}")))
+        text.parse().map_err(|remedy| Refusal::Invalid(format!("`from` is not valid; {remedy}")))
     }
 
     fn changes(&self) -> Result<Changes, Refusal> {

@@ -22,15 +22,13 @@ use crate::{
     signing::Digest,
     store,
     tls::Peer,
-    xroad::ClientId,
+    xroad::{CONTENT_BYTES_MAX, ClientId},
 };
 
 /// The one read position that each client has.
 const SUBSCRIPTION: &str = "kafka-adapter";
 /// Kafka's own `max.poll.records`.
-const POLL: Limits = Limits { messages: 500, weight: VALUE_BYTES_MAX / 6 };
-/// What gateways carry, less room for the rest.
-const VALUE_BYTES_MAX: usize = (10 << 20) - (64 << 10);
+const POLL: Limits = Limits { messages: 500, weight: CONTENT_BYTES_MAX / 6 };
 const JSON: &str = "application/json";
 
 #[derive(Deserialize)]
@@ -194,7 +192,7 @@ fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Me
     let object = serde_json::from_slice::<&RawValue>(body).ok().filter(|json| json.get().starts_with('{'));
     let decoded = |key: &String| String::from_utf8(key_bytes(key)).unwrap_or_else(|_| key.clone());
     // JSON may take six bytes for one, and an answer that no gateway carries would be lost.
-    let fits = |text: &&str| 6 * text.len() <= VALUE_BYTES_MAX || json!(text).to_string().len() <= VALUE_BYTES_MAX;
+    let fits = |text: &&str| 6 * text.len() <= CONTENT_BYTES_MAX || json!(text).to_string().len() <= CONTENT_BYTES_MAX;
     let value = object.map(Payload::Object).or_else(|| str::from_utf8(body).ok().filter(fits).map(Payload::Text));
     Consumed {
         topic,

@@ -9,11 +9,9 @@ use super::{Evidence, Export, Missing};
 use crate::{
     model::{Event, MessageId, Record, Refusal},
     store::{self, Operator, offline::Reader},
-    xroad::ClientId,
+    xroad::{CONTENT_BYTES_MAX, ClientId},
 };
 
-/// What gateways carry, less room for headers.
-const ANSWER_BYTES_MAX: usize = (10 << 20) - (64 << 10);
 const SEALINGS_MAX: usize = 4;
 const TURN_WAIT: Duration = Duration::from_secs(20);
 
@@ -21,7 +19,7 @@ impl Evidence {
     /// The zip file that a subscriber may fetch about its own deliveries.
     pub async fn export_own(&self, room: ClientId, caller: ClientId, message: MessageId) -> store::Result<Vec<u8>> {
         let export = Export { message, recipient: Some(caller), asked_in: Some(room) };
-        self.zip(export, None, ANSWER_BYTES_MAX).await.map_err(|error| refusal(error, Refusal::NoMessage))
+        self.zip(export, None, CONTENT_BYTES_MAX).await.map_err(|error| refusal(error, Refusal::NoMessage))
     }
 
     /// It holds the body, so the export is logged first; that record is not among the evidence.

@@ -9,13 +9,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{
     model::excerpt,
     outbound::{Call, Endpoint, Reading, Unreachable, Url},
-    xroad::{ClientId, Fault, header},
+    xroad::{CARRIED_BYTES_MAX, ClientId, Fault, header},
 };
 
 /// Over 100,000 clients.
 const CLIENTS_BYTES_MAX: usize = 32 << 20;
-/// A gateway passes no more by default.
-const ANSWER_BYTES_MAX: usize = 10 << 20;
 /// Above the 30 s that a gateway takes to give up on a connection, so that its fault arrives.
 const TIMEOUT: Duration = Duration::from_secs(40);
 const QUOTE_BYTES_MAX: usize = 200;
@@ -95,12 +93,12 @@ impl Proxy {
         struct Service {
             service_code: String,
         }
-        let list: Services = self.get(Some(caller), &format!("/r1/{subsystem}/listMethods"), ANSWER_BYTES_MAX).await?;
+        let list: Services = self.get(Some(caller), &format!("/r1/{subsystem}/listMethods"), CARRIED_BYTES_MAX).await?;
         Ok(list.service.into_iter().flatten().map(|service| service.service_code).collect())
     }
 
     pub async fn about(&self, caller: &ClientId, room: &ClientId) -> Result<About, Trouble> {
-        let about: About = self.get(Some(caller), &format!("/r1/{room}/room"), ANSWER_BYTES_MAX).await?;
+        let about: About = self.get(Some(caller), &format!("/r1/{room}/room"), CARRIED_BYTES_MAX).await?;
         if about.id == *room { Ok(about) } else { Err(Trouble::Unexpected(format!("it describes {}", about.id))) }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use http::Uri;
+use http::{HeaderMap, Uri, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
@@ -53,4 +53,10 @@ pub fn parse_json<T: DeserializeOwned>(object: serde_json::Map<String, serde_jso
 pub fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
     use axum::extract::Query;
     Query::try_from_uri(uri).map(|Query(query)| query).map_err(|error| Refusal::Invalid(error.body_text()))
+}
+
+/// The credentials in `Authorization: Bearer`.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| credentials.trim())
 }

@@ -10,11 +10,11 @@ use uuid::Uuid;
 use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp};
 use crate::{
     signing::Digest,
-    xroad::{ClientId, ServiceId, header},
+    xroad::{CARRIED_BYTES_MAX, ClientId, ServiceId, header},
 };
 
-/// For a call and for its reply: what gateways carry by default.
-pub const BODY_BYTES_MAX: usize = 10 << 20;
+/// For a call and for its reply.
+pub const BODY_BYTES_MAX: usize = CARRIED_BYTES_MAX;
 
 impl Envelope {
     /// The method, and the path and query that follow the service's id.

@@ -1,6 +1,6 @@
 //! What a subscriber may choose.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,15 @@ pub enum StartAt {
     Earliest,
     Sequence(Sequence),
     Time(Timestamp),
+}
+
+/// For forms and XML, where a number is text too.
+impl FromStr for StartAt {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self::Sequence).or_else(|_| serde_json::Value::from(text).try_into())
+    }
 }
 
 impl TryFrom<serde_json::Value> for StartAt {

@@ -6,7 +6,7 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use http::{Request, header::AUTHORIZATION};
+use http::Request;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -96,9 +96,7 @@ impl Streams {
     ) -> Result<(Response, Admitted<'_>), Problem> {
         let response = create_response_with_body(&request, Body::empty)
             .map_err(|error| Refusal::Invalid(format!("this listener takes WebSockets only: {error}")))?;
-        let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, secrets) = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        let secrets = inbound::bearer(request.headers())
             .ok_or(Refusal::Forbidden("send `Authorization: Bearer` with a ticket from room/streams"))?;
         let turn = REDEEMING.acquire().await;
         let tickets = self.redeem(secrets, peer).await?;

@@ -13,17 +13,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, delete, get, post},
 };
-use http::{
-    HeaderValue, StatusCode,
-    header::{AUTHORIZATION, WWW_AUTHENTICATE},
-    request::Parts,
-};
+use http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE, request::Parts};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Admin, Shared, tokens::unauthorized};
 use crate::{
-    inbound::Problem,
+    inbound::{Problem, bearer},
     model::Refusal,
     signing::Digest,
     store::{Holder, Operator},
@@ -90,9 +86,8 @@ pub fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
 
 /// Only a header counts, never the console's cookie, so no other site can make a browser call the API.
 async fn authenticate(admin: Shared, mut request: Request, next: Next) -> Response {
-    let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let holder = match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, token)) => admin.tokens.holder_of(Digest::of(token.trim().as_bytes())).await,
+    let holder = match bearer(request.headers()).map(|token| Digest::of(token.as_bytes())) {
+        Some(hash) => admin.tokens.holder_of(hash).await,
         None => Err(unauthorized(
             "send `Authorization: Bearer` with a token; the first is in admin.token, in the state folder",
         )),

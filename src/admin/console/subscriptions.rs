@@ -3,7 +3,6 @@
 use askama::Template;
 use axum::extract::Path;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
     Act, Page, Visit, id_in, page,
@@ -84,7 +83,7 @@ pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
 }
 
 fn start_at(text: &str) -> Result<StartAt, Refusal> {
-    let start = StartAt::try_from(text.parse::<u64>().map_or_else(|_| text.into(), Value::from));
-    let start = start.or_else(|remedy| text.parse().map(|When(at)| StartAt::Time(at)).map_err(|_| remedy));
+    let start =
+        text.parse::<StartAt>().or_else(|remedy| text.parse().map(|When(at)| StartAt::Time(at)).map_err(|_| remedy));
     start.map_err(|remedy| Refusal::Invalid(format!("cannot move to {text:?}; {remedy}")))
 }
