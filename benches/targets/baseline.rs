@@ -21,33 +21,31 @@ use crate::{
 
 type Sign = Arc<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
 
-/// With the stage's P-256 key.
 pub async fn on_every_core(stage: &Stage, subscribers: usize, messages: usize) {
-    let (key, random) = (stage.world.signer(OWNER).key(), SystemRandom::new());
-    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.secret_der(), &random).unwrap();
-    let sign = Arc::new(move |base: &[u8]| key.sign(&random, base).unwrap().as_ref().to_vec());
-    JoinSet::from_iter(loops(stage, sign, subscribers, messages).await).join_all().await;
+    JoinSet::from_iter(loops(stage, subscribers, messages).await).join_all().await;
 }
 
-/// With the stage's RSA key.
 pub async fn on_one_thread(stage: &Stage, subscribers: usize, messages: usize) {
-    let key = RsaKeyPair::from_pkcs8(stage.world.signer(OWNER).key().secret_der()).unwrap();
-    let sign = Arc::new(move |base: &[u8]| {
+    join_all(loops(stage, subscribers, messages).await).await;
+}
+
+/// Signs with the stage's key, which is P-256 or RSA.
+fn signer(stage: &Stage) -> Sign {
+    let (key, random) = (stage.world.signer(OWNER).key(), SystemRandom::new());
+    if let Ok(key) = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.secret_der(), &random) {
+        return Arc::new(move |base| key.sign(&random, base).unwrap().as_ref().to_vec());
+    }
+    let key = RsaKeyPair::from_pkcs8(key.secret_der()).unwrap();
+    Arc::new(move |base| {
         let mut signature = vec![0; key.public().modulus_len()];
-        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), base, &mut signature).map(|()| signature).unwrap()
-    });
-    join_all(loops(stage, sign, subscribers, messages).await).await;
+        key.sign(&RSA_PKCS1_SHA256, &random, base, &mut signature).map(|()| signature).unwrap()
+    })
 }
 
 /// One connection for each subscriber, with one call at a time on each, as ordered delivery has.
-async fn loops(
-    stage: &Stage,
-    sign: Sign,
-    subscribers: usize,
-    messages: usize,
-) -> Vec<impl Future<Output = ()> + use<>> {
+async fn loops(stage: &Stage, subscribers: usize, messages: usize) -> Vec<impl Future<Output = ()> + use<>> {
     let Stage { world, sink, identity: sinks, .. } = stage;
-    let key_id = world.signer(OWNER).fingerprint();
+    let (sign, key_id) = (signer(stage), world.signer(OWNER).fingerprint());
     let client = Client::mutual(sink.address(), &world.tls, &Pins::of(&[sinks]));
     let digest = format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &BODY)));
     let id = uuid::Uuid::new_v4().to_string();

@@ -89,6 +89,7 @@ pub async fn rsa() -> bool {
     let (stage, mut ratios, mut waits) = (stage.await, Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let bare = rate(&stage.sink, COUNT, baseline::on_one_thread(&stage, SUBSCRIBERS, MESSAGES)).await;
+        let ceiling = rate(&stage.sink, COUNT, baseline::on_every_core(&stage, SUBSCRIBERS, MESSAGES)).await;
         let probe = async {
             loop {
                 let start = Instant::now();
@@ -99,7 +100,7 @@ pub async fn rsa() -> bool {
         };
         let push = rate(&stage.sink, COUNT, publish_many(&stage.world, MESSAGES, 4));
         let ours = tokio::select! { ours = push => ours, never = probe => never };
-        println!("  messageroom {ours:.0}/s, one-thread loop {bare:.0}/s");
+        println!("  messageroom {ours:.0}/s, one-thread loop {bare:.0}/s, loop on every core {ceiling:.0}/s");
         ratios.push(ours / bare);
     }
     let [median, p99] = [50, 99].map(|percent| percentile(waits.iter().copied(), percent));

@@ -1,6 +1,6 @@
 //! Servers with subscribers, and a publisher that takes little of the processor from them.
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -54,7 +54,8 @@ impl Stage {
                 request.json(&wish).send().await.expect(200);
             }
         };
-        join_all(self.members.iter().enumerate().map(subscribe)).await;
+        // One peer may hold only so many connections.
+        stream::iter(self.members.iter().enumerate()).for_each_concurrent(100, subscribe).await;
     }
 }
 
