@@ -198,7 +198,8 @@ impl<'a> Cursor<'a> {
     /// Writes what is settled, if anything is.
     pub async fn flush(&mut self) -> Result<Result<(), Outdated>> {
         let is_clean = self.unwritten.is_empty() && self.written == self.held_at.unwrap_or(self.row.place);
-        Ok(if is_clean { Ok(()) } else { self.write(None).await?.map(drop) })
+        // Boxed, to keep an idle subscription's task small.
+        Ok(if is_clean { Ok(()) } else { Box::pin(self.write(None)).await?.map(drop) })
     }
 
     /// Writes what is settled and logs `attempt`, in one commit. Only with the record's number may it leave.

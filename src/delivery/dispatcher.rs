@@ -34,7 +34,8 @@ impl<F: Fn(CursorId) -> T, T: Future<Output = ()> + Send + 'static> Supervisor<F
     }
 
     fn start(&mut self, cursor: CursorId, delay: Duration) {
-        let task = (self.task)(cursor);
+        // Unboxed, it would take room twice: as captured, and as awaited.
+        let task = Box::pin((self.task)(cursor));
         let handle = self.tasks.spawn(async move {
             if !delay.is_zero() {
                 sleep(delay).await;

@@ -25,7 +25,8 @@ pub fn printable_json(value: &serde_json::Value) -> String {
         }
         json
     };
-    value.to_string().chars().fold(String::new(), escape)
+    let json = value.to_string();
+    if json.contains(steers) { json.chars().fold(String::new(), escape) } else { json }
 }
 
 fn steers(character: char) -> bool {

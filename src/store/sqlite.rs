@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, Statement, types::ValueRef};
+use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRef};
 
 use super::{
     Error, Result,
@@ -54,6 +54,8 @@ impl Sqlite {
         let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(LOCK_WAIT)?;
         connection.set_prepared_statement_cache_capacity(128);
+        // Without this, SQLite plans some statements again whenever their parameters change.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         Ok(Self(connection))
     }
 

@@ -107,18 +107,18 @@ impl<'a> Driver<'a> {
     /// Opens the cursor again and again. Returns whether it ended only because the outlet was replaced.
     async fn serve(&mut self, id: CursorId, outlet: Option<&Arc<dyn Outlet>>, open: &watch::Sender<bool>) -> bool {
         while !self.shift.stop.is_cancelled() {
-            let opened = Cursor::open(self.delivery, id).await;
+            let mut opened = Cursor::open(self.delivery, id).await;
             let address = |outlet: &Arc<dyn Outlet>| Arc::as_ptr(outlet).cast::<()>().addr();
             if self.delivery.outlets.of(id).as_ref().map(address) != outlet.map(address) {
                 return true;
             }
-            match opened {
-                Ok(Some(cursor)) if let Some(destination) = self.destination_of(&cursor, outlet) => {
+            match &mut opened {
+                Ok(Some(cursor)) if let Some(destination) = self.destination_of(cursor, outlet) => {
                     open.send_replace(true);
                     self.follow(cursor, &destination).await;
                 }
                 Ok(_) => break,
-                Err(error) => self.wait_for_store(&error).await,
+                Err(error) => self.wait_for_store(error).await,
             }
         }
         false
@@ -141,13 +141,13 @@ impl<'a> Driver<'a> {
     }
 
     /// Ends when the cursor must be opened again.
-    async fn follow(&mut self, mut cursor: Cursor<'_>, destination: &Destination) {
+    async fn follow(&mut self, cursor: &mut Cursor<'_>, destination: &Destination) {
         let left =
             cursor.row.health.trouble.map(|trouble| trouble.wait.saturating_sub(Timestamp::now().since(trouble.at)));
         self.next_retry = Instant::now() + left.unwrap_or_default();
         self.noticed = self.noticed.filter(|(run, ..)| *run == cursor.row.run && !cursor.has_replays());
         loop {
-            match self.turn(&mut cursor, destination).await {
+            match self.turn(cursor, destination).await {
                 Ok(()) => {}
                 Err(Halt::Store(error)) if !self.shift.stop.is_cancelled() => self.wait_for_store(&error).await,
                 Err(Halt::Store(_) | Halt::Outdated | Halt::Stopping) => return,
@@ -170,7 +170,7 @@ impl<'a> Driver<'a> {
             return if cursor.row.state == State::Active { Ok(()) } else { Err(Halt::Outdated) };
         }
         if cursor.row.options.mode == Mode::Notify {
-            self.await_news(cursor).await?;
+            Box::pin(self.await_news(cursor)).await?;
         } else if !cursor.is_behind() && !cursor.has_replays() {
             self.idle(cursor, cursor.arrival(cursor.row.place.position)).await?;
         }
