@@ -56,13 +56,19 @@ pub fn tables_of(database: &mut Sqlite) -> super::Result<Vec<Table>> {
 /// Applies what is missing in one transaction, after a snapshot to roll back to.
 pub fn migrate(database: &Sqlite, path: &Path, migrations: &[&str]) -> Result<()> {
     let (from, to) = (version(database, migrations)?, migrations.len());
-    if from == to {
-        return Ok(());
-    }
-    if from > 0 {
+    if (1..to).contains(&from) {
         let copy = path.with_added_extension(format!("schema-{from}"));
         snapshot(database, &copy)?.persist(&copy).context("cannot take a snapshot before migrating")?;
         tracing::info!("migrating the database from schema {from} to {to}; the old one is kept as {}", copy.display());
+    }
+    migrate_in_place(database, migrations)
+}
+
+/// With no snapshot, for a database that is itself a copy.
+pub fn migrate_in_place(database: &Sqlite, migrations: &[&str]) -> Result<()> {
+    let (from, to) = (version(database, migrations)?, migrations.len());
+    if from == to {
+        return Ok(());
     }
     let steps = migrations[from..].join("\n");
     database

@@ -14,7 +14,7 @@ use super::{
     clock::Clock,
     copy::{Progress, copy, count},
     files::{DATABASE, folder_of, snapshot},
-    migrate::{MIGRATIONS, migrate, tables_of, version},
+    migrate::{MIGRATIONS, migrate_in_place, tables_of, version},
     postgres::{self, Settings},
     sqlite::Sqlite,
 };
@@ -76,7 +76,7 @@ pub fn back_up(location: &Location, to: &Path) -> Result<()> {
             let (mut from, file) = (postgres::open_for_tool(settings, false)?, NamedTempFile::new_in(folder_of(to))?);
             // With no WAL, so that the one file is all of it.
             let mut copied = Sqlite::plain(file.path())?;
-            migrate(&copied, file.path(), MIGRATIONS)?;
+            migrate_in_place(&copied, MIGRATIONS)?;
             let tables = tables_of(&mut copied)?;
             from.begin_read()?;
             write(&mut copied, |tx| copy(&mut from, tx.sql, &tables, &|_, _| ()))?;
@@ -97,7 +97,7 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     let mut database = Sqlite::writer(&path)?;
     let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "it is damaged: {verdict}");
-    migrate(&database, &path, MIGRATIONS)?;
+    migrate_in_place(&database, MIGRATIONS)?;
     write(&mut database, |tx| tx.end_all_leases().and_then(|()| restored(tx, &backup.display().to_string())))?;
 
     let Some(settings) = &location.postgres else {

@@ -36,6 +36,7 @@ mod patterns;
 mod publish;
 mod pull;
 mod push;
+mod released;
 mod reload;
 mod replay;
 mod retention;
