@@ -22,7 +22,7 @@ pub enum Refusal {
     Forbidden(&'static str),
     #[error("the batch is not accepted: {0}")]
     NotSigned(String),
-    #[error("{0} is not a service of the caller; name a service of the subsystem in X-Road-Client")]
+    #[error("{0} is not a service of the caller; name one of the subsystem that makes this call")]
     NotOwner(ServiceId),
     #[error("{0} has no access to this private room; ask the room's operator for it")]
     NotAdmitted(ClientId),

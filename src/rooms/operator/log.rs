@@ -156,7 +156,8 @@ impl LogEntry {
             "act", "about", "sent", "result", "change", "state", "source", "status", "error", "reason", "version",
             "backup",
         ];
-        TELLING.iter().filter_map(|name| self.field(name)).collect()
+        let names: &[&str] = if self.outline.kind == "revoke_key" { &["key_id", "from"] } else { &TELLING };
+        names.iter().filter_map(|name| self.field(name)).collect()
     }
 }
 

@@ -136,6 +136,8 @@ async fn a_revoked_key_never_signs_again_even_without_its_entry() {
     let mut records = world.server.log(&[]).await;
     records.retain(|record| record["kind"] == "revoke_key");
     assert_eq!(column(&records, "key_id"), json!([stolen.fingerprint()]));
+    let listing = world.server.run(&["log", "list", "--kind", "revoke_key"]).await.expect_success().stdout;
+    assert!(listing.contains(&format!("{}  {from}", stolen.fingerprint())), "{listing}");
 
     let new = Identity::new(Kind::P256, "new");
     add_signer(&mut world, &new, &in_seconds(0));
