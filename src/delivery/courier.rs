@@ -8,6 +8,7 @@ use std::{
 
 use http::{HeaderValue, Method, header::ACCEPT};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::{
     Delivery,
@@ -103,7 +104,11 @@ impl Delivery {
 
     /// Sends a bridge's batch to a room at another site, within the same budgets as any delivery.
     pub async fn relay_batch(&self, room: ClientId, service: ServiceId, signed: Prepared) -> Report {
-        let report = self.sink(room, service, Priority::Live).await.send_within(signed, Duration::MAX).await;
+        let Ok(sink) = timeout(self.settings.load_full().timeout, self.sink(room, service, Priority::Live)).await
+        else {
+            return Report::outage(Blame::Unknown, "no slot to call that site came free in time");
+        };
+        let report = sink.send_within(signed, Duration::MAX).await;
         // Its message may quote ours, but the type is a code.
         let problem = report.reply.as_deref().and_then(|reply| serde_json::from_str::<serde_json::Value>(reply).ok());
         let kind =

@@ -11,7 +11,7 @@ use crate::{
         Channel, CursorId, CursorRow, Event, Health, NodeId, Place, Record, Sequence,
         batch::{Batch, Entry, Limits},
     },
-    store::{Attempt, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
+    store::{Attempt, Effect, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
 };
 
 const DAMAGED: &str = "the stored message is damaged, and was not sent";
@@ -207,6 +207,14 @@ impl<'a> Cursor<'a> {
         Ok(self.write(Some(attempt)).await?.and_then(|number| number.ok_or(Outdated)))
     }
 
+    /// For at most once: passes `batch` in the commit that logs its attempt, and not at all if that is refused.
+    pub async fn step_past(&mut self, batch: &Batch, record: Record) -> Result<Result<u64, Outdated>> {
+        let effect =
+            if batch.is_replay { Some(Effect::EndsReplay(batch.run)) } else { batch.end().map(Effect::Passes) };
+        let stepped = self.step(Attempt { record, effect }).await?;
+        Ok(stepped.inspect(|_| self.row.place = self.written))
+    }
+
     /// After an error, what was settled is still kept.
     async fn write(&mut self, attempt: Option<Attempt>) -> Result<Result<Option<u64>, Outdated>> {
         let (from, to, settled) =
@@ -222,7 +230,7 @@ impl<'a> Cursor<'a> {
         let stepped = stepped.inspect_err(|_| self.unwritten = settled.to_vec())?;
         self.written = to;
         let Stepped::Done { version, attempt } = stepped else { return Ok(Err(Outdated)) };
-        self.version = version;
+        (self.version, self.written) = (version, version.place());
         // Only now is it certain that retention did not simply remove the message under our feet.
         for settled in settled.iter() {
             if let Settled::Dead { sequence, record: Some(_), .. } = settled {

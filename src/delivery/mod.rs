@@ -17,6 +17,7 @@ mod proxy;
 mod queued;
 mod receipt;
 mod schedule;
+mod source_health;
 mod tap;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -26,8 +27,9 @@ use courier::Courier;
 pub use decide::Policy;
 pub use on_demand::PullRequest;
 pub use outcome::{Blame, Report};
-pub use outlet::{Outlet, Portion, SourceHealth};
+pub use outlet::{Outlet, Portion};
 pub use prepare::Prepared;
+pub use source_health::SourceHealth;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 

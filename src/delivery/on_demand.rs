@@ -22,7 +22,7 @@ use crate::{
         CursorRow, Mode, Refusal, State, Target, Verdict,
         batch::{Batch, Limits},
     },
-    store::{Attempt, Result, Scope},
+    store::{Attempt, Effect, Result, Scope},
     xroad::{ClientId, Fault},
 };
 
@@ -153,7 +153,8 @@ impl Delivery {
             let (Prepared { headers, body, .. }, record) =
                 self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
             // An empty answer shows nothing, so idle polling does not grow the log.
-            let attempt = batch.end().map(|end| Attempt { record, serves: Some((batch.run, end.position)) });
+            let attempt =
+                batch.end().map(|end| Attempt { record, effect: Some(Effect::Serves(batch.run, end.position)) });
             if let Some(attempt) = attempt
                 && cursor.step(attempt).await?.is_err()
             {
@@ -185,8 +186,7 @@ impl Delivery {
                 let parcel = Parcel::Answer(&batch, None);
                 let (_, record) =
                     self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
-                cursor.pass(&batch, None);
-                cursor.step(Attempt { record, serves: None }).await?.map(drop)
+                cursor.step_past(&batch, record).await?.map(drop)
             };
             if written.is_ok() {
                 return Ok(Bytes::from_owner(Counted { body: render(&batch), _permits: permits }));

@@ -11,7 +11,7 @@ use crate::{
         BATCH_MAX, CursorRow, Event, Mode, Place, Refusal, Run, Sequence, State,
         batch::{Batch, Limits},
     },
-    store::{Attempt, Result, Settled},
+    store::{Attempt, Effect, Result, Settled},
 };
 
 /// Small, since each open stream may hold a few batches.
@@ -62,7 +62,7 @@ impl Tap<'_> {
         let (cursor, parcel) = (&mut self.cursor, Parcel::Answer(&batch, self.nonce.as_deref()));
         let (signed, record) =
             self.delivery.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
-        if cursor.step(Attempt { record, serves: Some((batch.run, end.position)) }).await?.is_err() {
+        if cursor.step(Attempt { record, effect: Some(Effect::Serves(batch.run, end.position)) }).await?.is_err() {
             return self.reopen().await.map(|()| None);
         }
         self.unwritten.clear();

@@ -25,6 +25,12 @@ pub struct Version {
     pub(super) place: Place,
 }
 
+impl Version {
+    pub fn place(&self) -> Place {
+        self.place
+    }
+}
+
 pub struct Loaded {
     pub cursor: CursorRow,
     pub channel: Channel,

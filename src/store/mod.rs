@@ -49,7 +49,7 @@ pub use nodes::{Holding, Node, Offer};
 pub use records::{LogFilter, LogKey, StoredRecord};
 pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
-pub use step::{Attempt, Settled, Stepped};
+pub use step::{Attempt, Effect, Settled, Stepped};
 use threads::Threads;
 pub use tickets::Ticket;
 pub use tokens::{Holder, NamedToken, Operator, Role};

@@ -32,8 +32,18 @@ pub enum Settled {
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub record: Record,
+    pub effect: Option<Effect>,
+}
+
+/// What an attempt does to its cursor before it leaves. Unlike what is settled, it is void if the attempt is refused.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
     /// For a pull: the run and last sequence that may be acknowledged from now on.
-    pub serves: Option<(Run, Sequence)>,
+    Serves(Run, Sequence),
+    /// At most once: the cursor moves here.
+    Passes(Place),
+    /// At most once: this replay is over.
+    EndsReplay(Run),
 }
 
 pub enum Stepped {
@@ -47,7 +57,7 @@ impl Tx<'_> {
     pub fn step(
         &mut self,
         from: Version,
-        place: Place,
+        mut place: Place,
         settled: &[Settled],
         attempt: Option<&Attempt>,
     ) -> Result<Stepped> {
@@ -78,10 +88,19 @@ impl Tx<'_> {
         if !is_current {
             return Ok(Stepped::Outdated);
         }
-        if let Some((run, last)) = attempt.and_then(|attempt| attempt.serves) {
-            let sql = "UPDATE cursors SET served = $3 WHERE id = $1 AND run = $2 AND served < $3";
-            self.execute(sql, &[&from.cursor, &run, &last])?;
-            self.serve_replay(from.cursor, run)?;
+        match attempt.and_then(|attempt| attempt.effect) {
+            None => {}
+            Some(Effect::Serves(run, last)) => {
+                let sql = "UPDATE cursors SET served = $3 WHERE id = $1 AND run = $2 AND served < $3";
+                self.execute(sql, &[&from.cursor, &run, &last])?;
+                self.serve_replay(from.cursor, run)?;
+            }
+            Some(Effect::Passes(end)) => {
+                let sql = "UPDATE cursors SET position = $2, previous = $3 WHERE id = $1";
+                self.execute(sql, &[&from.cursor, &end.position, &end.previous])?;
+                place = end;
+            }
+            Some(Effect::EndsReplay(run)) => self.end_replay(from.cursor, run, None)?,
         }
         let attempt = attempt.map(|attempt| self.log(&attempt.record)).transpose()?;
         Ok(Stepped::Done { version: Version { place, ..from }, attempt })

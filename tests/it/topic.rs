@@ -57,6 +57,20 @@ async fn records_go_in_and_come_out_once_in_the_adapters_form() {
 }
 
 #[tokio::test]
+async fn a_withdrawal_during_a_read_loses_no_other_record() {
+    let (world, member) = World::direct(|world| world.set_room(ROOM, "kafka-adapter", true)).await;
+    member.call("POST", "topic/subscriptions").send().await.expect(204);
+    for _ in 0..100 {
+        let (kept, other) = (world.publish("kept").await, world.publish("other").await);
+        let path = format!("/r1/{ROOM}/room/messages/{}", text(&other["id"]));
+        let withdraw = world.publisher(ROOM).request("DELETE", &path).header("X-Road-Client", ROOM);
+        let (read, withdrawn) = tokio::join!(records(&member), withdraw.send());
+        withdrawn.expect(200);
+        assert_eq!(read[0]["offset"], kept["sequence"]);
+    }
+}
+
+#[tokio::test]
 async fn errors_have_the_adapters_form_and_access_rules_hold() {
     let (mut world, member) = scene(|world| world.set_room(ROOM, "history", true)).await;
     let stranger = world.gateway_member(TAX);

@@ -96,18 +96,12 @@ impl Driver<'_> {
             Ok(prepared) => prepared,
             Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
         };
-        if is_at_most_once {
+        let attempt = if is_at_most_once {
             let in_doubt = batch.entries.first().map(|entry| entry.message.sequence);
             cursor.set_health(Health { in_doubt, ..cursor.row.health.clone() });
-            cursor.pass(batch, None);
-        }
-        let attempt = match cursor.step(Attempt { record, serves: None }).await {
-            // Unless the cursor is opened afresh, what was passed above would be lost without a crash.
-            Err(error) if is_at_most_once => {
-                self.wait_for_store(&error).await;
-                return Err(Halt::Outdated);
-            }
-            stepped => stepped??,
+            cursor.step_past(batch, record).await??
+        } else {
+            cursor.step(Attempt { record, effect: None }).await??
         };
         let gap = cursor.row.options.rate.map(|rate| Duration::from_secs_f64(1.0 / rate));
         let notice_gap = matches!(parcel, Parcel::Notice { .. }).then_some(NOTICE_GAP);

@@ -1,0 +1,76 @@
+//! How a source that is attended beside a cursor fares.
+
+use tokio::time::sleep;
+
+use super::{
+    Delivery,
+    decide::{Next, Policy, Progress, decide},
+    outcome::{Blame, Outcome},
+};
+use crate::{
+    alarms::Subject,
+    model::{CursorId, Health, Timestamp, printable},
+    store::Scope,
+};
+
+/// It is kept as that cursor's health, and its outages follow the same policy as a subscriber's.
+pub struct SourceHealth<'a> {
+    delivery: &'a Delivery,
+    cursor: CursorId,
+    subject: Subject,
+    health: Health,
+}
+
+impl Delivery {
+    /// Goes on from what is stored, so that neither a restart nor another node forgets an outage.
+    pub async fn source_health(&self, cursor: CursorId, bridge: &str) -> SourceHealth<'_> {
+        let stored = self.store.read(move |db| db.load_cursor(cursor)).await.ok().flatten();
+        let health = stored.map(|loaded| loaded.cursor.health).unwrap_or_default();
+        SourceHealth { delivery: self, cursor, subject: Subject::Bridge(bridge.to_owned()), health }
+    }
+}
+
+impl SourceHealth<'_> {
+    /// Notes a failure, and waits until it is time to try again.
+    pub async fn back_off(&mut self, error: &str) {
+        let (settings, now) = (self.delivery.settings.load_full(), Timestamp::now());
+        let policy = Policy { give_up_after: None, ..settings.policy };
+        let progress = Progress { health: &self.health, messages: 0, is_replay: false };
+        let outcome = Outcome::Outage { blame: Blame::Unknown, retry_after: None };
+        let Next::Retry(trouble) = decide(&policy, &progress, outcome, now, fastrand::u8(..)) else {
+            return sleep(policy.max_retry).await;
+        };
+        if trouble.attempts == 1 {
+            tracing::info!("{} cannot go on, and will try again: {}", self.subject, printable(error));
+        }
+        if now.since(trouble.since) >= settings.alarm_after {
+            self.delivery
+                .alarms
+                .raise(self.subject.clone(), format!("nothing comes in since {}: {error}", trouble.since));
+        }
+        self.health = Health { trouble: Some(trouble), last_error: Some(error.to_owned()), ..Health::default() };
+        self.save(self.health.clone()).await;
+        sleep(trouble.wait).await;
+    }
+
+    /// Costs nothing while all is well.
+    pub async fn recover(&mut self) {
+        if self.health.trouble.is_some() && self.save(Health::default()).await {
+            self.health = Health::default();
+            self.delivery.alarms.clear(&self.subject);
+            tracing::info!("{} goes on", self.subject);
+        }
+    }
+
+    async fn save(&self, health: Health) -> bool {
+        let cursor = self.cursor;
+        let saved = self.delivery.store.write_within(Scope::Own, move |tx| tx.set_health(cursor, &health)).await;
+        saved.map_err(|error| self.delivery.alarms.raise(Subject::Store, error)).is_ok()
+    }
+}
+
+impl Drop for SourceHealth<'_> {
+    fn drop(&mut self) {
+        self.delivery.alarms.clear(&self.subject);
+    }
+}
