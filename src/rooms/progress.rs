@@ -10,6 +10,7 @@ use crate::{
 };
 
 const SKIP_SCAN_MAX: u64 = 1000;
+const LOOK_BACK: u64 = 32;
 const REPLAYS_PER_CALL_MAX: usize = 1000;
 
 impl Rooms {
@@ -40,8 +41,8 @@ impl Rooms {
             } else if sequence <= position {
                 return Ok(());
             } else if sequence <= cursor.served {
-                let last_due = due(tx, cursor, sequence)?.last().copied();
-                cursor.place = Place { position: sequence, previous: last_due.unwrap_or(previous) };
+                let previous = last_due(tx, cursor, sequence)?.unwrap_or(previous);
+                cursor.place = Place { position: sequence, previous };
                 position + 1
             } else {
                 return Err(Refusal::NotServed(cursor.served.max(position)).into());
@@ -106,9 +107,10 @@ pub fn seek(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, to: Star
     let from = cursor.place.position;
     cursor.start_run(position_before(tx, channel, to)?);
     // Those that are due again in the new run stand no longer.
-    for (sequence, event_type) in tx.dead_letters_after(cursor)? {
-        if cursor.options.event_types.passes(event_type.as_deref()) {
-            tx.delete_dead_letters(cursor.id, sequence, sequence)?;
+    let (letters, filter) = (tx.dead_letters_after(cursor)?, &cursor.options.event_types);
+    for stretch in letters.split(|(_, event_type)| !filter.passes(event_type.as_deref())) {
+        if let Some(((first, _), (last, _))) = stretch.first().zip(stretch.last()) {
+            tx.delete_dead_letters(cursor.id, *first, *last)?;
         }
     }
     tx.save_cursor(cursor, Impact::Fence)?;
@@ -167,12 +169,24 @@ pub fn discard(
 
 pub fn next_due(db: &mut Db<'_>, cursor: &CursorRow) -> Result<Option<Sequence>> {
     let ahead = if cursor.options.event_types.0.is_empty() { 1 } else { SKIP_SCAN_MAX };
-    Ok(due(db, cursor, cursor.place.position + ahead)?.first().copied())
+    Ok(due(db, cursor, cursor.place.position, cursor.place.position + ahead)?.first().copied())
 }
 
-/// The messages that pass the cursor's filter, from its position up to `last`.
-fn due(db: &mut Db<'_>, cursor: &CursorRow, last: Sequence) -> Result<Vec<Sequence>> {
-    let messages = db.list_messages(cursor.channel, cursor.place.position, last)?.into_iter();
+/// Looks back from `last`, which is nearly always the answer, as far as the cursor's position.
+fn last_due(db: &mut Db<'_>, cursor: &CursorRow, mut last: Sequence) -> Result<Option<Sequence>> {
+    while last > cursor.place.position {
+        let after = last.saturating_sub(LOOK_BACK).max(cursor.place.position);
+        if let Some(found) = due(db, cursor, after, last)?.pop() {
+            return Ok(Some(found));
+        }
+        last = after;
+    }
+    Ok(None)
+}
+
+/// The messages after `after` and up to `last` that pass the cursor's filter.
+fn due(db: &mut Db<'_>, cursor: &CursorRow, after: Sequence, last: Sequence) -> Result<Vec<Sequence>> {
+    let messages = db.list_messages(cursor.channel, after, last)?.into_iter();
     Ok(messages
         .filter(|message| cursor.options.event_types.passes(message.event_type.as_deref()))
         .map(|message| message.sequence)

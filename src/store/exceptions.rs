@@ -47,11 +47,11 @@ impl Db<'_> {
         )
     }
 
-    /// Those beyond the cursor's position, each with its message's event type.
+    /// Those beyond the cursor's position, in order, each with its message's event type.
     pub fn dead_letters_after(&mut self, cursor: &CursorRow) -> Result<Vec<(Sequence, Option<String>)>> {
         self.all(
             "SELECT e.first, m.event_type FROM exceptions e JOIN messages m ON m.channel = $2 AND m.sequence = e.first
-             WHERE e.cursor = $1 AND e.first > $3",
+             WHERE e.cursor = $1 AND e.first > $3 ORDER BY e.first",
             &[&cursor.id, &cursor.channel, &cursor.place.position],
             |row| Ok((row.take()?, row.take()?)),
         )

@@ -69,6 +69,20 @@ async fn a_pull_looks_past_any_number_of_messages_that_its_filter_drops() {
 }
 
 #[tokio::test]
+async fn acknowledging_a_sequence_that_the_filter_drops_keeps_the_chain() {
+    let (world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "event_types": ["died"] })).await;
+    world.publish_event("died").await;
+    futures_util::future::join_all((0..50).map(|_| world.publish_event("born"))).await;
+    world.publish_event("died").await;
+    let batch = subscription.pull().await;
+    assert_eq!(entries(&batch), [1, 52]);
+    subscription.post("/ack", json!({ "run": batch["run"], "sequence": 51 })).await.expect(200);
+    let rest = subscription.pull().await;
+    assert_eq!((entries(&rest), &rest["messages"][0]["previous"]), (vec![52], &json!(1)));
+}
+
+#[tokio::test]
 async fn a_pushed_or_paused_subscription_cannot_be_pulled() {
     let (_world, member) = World::direct(|_| {}).await;
     member.open(json!({})).await.call("GET", "/messages").send().await.expect_error(409, "Client.Conflict");

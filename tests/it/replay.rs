@@ -159,3 +159,16 @@ async fn a_failing_replay_holds_up_no_live_message_and_a_seek_keeps_what_is_not_
     subscription.patch(json!({ "event_types": ["died"] })).await.expect(200);
     assert_eq!(subscription.post("/seek", json!({ "from": "earliest" })).await.json()["dead_letters"], 1);
 }
+
+#[tokio::test]
+async fn a_seek_clears_the_dead_letters_on_both_sides_of_one_that_it_keeps() {
+    let (world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n" })).await;
+    for event_type in ["died", "died", "born", "died"] {
+        world.publish_event(event_type).await;
+        subscription.post("/skip", json!({})).await.expect(200);
+    }
+    subscription.patch(json!({ "event_types": ["died"] })).await.expect(200);
+    subscription.post("/seek", json!({ "from": "earliest" })).await.expect(200);
+    assert_eq!(column(&subscription.dead_letters().await, "first"), json!([3]));
+}
