@@ -42,8 +42,19 @@ impl Db<'_> {
         Ok(found.ok_or(Refusal::NoMessage)?)
     }
 
+    /// As it is on disk, even if that is damaged.
     pub fn body(&mut self, id: MessageId) -> Result<Option<Vec<u8>>> {
         self.value("SELECT b.bytes FROM messages m JOIN bodies b ON b.id = m.body WHERE m.id = $1", &[&id])
+    }
+
+    /// For showing to someone who cannot check it against its digest.
+    pub fn intact_body(&mut self, channel: ChannelId, id: MessageId) -> Result<Option<Vec<u8>>> {
+        let Some(body) = self.body(id)? else { return Ok(None) };
+        if self.message(channel, id)?.envelope.digest != Some(Digest::of(&body)) {
+            let advice = "the stored body is damaged; check the disk, and have the message published again";
+            return Err(Refusal::Conflict(advice.into()).into());
+        }
+        Ok(Some(body))
     }
 
     /// The messages after `after`, up to `last`. The caller bounds the range.

@@ -129,7 +129,7 @@ async fn a_flipped_bit_is_reported_and_never_signed() {
     let (mut world, member) = World::direct(|_| {}).await;
     let subscription = member.open(json!({})).await;
     member.inbox.go_offline().await;
-    world.publish("body to damage").await;
+    let damaged = world.publish("body to damage").await;
     world.publish_request(ROOM).header("X-Road-Room-Key", "key to damage").send().await.expect(200);
     world.publish("intact").await;
     world.server.stop().await;
@@ -143,6 +143,8 @@ async fn a_flipped_bit_is_reported_and_never_signed() {
     assert_eq!((delivery.sequence(), delivery.previous()), (3, 2));
     assert_eq!(column(&subscription.dead_letters().await, "first"), json!([1, 2]));
     assert_eq!(world.alarms().await, [format!("damage {ROOM}")]);
+    let download = world.admin("GET", &format!("/api/v1/messages/{}/body", text(&damaged["id"]))).send().await;
+    assert!(download.expect(409).text().contains("the stored body is damaged"));
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ impl Rooms {
     pub async fn content(&self, operator: &Operator, id: MessageId, subscription: Option<Uuid>) -> Result<Content> {
         let message = self.log_reading(operator, id, "read_content").await?;
         let read = self.store.read_aside(move |db| {
-            let mut content = Content { body: db.body(id)?, ..Content::default() };
+            let mut content = Content { body: db.intact_body(message.channel, id)?, ..Content::default() };
             if db.heading(id)?.is_some() {
                 let Envelope { key, content_type, headers, .. } = db.message(message.channel, id)?.envelope;
                 content = Content { key, content_type, headers, ..content };
@@ -66,9 +66,9 @@ impl Rooms {
     }
 
     pub async fn body(&self, operator: &Operator, id: MessageId) -> Result<Vec<u8>> {
-        self.log_reading(operator, id, "read_body").await?;
+        let message = self.log_reading(operator, id, "read_body").await?;
         let gone = || Refusal::Unknown("the body is gone: the message was withdrawn or erased, or has expired".into());
-        Ok(self.store.read_aside(move |db| db.body(id)).await?.ok_or_else(gone)?)
+        Ok(self.store.read_aside(move |db| db.intact_body(message.channel, id)).await?.ok_or_else(gone)?)
     }
 
     async fn log_reading(&self, operator: &Operator, id: MessageId, act: &'static str) -> Result<Heading> {
