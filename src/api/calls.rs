@@ -12,14 +12,12 @@ use http::{
     header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER},
 };
 use serde_json::json;
-use tokio::{
-    sync::SemaphorePermit,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use super::{
     Answer, Api, Caller,
+    body_memory::Reserved,
     call_headers::{Manner, RESPOND_ASYNC, envelope, recipients},
     messages::{Received, idempotency_key},
     waiting::wait,
@@ -82,7 +80,7 @@ impl Api {
         path: &str,
         request: Request,
         manner: Manner,
-    ) -> Result<(Draft, SemaphorePermit<'_>), Refusal> {
+    ) -> Result<(Draft, Reserved<'_>), Refusal> {
         self.evidence.check_publishing()?;
         let (head, body) = request.into_parts();
         let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
@@ -90,7 +88,7 @@ impl Api {
         let idempotency_key =
             (manner != Manner::Waiting).then(|| idempotency_key(&head.headers)).transpose()?.flatten();
         let Received { body, digest, _memory: memory } =
-            self.receive(&head.headers, body, BODY_BYTES_MAX as u64).await?;
+            self.receive(&sender.id, &head.headers, body, BODY_BYTES_MAX as u64).await?;
         if !body.is_empty() && !matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
             let method = head.method;
             return Err(Refusal::Invalid(format!(

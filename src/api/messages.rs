@@ -1,6 +1,6 @@
 //! Publishing, and what a publisher may ask afterwards.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Json,
@@ -13,10 +13,10 @@ use http::{
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 use serde_json::json;
-use tokio::{sync::SemaphorePermit, time::timeout};
 
 use super::{
     Answer, Api, BODY_BYTES_MAX, Caller,
+    body_memory::Reserved,
     caller::{nonce, single},
 };
 use crate::{
@@ -29,15 +29,12 @@ use crate::{
 };
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
-/// Bodies up to this size never wait for large ones.
-const SMALL_BODY: u64 = 64 << 10;
-const MEMORY_WAIT: Duration = Duration::from_secs(30);
 
 /// A request's body, and its share of the memory for those.
 pub struct Received<'a> {
     pub body: Bytes,
     pub digest: Digest,
-    pub _memory: SemaphorePermit<'a>,
+    pub _memory: Reserved<'a>,
 }
 
 #[derive(serde::Serialize)]
@@ -70,8 +67,8 @@ impl Api {
         }
         self.evidence.check_publishing()?;
         let (head, body) = request.into_parts();
-        let bytes_max = relay::batch_bytes_max(room).min(BODY_BYTES_MAX.into());
-        let Received { body, _memory, .. } = self.receive(&head.headers, body, bytes_max).await?;
+        let bytes_max = relay::batch_bytes_max(room);
+        let Received { body, _memory, .. } = self.receive(caller.id(), &head.headers, body, bytes_max).await?;
         let stored = GuestBatch { room: room.clone(), guest: caller.id().clone(), headers: head.headers, body }
             .store(&self.rooms)
             .await?;
@@ -84,7 +81,8 @@ impl Api {
         let (head, body) = request.into_parts();
         let nonce = nonce(&head.headers)?;
         let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
-        let Received { body, digest, _memory } = self.receive(&head.headers, body, room.max_message_size).await?;
+        let Received { body, digest, _memory } =
+            self.receive(caller.id(), &head.headers, body, room.max_message_size).await?;
         let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
         let receipt @ Receipt { id, sequence, .. } = self.rooms.publish(room, draft).await?;
         if head.headers.contains_key("accept-signature") {
@@ -99,19 +97,20 @@ impl Api {
 
     pub(super) async fn receive(
         &self,
+        caller: &ClientId,
         headers: &HeaderMap,
         body: Body,
         bytes_max: u64,
     ) -> Result<Received<'_>, Refusal> {
         let declared = single(headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
+        let bytes_max = bytes_max.min(BODY_BYTES_MAX.into());
         let size = body.size_hint().upper().unwrap_or(bytes_max);
         if size > bytes_max {
             return Err(Refusal::TooLarge(bytes_max));
         }
-        let permits = if size > SMALL_BODY { size.try_into().unwrap_or(BODY_BYTES_MAX) } else { 0 };
-        let memory = timeout(MEMORY_WAIT, self.body_bytes.acquire_many(permits)).await.ok().and_then(Result::ok);
-        let _memory = memory.ok_or(Refusal::Unavailable("too many large messages are arriving at once"))?;
+        let mut memory = self.body_memory.reserve(caller, size.try_into().unwrap_or(BODY_BYTES_MAX)).await?;
         let body = read_body(body, bytes_max).await?;
+        memory.shrink_to(body.len());
         let digest = Digest::of(&body);
         if declared.is_some_and(|declared| declared != digest) {
             return Err(Refusal::InvalidHeader(
@@ -119,7 +118,7 @@ impl Api {
                 "does not match the body; send the message again",
             ));
         }
-        Ok(Received { body, digest, _memory })
+        Ok(Received { body, digest, _memory: memory })
     }
 
     pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {

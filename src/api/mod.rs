@@ -1,5 +1,6 @@
 //! The interface for publishers and subscribers: parse, authenticate, call the core, answer.
 
+mod body_memory;
 pub mod call_headers;
 mod caller;
 mod calls;
@@ -7,6 +8,7 @@ mod messages;
 mod openapi;
 mod room;
 pub mod route;
+mod shares;
 mod soap;
 mod subscriptions;
 mod topic;
@@ -25,7 +27,6 @@ use caller::Caller;
 pub use caller::Settings;
 use http::HeaderMap;
 use route::{Call, Route, ServicePath};
-use tokio::sync::Semaphore;
 
 use crate::{
     delivery::Delivery, evidence::Evidence, inbound::Problem, model::Refusal, rooms::Rooms, stream::Streams, tls::Peer,
@@ -44,7 +45,7 @@ pub struct Api {
     evidence: Arc<Evidence>,
     streams: Option<Arc<Streams>>,
     turns: turns::Turns,
-    body_bytes: Semaphore,
+    body_memory: body_memory::BodyMemory,
 }
 
 impl Api {
@@ -62,7 +63,7 @@ impl Api {
             evidence,
             streams,
             turns: Default::default(),
-            body_bytes: Semaphore::new(BODY_BYTES_MAX as usize),
+            body_memory: Default::default(),
         })
     }
 

@@ -55,6 +55,7 @@ impl Api {
         let SoapRequest { client, provider, service_code, fields, echo } =
             SoapRequest::parse(&text).map_err(refusal)?;
         let caller = Caller::claiming(&self.settings.load(), peer, client)?;
+        let _turn = self.turns.take(caller.id()).await?;
         match service_code.as_str() {
             SUBSCRIBE => {
                 let room = self.rooms.room(&provider)?;

@@ -15,7 +15,7 @@ use crate::{
     model::{
         BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target,
         batch::{Batch, Limits},
-        key_bytes, key_text, without_bom,
+        key_bytes, key_text, media_type, without_bom,
     },
     relay::batch_bytes_max,
     rooms::{Changes, NO_GUEST, Room},
@@ -114,15 +114,19 @@ impl Api {
         }
         self.evidence.check_publishing()?;
         let (head, body) = request.into_parts();
-        let media_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-        if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(JSON)) {
+        if head
+            .headers
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok())
+            .is_none_or(|value| media_type(value) != JSON)
+        {
             return Err(Problem::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 "Client.InvalidRequest",
                 "set Content-Type to application/json",
             ));
         }
-        let received = self.receive(&head.headers, body, batch_bytes_max(room)).await?;
+        let received = self.receive(caller.id(), &head.headers, body, batch_bytes_max(room)).await?;
         let Produce { records } = serde_json::from_slice(without_bom(&received.body)).map_err(|error| {
             Refusal::Invalid(format!("the body must be {{\"records\": [{{\"key\", \"value\"}}]}}: {error}"))
         })?;

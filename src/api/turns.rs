@@ -1,39 +1,31 @@
 //! Each member's calls take turns, so that no flood of them fills the store's queues.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
+use super::shares::Shares;
 use crate::{model::Refusal, xroad::ClientId};
 
 /// Fewer than the store has readers.
 const AT_ONCE: usize = 2;
+/// Each holds one of the gateway's connections, which all its callers share.
+const WAITING_MAX: usize = 128;
 const WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub type Turn = OwnedSemaphorePermit;
 
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<ClientId, Weak<Semaphore>>>);
+pub struct Turns(Shares<AT_ONCE>);
 
 impl Turns {
     pub async fn take(&self, caller: &ClientId) -> Result<Turn, Refusal> {
-        let turn = tokio::time::timeout(WAIT_MAX, self.queue_of(caller.member()).acquire_owned()).await;
-        turn.ok().and_then(Result::ok).ok_or(Refusal::TooManyCalls)
-    }
-
-    fn queue_of(&self, member: ClientId) -> Arc<Semaphore> {
-        let mut queues = self.0.lock();
-        queues.get(&member).and_then(Weak::upgrade).unwrap_or_else(|| {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let queue = Arc::new(Semaphore::new(AT_ONCE));
-            queues.insert(member, Arc::downgrade(&queue));
-            queue
-        })
+        let queue = self.0.of(caller);
+        // Whoever has a turn or waits for one holds the queue.
+        if Arc::strong_count(&queue) > AT_ONCE + WAITING_MAX {
+            return Err(Refusal::TooManyCalls);
+        }
+        timeout(WAIT_MAX, queue.acquire_owned()).await.ok().and_then(Result::ok).ok_or(Refusal::TooManyCalls)
     }
 }
 
@@ -51,5 +43,17 @@ mod tests {
         assert!(take("A/B/C/three").is_none() && take("A/B/D/one").is_some());
         drop(held);
         assert!(take("A/B/C/three").is_some());
+    }
+
+    #[tokio::test]
+    async fn a_call_beyond_a_full_queue_is_refused_at_once() {
+        let (turns, caller) = (Turns::default(), "A/B/C/one".parse().unwrap());
+        let take = || turns.take(&caller);
+        let _held = [take().await.unwrap(), take().await.unwrap()];
+        let mut waiting: Vec<_> = (0..WAITING_MAX).map(|_| Box::pin(take())).collect();
+        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+        assert!(matches!(take().now_or_never(), Some(Err(Refusal::TooManyCalls))));
+        waiting.pop();
+        assert!(take().now_or_never().is_none());
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::shape::{json, plain_body};
 use crate::{
-    model::{Draft, Envelope},
+    model::{Draft, Envelope, media_type},
     signing::Digest,
     xroad::header::PART,
 };
@@ -50,8 +50,7 @@ impl Split {
     }
 
     fn type_of_part<'a>(&self, whole: Option<&'a str>) -> Option<&'a str> {
-        let essence = whole.and_then(|whole| whole.split(';').next()).map(|name| name.trim().to_ascii_lowercase());
-        match (self, essence.as_deref()) {
+        match (self, whole.map(media_type).as_deref()) {
             (Self::Array(_), Some("application/cloudevents-batch+json")) => Some("application/cloudevents+json"),
             (Self::Array(_), _) | (_, Some("application/jsonl" | "application/x-ndjson" | "application/ndjson")) => {
                 Some("application/json")

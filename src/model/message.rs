@@ -19,6 +19,11 @@ pub type Sequence = u64;
 /// A UUID of version 7. Being ordered by time, it keeps the index on it cheap.
 pub type MessageId = Uuid;
 
+/// A `Content-Type` in lower case, without its parameters.
+pub fn media_type(content_type: &str) -> String {
+    content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
 /// What a signed thing is, so that none can pose as another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

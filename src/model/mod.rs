@@ -18,7 +18,7 @@ pub mod via;
 
 pub use channel::{Channel, ChannelId, ChannelKind, ChannelName, ChannelRules, Grant, GrantSource};
 pub use cursor::{Addressee, CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
-pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition};
+pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition, media_type};
 pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
 pub use origin::Origin;
 pub use page::{Page, PageQuery};

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Room;
-use crate::model::{Draft, Envelope, Refusal, check_event_type, without_bom};
+use crate::model::{Draft, Envelope, Refusal, check_event_type, media_type, without_bom};
 
 const CLOUD_EVENT: &str = "application/cloudevents+json";
 
@@ -80,8 +80,7 @@ fn parse<'a, T: Deserialize<'a>>(draft: &'a Draft, expected: &str) -> Result<T, 
 }
 
 fn is_structured(envelope: &Envelope) -> bool {
-    let media_type = envelope.content_type.as_deref().and_then(|value| value.split(';').next());
-    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(CLOUD_EVENT))
+    envelope.content_type.as_deref().is_some_and(|value| media_type(value) == CLOUD_EVENT)
 }
 
 fn is_encoded(envelope: &Envelope) -> bool {
