@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use crate::model::{ChannelId, Message, Sequence};
 
 /// Room for two messages of the default largest size.
-const WEIGHT_MAX: usize = 20 << 20;
+const WEIGHT_MAX: usize = 16 << 20;
 
 /// The channel's edition is part of the key, so what is cached under one never changes.
 type Key = (ChannelId, u64, Sequence);
