@@ -39,6 +39,17 @@ async fn messages_come_in_with_their_properties_and_a_repeat_does_not() {
     assert!(world.until_dead_letters("in", 1).await[0].contains("neither bytes nor text"));
 }
 
+/// RabbitMQ annotates such a message with an array of maps.
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_message_that_the_broker_once_dead_lettered_comes_in() {
+    let (rabbit, [expiring, expired]) = (Rabbit::shared().await, Rabbit::EXPIRING_QUEUES);
+    let (_world, member) = World::direct(|world| world.add_bridge("in", rabbit.end(expired), room(ROOM), "")).await;
+    let mut watcher = member.watch(ROOM).await;
+    rabbit.send(expiring, &[json!({ "body": "retried" })]).await;
+    assert_eq!(watcher.bodies(1).await, ["retried"]);
+}
+
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
 async fn what_waits_for_its_aggregate_stays_in_the_queue() {

@@ -7,7 +7,8 @@ use tokio_util::codec::Decoder;
 
 use super::{
     message::{Plain, decode},
-    screen::{Screen, is_modest},
+    screen::Screen,
+    values::make_safe,
 };
 
 /// A broker's frames, or the sections of one message. What the screen passes must be safe to decode.
@@ -15,6 +16,8 @@ pub fn amqp(bytes: &[u8]) -> Option<()> {
     let (mut screen, mut buffer) = (Screen::default(), BytesMut::from(bytes));
     while let Ok(Some(_)) = screen.decode(&mut buffer) {}
 
-    let sections = is_modest(bytes).then(|| SliceReader::new(bytes))?;
+    let mut sections = bytes.to_vec();
+    make_safe(&mut sections);
+    let sections = SliceReader::new(&sections);
     decode(Body::<Plain>::decode_message_from_reader(sections).ok()?, &"DEV/GOV/1001/births".parse().ok()?).map(drop)
 }

@@ -6,6 +6,7 @@ mod message;
 mod producer;
 mod screen;
 mod source;
+mod values;
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 

@@ -37,6 +37,8 @@ fn queue(name: String, arguments: Value) -> Value {
 impl Rabbit {
     /// It holds two messages, and rejects more.
     pub const SHORT_QUEUE: &str = "/queues/short";
+    /// What is sent to the first expires at once, and is dead-lettered to the second.
+    pub const EXPIRING_QUEUES: [&str; 2] = ["/queues/expiring", "/queues/expired"];
     pub const FAN_OUT: &str = "everyone";
     pub const MESSAGE_BYTES_MAX: usize = 100_000;
 
@@ -49,6 +51,9 @@ impl Rabbit {
     pub async fn new() -> Self {
         let mut queues: Vec<_> = (0..QUEUES).map(|n| queue(format!("q{n}"), json!({}))).collect();
         queues.push(queue("short".into(), json!({ "x-max-length": 2, "x-overflow": "reject-publish" })));
+        let expiry =
+            json!({ "x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "expired" });
+        queues.extend([queue("expiring".into(), expiry), queue("expired".into(), json!({}))]);
         // One scheduler that does not spin, since other tests run beside it.
         Self::with(queues, Vec::new(), "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none").await
     }
