@@ -96,10 +96,10 @@ impl Tail {
             && let Some(Verified { mut messages, .. }) = follower.next(link, keys).await?
         {
             self.has_verified = true;
-            messages.truncate(self.count.unwrap_or(usize::MAX));
-            inbox.accept(&messages).await?;
+            let accepted = inbox.accept_up_to(&messages, self.count.unwrap_or(usize::MAX)).await?;
+            messages.truncate(accepted.read);
             follower.acknowledge(link, Mark::of(messages.last().context("a batch is empty")?)?, messages.len());
-            self.count = self.count.map(|count| count - messages.len());
+            self.count = self.count.map(|count| count - accepted.handed_on);
         }
         Ok(())
     }

@@ -32,6 +32,13 @@ pub enum Output {
 #[error("the application answered {0}")]
 pub struct Declined(pub StatusCode);
 
+#[derive(Default)]
+pub struct Accepted {
+    /// From the front, duplicates included.
+    pub read: usize,
+    pub handed_on: usize,
+}
+
 pub struct Inbox {
     seen: Mutex<Seen>,
     output: Output,
@@ -44,9 +51,18 @@ impl Inbox {
 
     /// A message is remembered only once it has been handed on, so a failure loses nothing.
     pub async fn accept(&self, messages: &[Message]) -> Result<()> {
+        self.accept_up_to(messages, usize::MAX).await.map(drop)
+    }
+
+    /// Stops once `limit` messages have been handed on. A duplicate does not count.
+    pub async fn accept_up_to(&self, messages: &[Message], limit: usize) -> Result<Accepted> {
         let mut seen = self.seen.lock().await;
-        let mut result = Ok(());
+        let (mut accepted, mut result) = (Accepted::default(), Ok(()));
         for message in messages {
+            if accepted.handed_on == limit {
+                break;
+            }
+            accepted.read += 1;
             let Message { sequence, previous, run, .. } = message;
             let arrival = seen.classify(message);
             if arrival == Arrival::Duplicate {
@@ -67,8 +83,9 @@ impl Inbox {
                 Arrival::InOrder | Arrival::Duplicate => {}
             }
             seen.remember(message);
+            accepted.handed_on += 1;
         }
-        result.and(seen.save())
+        result.and(seen.save()).map(|()| accepted)
     }
 
     async fn hand_on(&self, message: &Message) -> Result<()> {

@@ -266,27 +266,33 @@ fn bodies(printed: &str) -> Vec<Value> {
     printed.lines().map(|line| wire::json(line.as_bytes())["body"].take()).collect()
 }
 
+fn tail(world: &World, member: &Member) -> Command {
+    member.identity.write(world.folder(), "member");
+    let mut command = Command::new(BINARY);
+    command.args(["tail", "--room", ROOM, "--name", "stream", "--client", BENEFITS, "--url", &world.gateway().url()]);
+    command.args(["--tls-certificate", "member.crt", "--tls-key", "member.key", "--server-certificate", "gateway.crt"]);
+    command.current_dir(world.folder());
+    command
+}
+
+#[tokio::test]
+async fn tail_does_not_count_a_duplicate() {
+    let (world, member, subscription) = scene(|_| {}).await;
+    for body in ["one", "two", "three", "four"] {
+        world.publish(body).await;
+    }
+    // As if it had printed the first, and the acknowledgement had been lost.
+    fs::write(world.folder().join("seen.json"), json!([[subscription.get("").await["run"], 1]]).to_string()).unwrap();
+    let tail = Background::spawn(tail(&world, &member).args(["--state", "seen.json", "--count", "2"]));
+    assert_eq!(bodies(&tail.wait().await.expect_success().stdout), ["two", "three"]);
+    subscription.until("position", 3).await;
+}
+
 #[tokio::test]
 async fn tail_follows_a_room_through_a_crash() {
     let (mut world, member, subscription) = scene(|_| {}).await;
-    member.identity.write(world.folder(), "member");
-    let mut command = Command::new(BINARY);
-    command.args([
-        "tail",
-        "--room",
-        ROOM,
-        "--name",
-        "stream",
-        "--count",
-        "3",
-        "--client",
-        BENEFITS,
-        "--url",
-        &world.gateway().url(),
-    ]);
-    command.args(["--tls-certificate", "member.crt", "--tls-key", "member.key", "--server-certificate", "gateway.crt"]);
     let run = subscription.get("").await["run"].take();
-    let tail = Background::spawn(command.args(["--from", "now"]).current_dir(world.folder()));
+    let tail = Background::spawn(tail(&world, &member).args(["--from", "now", "--count", "3"]));
     eventually("it has begun its run", async || subscription.get("").await["run"] != run).await;
     // What is published while it is away must not be passed over as being before "now".
     let opened = async || world.server.log(&[]).await.iter().filter(|record| record["kind"] == "stream").count();
