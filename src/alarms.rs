@@ -15,6 +15,8 @@ use crate::{
 pub enum Subject {
     Store,
     Disk,
+    /// The system's clock has jumped.
+    Clock,
     Gateway,
     Seal,
     Timestamping,
@@ -32,6 +34,10 @@ pub enum Subject {
     Certificate(PathBuf),
     Bridge(String),
     Subscription(Uuid),
+    /// The configuration has revoked this subscription while messages waited for it.
+    Revoked(Uuid),
+    /// A copy of the database, which erasure does not reach.
+    OldCopy(PathBuf),
 }
 
 impl fmt::Display for Subject {
@@ -39,6 +45,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Store => f.write_str("store"),
             Self::Disk => f.write_str("disk"),
+            Self::Clock => f.write_str("clock"),
             Self::Gateway => f.write_str("gateway"),
             Self::Configuration => f.write_str("configuration"),
             Self::Seal => f.write_str("seal"),
@@ -52,6 +59,8 @@ impl fmt::Display for Subject {
             Self::Certificate(file) => write!(f, "certificate {}", file.display()),
             Self::Bridge(name) => write!(f, "bridge {name}"),
             Self::Subscription(id) => write!(f, "subscription {id}"),
+            Self::Revoked(id) => write!(f, "revoked {id}"),
+            Self::OldCopy(file) => write!(f, "copy {}", file.display()),
         }
     }
 }

@@ -57,6 +57,10 @@ pub struct Envelope {
     pub publisher: ClientId,
     pub event_type: Option<String>,
     pub key: Option<String>,
+    /// Other names of the people in it, such as a CloudEvent's `subject`. Erasure finds it by these too. They are not
+    /// passed on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related_keys: Vec<String>,
     pub content_type: Option<String>,
     /// The headers that are passed on, by lower-case name.
     pub headers: BTreeMap<String, String>,
@@ -74,8 +78,16 @@ impl Envelope {
     pub const HEADERS_MAX: usize = 48;
 
     pub fn new(publisher: ClientId) -> Self {
-        let (headers, unsigned) = Default::default();
-        Self { publisher, event_type: None, key: None, content_type: None, headers, digest: None, unsigned }
+        Self {
+            publisher,
+            event_type: None,
+            key: None,
+            related_keys: Vec::new(),
+            content_type: None,
+            headers: BTreeMap::new(),
+            digest: None,
+            unsigned: Vec::new(),
+        }
     }
 
     pub fn header(&self, name: &HeaderName) -> Option<&str> {

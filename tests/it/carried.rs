@@ -1,0 +1,1 @@
+//! Whatever we accept, a gateway carries.

@@ -1,0 +1,1 @@
+//! Who is blamed for a failed delivery, and what is kept of it.

@@ -1,0 +1,1 @@
+//! What the log and the status say happened is what happened.
