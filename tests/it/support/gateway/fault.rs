@@ -35,6 +35,45 @@ impl Fault {
         Self { after_delivery: true, ..self }
     }
 
+    /// The consumer's token was logged out while its proxy ran.
+    pub fn our_token_logged_out() -> Self {
+        Self::wrapped("cannot_create_signature: signer.cannot_sign.token_not_active: Token '0' not active")
+    }
+
+    /// The consumer's proxy started before the PIN was entered.
+    pub fn our_pin_not_entered() -> Self {
+        Self::client_proxy("SslAuthenticationFailed", "Security server has no authentication certificate")
+    }
+
+    /// A real call hangs for 50 s or more first, which `Gateway::set_delay` can add.
+    pub fn our_signer_down() -> Self {
+        Self::new("server.clientproxy.ssl_authentication_failed.signer.network_error", "gRPC client timed out")
+    }
+
+    /// Its database is full or down. An `X-Road-Id` that is too long gets the very same answer.
+    pub fn our_log_refuses_writes() -> Self {
+        Self::wrapped("logging_failed.database_error: Error accessing database (messagelog)")
+    }
+
+    /// The provider has acted by the time its server fails to sign the answer.
+    pub fn their_token_logged_out() -> Self {
+        let message = "signer.cannot_sign.token_not_active: Token '0' not active";
+        Self::new("server.serverproxy.cannot_create_signature.internal_error", message).after_delivery()
+    }
+
+    pub fn their_log_refuses_writes() -> Self {
+        Self::new("server.serverproxy.logging_failed.database_error", "Error accessing database (messagelog)")
+    }
+
+    pub(super) fn configuration_expired() -> Self {
+        Self::client_proxy("OutdatedGlobalConf", "Global configuration is expired")
+    }
+
+    /// The consumer's server reports its own signing and logging failures as I/O errors.
+    pub(super) fn wrapped(inner: &str) -> Self {
+        Self::client_proxy("IOError", &format!("[{}] [SYSTEM] {inner}", Uuid::new_v4()))
+    }
+
     pub(super) fn client_proxy(code: &str, message: &str) -> Self {
         Self::new(&format!("Server.ClientProxy.{code}"), message)
     }

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use ring::digest::{SHA512, digest};
 use uuid::Uuid;
 
-use super::Call;
+use super::{Call, Fault, Spelling, ids};
 
 /// In both directions.
 const DROPPED: [&str; 15] = [
@@ -42,6 +42,36 @@ const KNOWN_VALUES: [(&str, &str); 7] = [
     ("content-encoding", "gzip"),
 ];
 
+/// The width of the message log's column for it.
+const ID_CHARS_MAX: usize = 255;
+
+/// The consumer's server parses every copy of these two headers.
+pub fn check_identifiers(headers: &HeaderMap) -> Result<(), Fault> {
+    for value in headers.get_all("x-road-security-server") {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        if ids::Id::parse(&value).is_none_or(|id| id.0.len() != 4) {
+            return Err(Fault::client_proxy("InternalError", "Invalid SecurityServer Id"));
+        }
+    }
+    for value in headers.get_all("x-road-represented-party") {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        // Java's `split` drops empty parts at the end.
+        let parts: Vec<_> = value.trim_end_matches('/').split('/').collect();
+        if parts.len() > 2 || !parts.iter().all(|part| ids::is_well_formed(part, b"")) {
+            return Err(Fault::client_proxy("InternalError", "Invalid RepresentedParty Id"));
+        }
+    }
+    Ok(())
+}
+
+/// The last `X-Road-Id` goes into the message log, each byte as one character.
+pub fn check_loggable(headers: &HeaderMap) -> Result<(), Fault> {
+    match headers.get_all("x-road-id").iter().next_back() {
+        Some(id) if id.len() > ID_CHARS_MAX => Err(Fault::our_log_refuses_writes()),
+        _ => Ok(()),
+    }
+}
+
 /// What the provider gets, but for `Host` and `Content-Length`.
 pub fn towards_provider(call: &Call) -> HeaderMap {
     let mut headers = HeaderMap::new();
@@ -64,10 +94,10 @@ pub fn towards_provider(call: &Call) -> HeaderMap {
 }
 
 /// What the consumer gets, but for `Content-Length`. `sent` is what the provider got.
-pub fn towards_consumer(call: &Call, sent: &HeaderMap, answered: &HeaderMap) -> HeaderMap {
+pub fn towards_consumer(call: &Call, sent: &HeaderMap, answered: &HeaderMap, release: Spelling) -> HeaderMap {
     let mut headers = HeaderMap::new();
     for (name, value) in kept(answered) {
-        let known = known_media_type(value).filter(|_| name == "content-type");
+        let known = known_media_type(value).filter(|_| name == "content-type" && release == Spelling::Old);
         let respelled = known.map(|known| text(known.to_lowercase().replace(' ', "")));
         headers.append(name, respelled.unwrap_or_else(|| value.clone()));
     }

@@ -1,5 +1,6 @@
 //! A stand-in for a consumer's and a provider's Security Server in one.
 //!
+//! It behaves as release 7.8.0, or, where a server has the old spelling, as release 7.3.
 //! Unlike the real pair it does not unpack gzip answers, keeps no cookie jar, has no endpoint
 //! rules, and sends header names in lower case, grouped by name.
 
@@ -8,6 +9,7 @@ mod headers;
 mod ids;
 mod management;
 mod metadata;
+mod path;
 mod relay;
 mod soap;
 
@@ -52,6 +54,7 @@ struct Settings {
     remote_spelling: Spelling,
     delay: Duration,
     service_timeout: Duration,
+    is_configuration_expired: bool,
 }
 
 #[derive(Clone)]
@@ -119,6 +122,7 @@ impl Gateway {
             remote_spelling: Spelling::Current,
             delay: Duration::ZERO,
             service_timeout: Duration::from_secs(60),
+            is_configuration_expired: false,
         };
         let state = Arc::new(State {
             identity,
@@ -193,7 +197,7 @@ impl Gateway {
         self.state.settings.lock().services.remove(&Id::known(id));
     }
 
-    /// How the consumer's server and the provider's spell their faults.
+    /// How the consumer's server and the provider's spell their faults, and so which release each is.
     pub fn set_spelling(&self, own: Spelling, remote: Spelling) {
         let mut settings = self.state.settings.lock();
         (settings.own_spelling, settings.remote_spelling) = (own, remote);
@@ -207,6 +211,11 @@ impl Gateway {
     /// How long a provider may be silent.
     pub fn set_service_timeout(&self, timeout: Duration) {
         self.state.settings.lock().service_timeout = timeout;
+    }
+
+    /// An expired global configuration fails every call, `listClients` included.
+    pub fn set_configuration_expired(&self, is_expired: bool) {
+        self.state.settings.lock().is_configuration_expired = is_expired;
     }
 
     pub fn fail_with(&self, injector: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {

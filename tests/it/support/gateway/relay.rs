@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, StatusCode, Uri};
+use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::super::http::{Answer, Client};
 use super::super::listener::{self, Peer, Response, full};
 use super::super::tls::Pins;
-use super::ids::{self, Id};
-use super::{Call, Fault, Service, State, headers, metadata, soap};
+use super::ids::Id;
+use super::{Call, Fault, Service, Spelling, State, headers, metadata, path, soap};
 
 /// Jetty's 8 KiB leaves some bytes uncounted. This is the largest head recorded to pass.
 const REQUEST_HEAD_MAX: usize = 8254;
@@ -27,48 +27,66 @@ pub async fn handle(state: Arc<State>, request: http::Request<Incoming>, peer: P
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     // In a task of its own, since a real call goes on to the provider even if its caller leaves.
-    Ok(tokio::spawn(async move { route(&state, &head, body, &peer).await }).await?)
+    let response = tokio::spawn(async move { route(&state, &head, body, &peer).await }).await?;
+    response.ok_or_else(|| io::Error::other("closing without an answer"))
 }
 
-async fn route(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Response {
+/// `None` closes the connection without an answer.
+async fn route(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Option<Response> {
+    let (own, remote, delay, is_expired) = {
+        let settings = state.settings.lock();
+        (settings.own_spelling, settings.remote_spelling, settings.delay, settings.is_configuration_expired)
+    };
     let line = format!("{} {} HTTP/1.1", head.method, head.uri);
     if headers::head_size(&line, &head.headers) > REQUEST_HEAD_MAX {
-        let page = "<h1>Bad Message 431</h1><pre>reason: Request Header Fields Too Large</pre>";
-        let head = closing(431).header("content-type", "text/html;charset=iso-8859-1");
-        return head.body(full(page)).unwrap();
+        return Some(jetty_page(431, "Request Header Fields Too Large"));
     }
-    if head.method == "GET" && head.uri.path() == "/listClients" {
-        return metadata::list_clients(&state.settings.lock(), head);
+    if let Some(reason) = path::jetty_objection(head.uri.path()).filter(|_| own == Spelling::Current) {
+        return Some(jetty_page(400, reason));
     }
-    let (own, remote, delay) = {
-        let settings = state.settings.lock();
-        (settings.own_spelling, settings.remote_spelling, settings.delay)
-    };
     if !head.uri.path().starts_with("/r1/") {
-        if soap::is_soap(head) {
-            return soap::relay(state, head, body, peer).await.unwrap_or_else(|fault| fault.soap(own));
-        }
-        let media_type = head.headers.get("content-type").and_then(|value| value.to_str().ok());
-        let message = format!("Invalid content type: {}", media_type.unwrap_or("null"));
-        return Fault::new("Client.InvalidContentType", &message).soap(own);
+        let outcome =
+            if is_expired { Err(Fault::configuration_expired()) } else { outside_rest(state, head, body, peer).await };
+        return Some(outcome.unwrap_or_else(|fault| fault.soap(own)));
     }
     if !delay.is_zero() {
         tokio::time::sleep(delay).await;
     }
-    let outcome = relay(state, head, body, peer).await;
-    outcome.unwrap_or_else(|fault| fault.rest(&head.headers, own, remote))
+    let outcome = if is_expired { Err(Fault::configuration_expired()) } else { relay(state, head, body, peer).await };
+    outcome.unwrap_or_else(|fault| Some(fault.rest(&head.headers, own, remote)))
 }
 
-async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<Response, Fault> {
+/// Whatever fails here is a SOAP fault.
+async fn outside_rest(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<Response, Fault> {
+    if head.method == "GET" && head.uri.path() == "/listClients" {
+        return Ok(metadata::list_clients(&state.settings.lock(), head));
+    }
+    if head.method == "GET" {
+        return Err(Fault::new("Client.InvalidHttpMethod", "Must use POST request method instead of GET"));
+    }
+    if soap::is_soap(head) {
+        return soap::relay(state, head, body, peer).await;
+    }
+    let media_type = head.headers.get("content-type").and_then(|value| value.to_str().ok());
+    Err(Fault::new("Client.InvalidContentType", &format!("Invalid content type: {}", media_type.unwrap_or("null"))))
+}
+
+async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<Option<Response>, Fault> {
+    let (own, remote) = {
+        let settings = state.settings.lock();
+        (settings.own_spelling, settings.remote_spelling)
+    };
     if !METHODS.contains(&head.method.as_str()) {
         let verb = format!("ee.ria.xroad.common.message.RestRequest.Verb.{}", head.method);
         return Err(Fault::client_proxy("InternalError", &format!("No enum constant {verb}")));
     }
     let (service, rest) = split_path(head.uri.path())?;
     let client = claimed_client(&head.headers)?;
+    headers::check_identifiers(&head.headers)?;
     authenticate(state, &client, peer)?;
+    headers::check_loggable(&head.headers)?;
     if body.len() > BODY_MAX {
-        return Err(Fault::client_proxy("IOError", TOO_LARGE));
+        return Err(Fault::wrapped(&format!("logging_failed: {TOO_LARGE}")));
     }
     let call = Call {
         client: client.to_string(),
@@ -83,19 +101,22 @@ async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<
     }
 
     let owner_certificates = find_provider(state, &service)?;
-    check_query(&head.uri)?;
+    path::check_query(&head.uri)?;
     let sent = headers::towards_provider(&call);
     let listing = metadata::list_methods(&state.settings.lock(), &client, &service);
     let answer = match listing {
         Some(listing) => listing,
         None => {
             let (entry, http) = find_service(state, &client, &service)?;
+            if remote == Spelling::Current {
+                path::check_access(&service, rest)?;
+            }
             let pins = if entry.ssl_auth { owner_certificates } else { Pins::any() };
             let path = provider_path(entry.url.path(), rest, head.uri.query());
             ask_provider(state, &http, &pins, &path, &call, &sent).await?
         }
     };
-    injected.map_or_else(|| Ok(pass_back(&call, &sent, answer)), Err)
+    injected.map_or_else(|| Ok(pass_back(&call, &sent, answer, own)), Err)
 }
 
 /// The service, and the rest of the path from its first `/`.
@@ -167,18 +188,6 @@ pub(super) fn find_service(state: &State, client: &Id, id: &Id) -> Result<(Servi
     Ok((service, http))
 }
 
-/// Java's URI class is stricter than the HTTP parser in front of it.
-fn check_query(uri: &Uri) -> Result<(), Fault> {
-    let query = uri.query().unwrap_or_default();
-    if ids::is_well_formed(query, b"/?[]") {
-        return Ok(());
-    }
-    let illegal = |c: char| c != '%' && !ids::is_well_formed(&c.to_string(), b"/?[]");
-    let index = uri.path().len() + 1 + query.find(illegal).unwrap_or_default();
-    let message = format!("Illegal character in query at index {index}: {uri}");
-    Err(Fault::server_proxy("ServiceFailed.InternalError", &message))
-}
-
 /// Escapes and dot segments stay as they are; only `//` is collapsed.
 fn provider_path(base: &str, rest: &str, query: Option<&str>) -> String {
     let mut path = format!("{base}{rest}");
@@ -224,14 +233,19 @@ async fn ask_provider(
     request.send_on(connection).await.map_err(fault)
 }
 
-fn pass_back(call: &Call, sent: &HeaderMap, answer: Answer) -> Response {
-    let headers = headers::towards_consumer(call, sent, &answer.headers);
+fn pass_back(call: &Call, sent: &HeaderMap, answer: Answer, release: Spelling) -> Option<Response> {
+    let headers = headers::towards_consumer(call, sent, &answer.headers, release);
     let (status, length) = (StatusCode::from_u16(answer.status).unwrap(), answer.body.len());
     let start = format!("HTTP/1.1 {status}\r\ncontent-length: {length}");
     if headers::head_size(&start, &headers) > RESPONSE_HEAD_MAX {
-        return closing(500).body(full("")).unwrap();
+        return (release == Spelling::Old).then(|| closing(500).body(full("")).unwrap());
     }
-    listener::response(answer.status, headers, full(answer.body))
+    Some(listener::response(answer.status, headers, full(answer.body)))
+}
+
+fn jetty_page(status: u16, reason: &str) -> Response {
+    let page = format!("<h1>Bad Message {status}</h1><pre>reason: {reason}</pre>");
+    closing(status).header("content-type", "text/html;charset=iso-8859-1").body(full(page)).unwrap()
 }
 
 /// Jetty's own refusals, which have no `X-Road-Error`.

@@ -1,4 +1,4 @@
-//! A SOAP call's way through both servers. It reads UTF-8 only, and ignores service versions.
+//! A SOAP call's way through both servers. It reads UTF-8 or else ISO-8859-1, and ignores service versions.
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -21,7 +21,7 @@ pub fn is_soap(head: &Parts) -> bool {
 }
 
 pub async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<Response, Fault> {
-    let text = String::from_utf8_lossy(&body);
+    let text = String::from_utf8(body.to_vec()).unwrap_or_else(|_| body.iter().copied().map(char::from).collect());
     // This also finds the envelope in a multipart body with no other part.
     let envelope = text.find('<').zip(text.rfind('>')).and_then(|(start, end)| text.get(start..=end));
     let request = Document::parse(envelope.unwrap_or_default());
@@ -38,6 +38,10 @@ pub async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Res
     let mut forward = http.post(entry.url.path()).chunked(&body);
     for name in ["content-type", "soapaction"] {
         forward = head.headers.get_all(name).iter().fold(forward, |forward, value| forward.header(name, value));
+    }
+    // Whatever its bytes are.
+    if head.headers["content-type"].as_bytes().starts_with(b"text/xml") {
+        forward = forward.set_header("content-type", "text/xml; charset=UTF-8");
     }
     let failed = |error: std::io::Error| Fault::server_proxy("ServiceFailed.NetworkError", &error.to_string());
     let connection = http.connection().await.map_err(failed)?;
