@@ -5,7 +5,7 @@ use http::{
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 
-use super::caller::single;
+use super::headers::{ascii, passed_on};
 use crate::{
     model::{Envelope, Interval, Refusal, Timestamp},
     xroad::{ClientId, ServiceId, header},
@@ -69,7 +69,7 @@ pub fn envelope(
             continue;
         }
 
-        let Some(value) = single(sent, name)?.filter(|value| !value.is_empty()).map(str::to_owned) else { continue };
+        let Some(value) = passed_on(sent, name)?.filter(|value| !value.is_empty()) else { continue };
         let value = match name.as_str().strip_prefix(header::ROOM_PREFIX) {
             Some("reply-to" | "deadline") if manner == Manner::Waiting => {
                 return refuse("is for a queued call; add `Prefer: respond-async`");
@@ -81,7 +81,12 @@ pub fn envelope(
                 return refuse("is over 255 characters; send a shorter one");
             }
             Some("correlation-id" | "event-type" | "key") | None => value,
-            Some(_) => return refuse("is set by the server; leave it out"),
+            Some(_) => {
+                return refuse(
+                    "is not for a sender to set; those that are end in -Reply-To, -Deadline, -Correlation-Id, \
+                     -Event-Type, -Key and -To",
+                );
+            }
         };
         match name {
             _ if *name == CONTENT_TYPE => envelope.content_type = Some(value),
@@ -95,10 +100,7 @@ pub fn envelope(
 
 fn pass_on_unsigned(envelope: &mut Envelope, sent: &HeaderMap, name: &HeaderName) -> Result<(), Refusal> {
     for value in sent.get_all(name) {
-        let damaged = |_| {
-            Refusal::InvalidHeader(name.to_string(), "is not ASCII, which Security Servers damage; percent-encode it")
-        };
-        let mut value = value.to_str().map_err(damaged)?.to_owned();
+        let mut value = ascii(name, value)?.to_owned();
         if *name == PREFER {
             // That preference is met here, and must not make the provider answer 202 as well.
             value = value.split(',').filter(|it| !is_respond_async(it)).collect::<Vec<_>>().join(",").trim().to_owned();
@@ -133,6 +135,7 @@ pub fn recipients(sent: &HeaderMap) -> Result<Vec<ServiceId>, Refusal> {
         for id in value
             .to_str()
             .map_err(|_| refusal("is not ASCII; percent-encode it"))?
+            .replace('\t', " ")
             .replace(", ", " ")
             .split_whitespace()
         {

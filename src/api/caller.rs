@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 
+use super::headers::single;
 use crate::{
     model::Refusal,
     tls::{Peer, Role, Trust},
@@ -63,33 +64,5 @@ impl Caller {
 
     pub fn is_via_gateway(&self) -> bool {
         self.is_via_gateway
-    }
-}
-
-/// A header that a gateway would pass on intact. A repeated `X-Road-Client` is an attack in
-/// particular: a gateway checks the last, and forwards them all.
-pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Refusal> {
-    let invalid = |why| Refusal::InvalidHeader(name.to_string(), why);
-    let mut values = headers.get_all(name).iter();
-    match (values.next(), values.next()) {
-        (_, Some(_)) => Err(invalid("is repeated; send it once")),
-        (Some(value), _) if value.as_bytes().contains(&b'\t') => {
-            Err(invalid("holds a tab, which some servers turn into a space; percent-encode it"))
-        }
-        (value, None) => value
-            .map(|value| {
-                value.to_str().map_err(|_| invalid("is not ASCII, which Security Servers damage; percent-encode it"))
-            })
-            .transpose(),
-    }
-}
-
-/// What a signed answer is to echo.
-pub fn nonce(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
-    match single(headers, &header::NONCE)? {
-        Some(nonce) if nonce.len() > 255 => {
-            Err(Refusal::InvalidHeader(header::NONCE.to_string(), "is over 255 characters; send a shorter one"))
-        }
-        nonce => Ok(nonce),
     }
 }

@@ -23,12 +23,12 @@ use super::{
     waiting::wait,
 };
 use crate::{
-    inbound::Problem,
+    inbound::{Problem, check_query},
     model::{
         Draft, Envelope, MessageId, Refusal,
         call::{BODY_BYTES_MAX, Reply},
     },
-    rooms::{CallState, CallStatus, Sender},
+    rooms::{CallState, CallStatus, Rooms, Sender},
     store,
     xroad::{ServiceId, header},
 };
@@ -50,7 +50,7 @@ impl Api {
     pub(super) async fn call(&self, caller: &Caller, service: ServiceId, path: &str, request: Request) -> Answer {
         let sender = self.sender(caller, std::slice::from_ref(&service))?;
         let (manner, is_head) = (Manner::preferred(request.headers()), request.method() == Method::HEAD);
-        let (call, memory) = self.read_call(&sender, path, request, manner).await?;
+        let (call, memory) = self.read_call(&sender, std::slice::from_ref(&service), path, request, manner).await?;
         if manner == Manner::Waiting {
             self.rooms.check_space(0)?;
             // From here the provider sets the pace, and must not hold up publishers.
@@ -68,7 +68,7 @@ impl Api {
         refuse_gateway(caller)?;
         let services = recipients(request.headers())?;
         let sender = self.sender(caller, &services)?;
-        let (call, _memory) = self.read_call(&sender, path, request, Manner::FanOut).await?;
+        let (call, _memory) = self.read_call(&sender, &services, path, request, Manner::FanOut).await?;
         let id = self.rooms.fan_out(sender, services, call).await?;
         let status = self.fan_out_status(caller, id).await?;
         Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/fan-outs/{id}"))], status).into_response())
@@ -77,6 +77,7 @@ impl Api {
     async fn read_call(
         &self,
         sender: &Sender,
+        services: &[ServiceId],
         path: &str,
         request: Request,
         manner: Manner,
@@ -85,6 +86,9 @@ impl Api {
         let (head, body) = request.into_parts();
         let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
         let envelope = envelope(&sender.id, &head.method, &target, &head.headers, manner)?;
+        for service in services.iter().filter(|service| !self.delivery.is_direct(service)) {
+            envelope.check_carried_to(service)?;
+        }
         let idempotency_key =
             (manner != Manner::Waiting).then(|| idempotency_key(&head.headers)).transpose()?.flatten();
         let Received { body, digest, _memory: memory } =
@@ -95,7 +99,8 @@ impl Api {
                 "Security Servers drop the body of a {method}; use POST, PUT or PATCH"
             )));
         }
-        Ok((Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key }, memory))
+        let call = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
+        Ok((Rooms::with_related_keys(call).await?, memory))
     }
 
     pub(super) async fn fan_out_status(&self, caller: &Caller, id: Uuid) -> Answer {
@@ -133,6 +138,7 @@ impl Api {
     /// How the call stands, once it is no longer pending or `?wait=` is over.
     async fn settled(&self, caller: &Caller, id: MessageId, uri: &Uri) -> Result<CallStatus, Problem> {
         refuse_gateway(caller)?;
+        check_query(uri, &["wait"])?;
         let deadline = Instant::now() + wait(uri)?;
         loop {
             let call = self.rooms.call_status(caller.id(), id).await.map_err(unknown_call)?;

@@ -17,10 +17,11 @@ use serde_json::json;
 use super::{
     Answer, Api, BODY_BYTES_MAX, Caller,
     body_memory::Reserved,
-    caller::{nonce, single},
+    digests,
+    headers::{nonce, passed_on, single},
 };
 use crate::{
-    inbound::{parse_query, read_body},
+    inbound::{parse_query, query_names, read_body},
     model::{Draft, Envelope, MessageId, Receipt, Refusal, Sequence},
     relay::{self, GuestBatch},
     rooms::{NO_GUEST, Room},
@@ -50,7 +51,9 @@ impl Api {
             return Err(Refusal::Forbidden("/publish is closed to the gateway; a guest posts to room/messages").into());
         }
         let not_a_room = |_| Refusal::Forbidden("X-Road-Client is not a room on this server; set it to the room's id");
-        self.publish(&self.rooms.room(caller.id()).map_err(not_a_room)?, caller, request).await
+        let room = self.rooms.room(caller.id()).map_err(not_a_room)?;
+        check_publish_query(request.uri())?;
+        self.publish(&room, caller, request).await
     }
 
     pub(super) async fn publish_as_guest(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
@@ -102,7 +105,6 @@ impl Api {
         body: Body,
         bytes_max: u64,
     ) -> Result<Received<'_>, Refusal> {
-        let declared = single(headers, &header::CONTENT_DIGEST)?.and_then(|field| field.parse::<Digest>().ok());
         let bytes_max = bytes_max.min(BODY_BYTES_MAX.into());
         let size = body.size_hint().upper().unwrap_or(bytes_max);
         if size > bytes_max {
@@ -112,12 +114,7 @@ impl Api {
         let body = read_body(body, bytes_max).await?;
         memory.shrink_to(body.len());
         let digest = Digest::of(&body);
-        if declared.is_some_and(|declared| declared != digest) {
-            return Err(Refusal::InvalidHeader(
-                "content-digest".into(),
-                "does not match the body; send the message again",
-            ));
-        }
+        digests::check(headers, &body, &digest)?;
         Ok(Received { body, digest, _memory: memory })
     }
 
@@ -144,24 +141,34 @@ pub fn may_publish(room: &Room, caller: &Caller) -> bool {
     (*caller.id() == room.id && !caller.is_via_gateway()) || room.publishers.includes(caller.id())
 }
 
+/// NIIS's prototype ignored the query, and its publishers work unchanged. But a type or a key must not be lost there.
+fn check_publish_query(uri: &Uri) -> Result<(), Refusal> {
+    let is_misplaced = |name: &String| ["type", "key", "subject"].iter().any(|word| name.to_lowercase().contains(word));
+    if query_names(uri)?.iter().any(is_misplaced) {
+        let rule = "a type or a key in the query has no effect; use X-Road-Room-Event-Type and X-Road-Room-Key";
+        return Err(Refusal::Invalid(rule.into()));
+    }
+    Ok(())
+}
+
 fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, Refusal> {
-    let text =
-        |name: &HeaderName| Ok::<_, Refusal>(single(sent, name)?.filter(|value| !value.is_empty()).map(str::to_owned));
+    let text = |name: &HeaderName| Ok::<_, Refusal>(passed_on(sent, name)?.filter(|value| !value.is_empty()));
     let mut headers = BTreeMap::new();
     for name in sent.keys() {
         if name.as_str().starts_with(header::ROOM_PREFIX)
             && ![header::EVENT_TYPE, header::KEY, header::NONCE].contains(name)
         {
-            return Err(Refusal::InvalidHeader(name.to_string(), "is set by the server; leave it out"));
+            let rule = "is not for a publisher to set; those that are end in -Event-Type, -Key and -Nonce";
+            return Err(Refusal::InvalidHeader(name.to_string(), rule));
         }
         let value = match name {
             _ if [header::ID, CONTENT_ENCODING].contains(name) => text(name)?,
-            _ if room.passes_on(name) => single(sent, name)?.map(str::to_owned),
+            _ if room.passes_on(name) => passed_on(sent, name)?,
             _ => None,
         };
         headers.extend(value.map(|value| (name.to_string(), value)));
     }
-    let event_type = text(&header::EVENT_TYPE)?.or_else(|| headers.get("ce-type").cloned());
+    let event_type = text(&header::EVENT_TYPE)?;
     let (key, content_type) = (text(&header::KEY)?, text(&CONTENT_TYPE)?);
     let envelope = Envelope { event_type, key, content_type, headers, ..Envelope::new(caller.id().clone()) };
     envelope.check().map(|()| envelope)

@@ -4,6 +4,8 @@ mod body_memory;
 pub mod call_headers;
 mod caller;
 mod calls;
+mod digests;
+mod headers;
 mod messages;
 mod openapi;
 mod room;
@@ -29,7 +31,13 @@ use http::HeaderMap;
 use route::{Call, Route, ServicePath};
 
 use crate::{
-    delivery::Delivery, evidence::Evidence, inbound::Problem, model::Refusal, rooms::Rooms, stream::Streams, tls::Peer,
+    delivery::Delivery,
+    evidence::Evidence,
+    inbound::{Problem, check_query},
+    model::Refusal,
+    rooms::Rooms,
+    stream::Streams,
+    tls::Peer,
     xroad::header,
 };
 
@@ -99,7 +107,11 @@ impl Api {
             Route::Room(room, call) => (room, call),
             Route::Publish => return self.publish_as_room(&authenticate(request.headers())?, request).await,
             Route::FanOut(path) => return self.fan_out(&authenticate(request.headers())?, &path, request).await,
-            Route::FanOutStatus(id) => return self.fan_out_status(&authenticate(request.headers())?, id).await,
+            Route::FanOutStatus(id) => {
+                let caller = authenticate(request.headers())?;
+                check_query(request.uri(), &[])?;
+                return self.fan_out_status(&caller, id).await;
+            }
             Route::Reply(id) => return self.reply(&authenticate(request.headers())?, id, request.uri()).await,
             Route::CallStatus(id) => {
                 return self.call_status(&authenticate(request.headers())?, id, request.uri()).await;
@@ -115,6 +127,7 @@ impl Api {
         };
         let caller = authenticate(request.headers())?;
         let room = self.rooms.room(&room)?;
+        check_query(request.uri(), call.parameters())?;
         // Publishes are bounded by their bytes, and gain from being many at once.
         let turn =
             if matches!(call, Call::Publish | Call::Relay) { None } else { Some(self.turns.take(caller.id()).await?) };
@@ -127,7 +140,7 @@ impl Api {
             Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
             Call::Evidence(id) => self.evidence(&room, &caller, id).await,
             Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,
-            Call::Subscribe(fields) => self.subscribe(&room, &caller, fields, request).await,
+            Call::Subscribe => self.subscribe(&room, &caller, request).await,
             Call::Unsubscribe => self.unsubscribe(&room, &caller, request).await,
             Call::List => self.list(&room, &caller, request.uri()).await,
             Call::Subscription(id, action) => self.act(room, &caller, id, action, request, turn).await,

@@ -199,6 +199,7 @@ components:
     NewSubscription:
       type: object
       description: Give `x-road-service`, or `name` for a pull subscription.
+      additionalProperties: false
       properties:
         <<: &target
           x-road-service: { $ref: "#/components/schemas/ServiceId" }
@@ -552,7 +553,7 @@ paths:
     post:
       operationId: subscribe
       summary: Subscribe
-      description: A repeat returns the same subscription. Unknown fields are ignored.
+      description: A repeat returns the same subscription. Unknown fields are refused.
       requestBody: { $ref: "#/components/requestBodies/Subscribe" }
       responses: &subscribed
         <<: *errors

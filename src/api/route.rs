@@ -67,17 +67,10 @@ pub enum Call {
     Standing(MessageId),
     Withdraw(MessageId),
     Evidence(MessageId),
-    Subscribe(UnknownFields),
+    Subscribe,
     Unsubscribe,
     List,
     Subscription(Uuid, Action),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UnknownFields {
-    /// As NIIS's prototype did, whose clients must work unchanged.
-    Ignore,
-    Refuse,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -137,10 +130,21 @@ impl Route {
 }
 
 impl Call {
+    /// The query parameters that it takes.
+    pub fn parameters(&self) -> &'static [&'static str] {
+        match self {
+            Self::Describe | Self::List | Self::Standing(_) | Self::Subscription(_, Action::DeadLetters) => {
+                &["after", "limit"]
+            }
+            Self::Subscription(_, Action::Pull) => &["limit", "wait"],
+            _ => &[],
+        }
+    }
+
     fn parse(method: &Method, path: &[&str]) -> Result<Self, Refusal> {
         match *path {
             // The prototype took any rest of path.
-            ["subscribe", ..] => only(method, "POST", Self::Subscribe(UnknownFields::Ignore)),
+            ["subscribe", ..] => only(method, "POST", Self::Subscribe),
             ["unsubscribe", ..] => only(method, "POST", Self::Unsubscribe),
             ["room"] => only(method, "GET", Self::Describe),
             ["room", "keys"] => only(method, "GET", Self::Keys),
@@ -157,7 +161,7 @@ impl Call {
             }
             ["room", "subscriptions"] => match *method {
                 Method::GET => Ok(Self::List),
-                Method::POST => Ok(Self::Subscribe(UnknownFields::Refuse)),
+                Method::POST => Ok(Self::Subscribe),
                 _ => Err(Refusal::WrongMethod("GET, POST")),
             },
             ["room", "subscriptions", id, ref rest @ ..] => {

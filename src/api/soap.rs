@@ -12,7 +12,10 @@ use http::{
 };
 use serde_json::{Map, json};
 
-use super::{Answer, Api, Caller, caller::single};
+use super::{
+    Answer, Api, Caller,
+    headers::{passed_on, single},
+};
 use crate::{
     inbound::{Problem, read_body},
     model::{BATCH_MAX, Refusal, StartAt, Target},
@@ -51,7 +54,8 @@ impl Api {
     async fn operate(&self, peer: &Peer, request: Request) -> Result<String, Problem> {
         let (head, body) = request.into_parts();
         let body = read_body(body, REQUEST_BYTES_MAX).await?;
-        let text = envelope_text(single(&head.headers, &CONTENT_TYPE)?.unwrap_or_default(), &body).map_err(refusal)?;
+        let media_type = passed_on(&head.headers, &CONTENT_TYPE)?.unwrap_or_default();
+        let text = envelope_text(&media_type, &body).map_err(refusal)?;
         let SoapRequest { client, provider, service_code, fields, echo } =
             SoapRequest::parse(&text).map_err(refusal)?;
         let caller = Caller::claiming(&self.settings.load(), peer, client)?;
@@ -124,7 +128,10 @@ impl Fields {
             None => Err(refusal(InvalidSoap::NotText(name))),
             Some(text) => Ok((name, text.trim().to_owned())),
         };
-        fields.into_iter().map(check).collect::<Result<_, _>>().map(Self)
+        let mut fields = fields.into_iter().map(check).collect::<Result<Vec<_>, _>>()?;
+        // SOAP toolkits write an element that has no value as an empty or a nil one.
+        fields.retain(|(_, text)| !text.is_empty());
+        Ok(Self(fields))
     }
 
     fn all(&self, name: &str) -> Vec<&str> {

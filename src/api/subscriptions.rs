@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json,
+    body::Body,
     extract::Request,
     response::{IntoResponse, Response},
 };
@@ -12,16 +13,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::{
-    Answer, Api, Caller,
-    caller::nonce,
-    route::{Action, UnknownFields},
-    turns::Turn,
-    waiting::wait,
-};
+use super::{Answer, Api, Caller, headers::nonce, route::Action, turns::Turn, waiting::wait};
 use crate::{
     delivery::PullRequest,
-    inbound::{parse_json, parse_query, read_json},
+    inbound::{parse_json, parse_query, read_json, read_object},
     model::{BATCH_MAX, Refusal, Sequence, StartAt, Target},
     rooms::{Changes, Room, Subscription},
 };
@@ -74,24 +69,17 @@ struct Pull {
 }
 
 impl Api {
-    pub(super) async fn subscribe(
-        &self,
-        room: &Arc<Room>,
-        caller: &Caller,
-        unknown: UnknownFields,
-        request: Request,
-    ) -> Answer {
-        let mut body: Object = read_json(request.into_body()).await?;
-        let (target, changes) =
-            (take_target(&mut body, unknown)?.ok_or_else(no_target)?, Changes::take_from(&mut body));
-        body.retain(|field, _| field == "from" || unknown == UnknownFields::Refuse);
+    pub(super) async fn subscribe(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
+        let mut body = read_options(request.into_body(), "from").await?;
+        let target = take_target(&mut body)?.ok_or_else(no_target)?;
+        let changes = Changes::take_from(&mut body);
         let from = parse_json::<Create>(body)?.from.unwrap_or_default();
         Ok(Json(self.rooms.subscribe(room, caller.id(), target, from, changes).await?).into_response())
     }
 
+    /// It takes the body that made the subscription.
     pub(super) async fn unsubscribe(&self, room: &Room, caller: &Caller, request: Request) -> Answer {
-        let target =
-            take_target(&mut read_json(request.into_body()).await?, UnknownFields::Ignore)?.ok_or_else(no_target)?;
+        let target = take_target(&mut read_options(request.into_body(), "from").await?)?.ok_or_else(no_target)?;
         Ok(ended(self.rooms.unsubscribe(room, caller.id(), target).await?))
     }
 
@@ -108,17 +96,23 @@ impl Api {
         request: Request,
         turn: Option<Turn>,
     ) -> Answer {
-        let (rooms, (head, body)) = (&self.rooms, request.into_parts());
+        let rooms = &self.rooms;
+        let (head, mut body) = request.into_parts();
         let subscription = Subscription { room, owner: caller.id().clone(), id };
         // First, so that another's subscription is 404 whatever else is wrong with the request.
         let cursor = rooms.cursor(subscription.clone()).await?;
+        // Ignored, a `sequence` sent to `replay` would replay everything.
+        if !matches!(action, Action::Update | Action::Ack | Action::Seek | Action::Skip) {
+            read_object(std::mem::take(&mut body), &[]).await?;
+        }
         // These wait for long, and have bounds of their own.
         let _turn = turn.filter(|_| !matches!(action, Action::Pull | Action::Test));
         let view = match action {
             Action::Read => rooms.view(subscription).await?,
             Action::Update => {
-                let mut body: Object = read_json(body).await?;
-                let (target, changes) = (take_target(&mut body, UnknownFields::Refuse)?, Changes::take_from(&mut body));
+                let mut body = read_options(body, "state").await?;
+                let target = take_target(&mut body)?;
+                let changes = Changes::take_from(&mut body);
                 let active = parse_json::<Update>(body)?.state.map(|state| state == Switch::Active);
                 rooms.update(subscription, target, active, changes).await?
             }
@@ -153,13 +147,16 @@ fn no_target() -> Refusal {
     Refusal::Invalid("the body needs `x-road-service`, or `name` for a pull subscription".into())
 }
 
-fn take_target(body: &mut Object, unknown: UnknownFields) -> Result<Option<Target>, Refusal> {
+/// A subscription's target and options, and the one other field that the call has.
+async fn read_options(body: Body, other: &str) -> Result<Object, Refusal> {
+    read_object(body, &[&["x-road-service", "name", other], &Changes::NAMES[..]].concat()).await
+}
+
+fn take_target(body: &mut Object) -> Result<Option<Target>, Refusal> {
     let mut take = |field| body.remove(field).filter(|value| !value.is_null());
     match (take("x-road-service"), take("name")) {
         (None, None) => Ok(None),
-        (Some(_), Some(_)) if unknown == UnknownFields::Refuse => {
-            Err(Refusal::Invalid("give `x-road-service` or `name`, not both".into()))
-        }
+        (Some(_), Some(_)) => Err(Refusal::Invalid("give `x-road-service` or `name`, not both".into())),
         (Some(Value::String(service)), _) => service
             .parse()
             .map(Target::Service)

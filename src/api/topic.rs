@@ -6,19 +6,19 @@ use axum::{Json, extract::Request, response::IntoResponse};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{Method, StatusCode, header::CONTENT_TYPE};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{Answer, Api, Caller, messages::may_publish};
 use crate::{
-    inbound::{Problem, parse_query},
+    inbound::{Problem, check_query, parse_query},
     model::{
-        BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, Target,
+        BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, State, Target,
         batch::{Batch, Limits},
         key_bytes, key_text, media_type, without_bom,
     },
     relay::batch_bytes_max,
-    rooms::{Changes, NO_GUEST, Room},
+    rooms::{Changes, NO_GUEST, Room, Subscription},
     signing::Digest,
     store,
     tls::Peer,
@@ -32,14 +32,21 @@ const POLL: Limits = Limits { messages: 500, weight: CONTENT_BYTES_MAX / 6 };
 const JSON: &str = "application/json";
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Produce<'a> {
+    /// Each is read apart, so that a bad one fails alone.
     #[serde(borrow)]
-    records: Vec<Produced<'a>>,
+    records: Vec<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Produced<'a> {
-    key: Option<String>,
+    #[serde(borrow)]
+    key: Option<&'a RawValue>,
+    /// Clients of the adapter's REST Proxy back end may name one, but a room has no others.
+    #[serde(rename = "partition")]
+    _partition: Option<IgnoredAny>,
     /// `None` only if it is absent: `null` is a value too.
     #[serde(borrow, default, deserialize_with = "present")]
     value: Option<&'a RawValue>,
@@ -84,18 +91,32 @@ impl Api {
         let caller = Caller::authenticate(&self.settings.load(), peer, request.headers())?;
         let (id, target) = (caller.id(), Target::Name(SUBSCRIPTION.into()));
         let _turn = self.turns.take(id).await?;
+        let is_subscribe = path == "subscriptions" && request.method() == Method::POST;
+        check_query(request.uri(), if is_subscribe { &["offsetResetPolicy"] } else { &[] })?;
+        // Unsubscribing only pauses, since Kafka keeps a group's offset for the client's next run.
         let subscribed = async || {
+            let cursor = self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await?;
             let missing = Refusal::Forbidden("No subscription found.");
-            Ok::<_, Problem>(self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await?.ok_or(missing)?)
+            Ok::<_, Problem>(cursor.filter(|cursor| cursor.state != State::Paused).ok_or(missing)?)
+        };
+        let set_active = async |subscription, active| {
+            let subscription = Subscription { room: Arc::clone(room), owner: id.clone(), id: subscription };
+            self.rooms.update(subscription, None, Some(active), Changes::default()).await
         };
         match (path, request.method().as_str()) {
             ("subscriptions", "POST") => {
-                let view = self.rooms.subscribe(room, id, target, start(&request)?, Changes::default()).await;
-                view.map(|_| StatusCode::NO_CONTENT.into_response()).map_err(Into::into)
+                let start = start(&request)?;
+                match self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await? {
+                    Some(cursor) if cursor.state == State::Paused => set_active(cursor.public_id, true).await?,
+                    _ => self.rooms.subscribe(room, id, target, start, Changes::default()).await?,
+                };
+                Ok(StatusCode::NO_CONTENT.into_response())
             }
             ("subscriptions", "DELETE") => {
-                subscribed().await?;
-                self.rooms.unsubscribe(room, id, target).await?;
+                let cursor = subscribed().await?;
+                if cursor.state.is_admitted() {
+                    set_active(cursor.public_id, false).await?;
+                }
                 Ok(StatusCode::NO_CONTENT.into_response())
             }
             ("subscriptions", _) => Err(Refusal::WrongMethod("POST, DELETE").into()),
@@ -143,28 +164,27 @@ impl Api {
         Ok(Json(json!({ "offsets": offsets })).into_response())
     }
 
-    async fn produce_one(
-        &self,
-        room: &Arc<Room>,
-        publisher: &ClientId,
-        record: Produced<'_>,
-    ) -> store::Result<Receipt> {
+    async fn produce_one(&self, room: &Arc<Room>, publisher: &ClientId, record: &RawValue) -> store::Result<Receipt> {
+        let record: Produced<'_> = serde_json::from_str(record.get()).map_err(|_| {
+            Refusal::Invalid("a record must be an object with a `value`, perhaps a `key`, and nothing else".into())
+        })?;
+        let key = record.key.map(|key| serde_json::from_str(key.get()).unwrap_or_else(|_| key.get().to_owned()));
         let value = record.value.ok_or(Refusal::Invalid("the record has no `value`".into()))?.get();
         let (media_type, body) = serde_json::from_str::<String>(value)
             .map_or_else(|_| (JSON, value.to_owned()), |text| ("text/plain; charset=utf-8", text));
-        if body.len() as u64 > room.max_message_size {
-            return Err(Refusal::TooLarge(room.max_message_size).into());
-        }
         // Records have no event type, so a room that declares just one gives it to them.
-        let event_type = room.event_types.keys().next().filter(|_| room.event_types.len() == 1).cloned();
+        if room.event_types.len() > 1 {
+            let rule = "this room declares several event types, and a record has none; publish at room/messages";
+            return Err(Refusal::InvalidEvent(rule.into()).into());
+        }
+        let event_type = room.event_types.keys().next().cloned();
         let envelope = Envelope {
             event_type,
-            key: record.key.filter(|key| !key.is_empty()).map(|key| key_text(key.as_bytes())),
+            key: key.filter(|key| !key.is_empty()).map(|key| key_text(key.as_bytes())),
             content_type: Some(media_type.into()),
             digest: Some(Digest::of(body.as_bytes())),
             ..Envelope::new(publisher.clone())
         };
-        envelope.check()?;
         self.rooms.publish(room, Draft { envelope, body: body.into(), idempotency_key: None }).await
     }
 }

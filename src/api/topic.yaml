@@ -20,14 +20,14 @@ paths:
   /subscriptions:
     parameters: [{ $ref: "#/components/parameters/client" }]
     post:
-      summary: Subscribe; a repeat changes nothing
+      summary: Subscribe, or go on from the position that was kept
       parameters:
         - { name: offsetResetPolicy, in: query, schema: { type: string, enum: [earliest, latest], default: earliest } }
       responses:
         "204": { description: Subscribed. }
         default: { $ref: "#/components/responses/Error" }
     delete:
-      summary: Unsubscribe
+      summary: Unsubscribe, and keep the position
       responses:
         "204": { description: Unsubscribed. }
         default: { $ref: "#/components/responses/Error" }
@@ -65,7 +65,7 @@ paths:
               properties:
                 records:
                   type: array
-                  items: { type: object, required: [value], properties: { key: { type: string }, value: {} } }
+                  items: { type: object, required: [value], properties: { key: {}, value: {} } }
       responses:
         "200":
           description: How each record fared, in order.

@@ -7,7 +7,11 @@ use serde_json::value::RawValue;
 
 use super::{Aggregate, Split};
 use crate::{
-    model::{Draft, Refusal, via, without_bom},
+    model::{
+        Draft, Envelope,
+        cloud_event::{self, Format},
+        key_text, via, without_bom,
+    },
     rooms::Room,
     xroad::{ClientId, header},
 };
@@ -24,7 +28,7 @@ pub enum Transform {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Shaping {
     pub transform: Option<Transform>,
-    /// For every aggregate and part, and for any other message that has none.
+    /// For every aggregate and part but a structured CloudEvent, and for any other message that has none.
     pub event_type: Option<String>,
     /// For a message that has none.
     pub content_type: Option<String>,
@@ -62,7 +66,7 @@ impl Shaping {
         while let Some(first) = messages.get(next).filter(|_| made < DRAFTS_MAX) {
             let (used, drafts) = match &self.transform {
                 None => (1, Ok(vec![self.labelled(first)])),
-                Some(Transform::Split(split)) => (1, split.apply(&self.labelled(first))),
+                Some(Transform::Split(split)) => (1, split.apply(&with_keys(self.labelled(first)))),
                 Some(Transform::Aggregate(aggregate)) => join_first(aggregate, &messages[next..], passage.owner),
             };
             let drafts: Result<Vec<_>, _> =
@@ -80,16 +84,36 @@ impl Shaping {
         message
     }
 
-    fn finish(&self, mut draft: Draft, passage: &Passage<'_>) -> Result<Draft, String> {
-        if self.event_type.is_some() && (self.transform.is_some() || draft.envelope.event_type.is_none()) {
-            draft.envelope.event_type.clone_from(&self.event_type);
+    fn give_type(&self, envelope: &mut Envelope) {
+        let Some(event_type) = &self.event_type else { return };
+        if matches!(Format::of(envelope), Some(Format::Json | Format::JsonBatch)) {
+            // The body is never altered, so the type in it stands.
+            return;
         }
+        if self.transform.is_some() {
+            envelope.headers.entry("ce-type".into()).and_modify(|whole| *whole = key_text(event_type.as_bytes()));
+        } else if envelope.event_type.is_some() || envelope.headers.contains_key("ce-type") {
+            return;
+        }
+        envelope.event_type = Some(event_type.clone());
+    }
+
+    fn finish(&self, mut draft: Draft, passage: &Passage<'_>) -> Result<Draft, String> {
+        self.give_type(&mut draft.envelope);
         via::leave(&mut draft.envelope, passage.from)?;
         match passage.room {
-            Some(room) => room.admit(draft).map_err(|refusal| reason(&refusal)),
+            Some(room) => room.admit(draft).map_err(|refusal| format!("the room refused it: {}", refusal.cause())),
             None => Ok(draft),
         }
     }
+}
+
+/// The parts of a structured CloudEvent no longer name its subject. Those of a batch each name their own.
+fn with_keys(mut whole: Draft) -> Draft {
+    if Format::of(&whole.envelope) == Some(Format::Json) {
+        whole.envelope.relate(cloud_event::keys_of(&whole.envelope, &whole.body));
+    }
+    whole
 }
 
 /// An aggregate ends before a message that is not JSON, so that each piece stands for consecutive ones.
@@ -104,12 +128,6 @@ fn join_first(aggregate: &Aggregate, messages: &[Draft], owner: &ClientId) -> (u
         }
     }
     (members.len(), Ok(vec![aggregate.join(&members, owner)]))
-}
-
-/// A dead letter's reason cannot be erased, and serde quotes a value of the wrong type.
-fn reason(refusal: &Refusal) -> String {
-    let text = refusal.to_string();
-    format!("the room refused it: {}", text.split(": invalid type").next().unwrap_or_default())
 }
 
 /// The body that a transform works on.

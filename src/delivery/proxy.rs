@@ -26,6 +26,11 @@ use crate::{
 const SLOT_WAIT: Duration = Duration::from_secs(30);
 
 impl Delivery {
+    /// Whether calls to `service` go straight to its owner, with no Security Server between.
+    pub fn is_direct(&self, service: &ServiceId) -> bool {
+        self.settings.load().routes.direct.contains_key(&service.owner())
+    }
+
     /// An error means that nothing was sent.
     pub async fn proxy(self: &Arc<Self>, service: ServiceId, call: Draft) -> Result<(MessageId, Reply)> {
         let (turn, delivery) = (self.lanes.call(&call.envelope.publisher)?, self.clone());

@@ -105,7 +105,7 @@ pub fn json(bytes: &[u8]) -> Option<()> {
     TYPED.with(|room| {
         let content_type = Some("application/cloudevents+json".into());
         let envelope = Envelope { content_type, ..Envelope::new(room.id.clone()) };
-        drop(events::settle_type(room, Draft { envelope, body: Bytes::copy_from_slice(bytes), idempotency_key: None }));
+        drop(events::classify(room, Draft { envelope, body: Bytes::copy_from_slice(bytes), idempotency_key: None }));
 
         let mut body = serde_json::from_slice(bytes).ok()?;
         let (changes, target) = (Changes::take_from(&mut body), Target::Service(format!("{ROOM}/inbox").parse().ok()?));

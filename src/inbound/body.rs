@@ -1,14 +1,16 @@
 //! Reading what a request carries, within bounds of size and time.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http::{HeaderMap, Uri, header::AUTHORIZATION};
 use http_body_util::BodyExt;
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, Visitor};
+use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
+use super::check_names;
 use crate::model::{Refusal, without_bom};
 
 const SILENCE_MAX: Duration = Duration::from_secs(10);
@@ -42,11 +44,47 @@ pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Refusal> {
     let bytes = read_body(body, JSON_BYTES_MAX).await?;
     let text = without_bom(&bytes);
     let object = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
-    parse_json(object.map_err(|error| Refusal::Invalid(format!("the body must be a JSON object: {error}")))?)
+    let Members(object) =
+        object.map_err(|error| Refusal::Invalid(format!("the body must be a JSON object: {error}")))?;
+    parse_json(object)
+}
+
+/// [`read_json`], for an object that may have no other fields than these.
+pub async fn read_object(body: Body, known: &[&str]) -> Result<Map<String, Value>, Refusal> {
+    let object: Map<String, Value> = read_json(body).await?;
+    check_names("field", object.keys().map(String::as_str), known)?;
+    Ok(object)
+}
+
+/// An object that has no field twice. Of two filters, one would be dropped in silence.
+struct Members(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Map::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = object.next_entry::<String, Value>()? {
+            if self.0.contains_key(&name) {
+                return Err(A::Error::custom(format!("`{name}` is repeated")));
+            }
+            self.0.insert(name, value);
+        }
+        Ok(self)
+    }
 }
 
 /// An error names the field.
-pub fn parse_json<T: DeserializeOwned>(object: serde_json::Map<String, serde_json::Value>) -> Result<T, Refusal> {
+pub fn parse_json<T: DeserializeOwned>(object: Map<String, Value>) -> Result<T, Refusal> {
     serde_path_to_error::deserialize(object).map_err(|error| Refusal::Invalid(format!("in the body: {error}")))
 }
 

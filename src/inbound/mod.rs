@@ -2,6 +2,7 @@
 
 mod admission;
 mod body;
+mod names;
 mod problem;
 
 use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
@@ -11,11 +12,12 @@ use admission::Stranger;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::{Router, body::HttpBody, response::Response};
-pub use body::{bearer, parse_json, parse_query, read_body, read_json};
+pub use body::{bearer, parse_json, parse_query, read_body, read_json, read_object};
 use http::{HeaderValue, header::CONNECTION};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use names::{check_names, check_query, query_names};
 pub use problem::Problem;
 use rustls::ServerConfig;
 use tokio::{

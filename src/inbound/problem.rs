@@ -44,7 +44,7 @@ impl From<Refusal> for Problem {
             Invalid(_) => (S::BAD_REQUEST, "Client.InvalidRequest"),
             InvalidId(..) => (S::BAD_REQUEST, "Client.InvalidId"),
             InvalidHeader(..) => (S::BAD_REQUEST, "Client.InvalidHeader"),
-            InvalidEvent(_) => (S::BAD_REQUEST, "Client.InvalidEvent"),
+            InvalidEvent(_) | SchemaNotMet { .. } => (S::BAD_REQUEST, "Client.InvalidEvent"),
             Stalled => (S::BAD_REQUEST, "Client.BodyStalled"),
             NotProven(_) => (S::FORBIDDEN, "Client.IdentityNotProven"),
             Forbidden(_) => (S::FORBIDDEN, "Client.Forbidden"),

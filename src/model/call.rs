@@ -7,7 +7,7 @@ use http::{
 };
 use uuid::Uuid;
 
-use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp};
+use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp, field::without_tabs};
 use crate::{
     signing::Digest,
     xroad::{CARRIED_BYTES_MAX, ClientId, ServiceId, header},
@@ -91,6 +91,7 @@ impl Reply {
         let mut envelope = Envelope {
             // So that erasing what is about a person takes the reply too.
             key: call.envelope.key.clone(),
+            related_keys: call.envelope.related_keys.clone(),
             digest: Some(Digest::of(&self.body)),
             event_type: (!self.is_delivered).then(|| UNDELIVERED.to_owned()),
             ..Envelope::new(provider.clone())
@@ -107,8 +108,8 @@ impl Reply {
         for (name, value) in first.into_iter().chain(rest) {
             let (Ok(value), mut longer) = (value.to_str().map(str::to_owned), envelope.clone()) else { continue };
             match *name {
-                CONTENT_TYPE => longer.content_type = Some(value),
-                CONTENT_ENCODING => drop(longer.headers.insert(name.to_string(), value)),
+                CONTENT_TYPE => longer.content_type = Some(without_tabs(&value)),
+                CONTENT_ENCODING => drop(longer.headers.insert(name.to_string(), without_tabs(&value))),
                 _ => longer.unsigned.push((name.to_string(), value)),
             }
             if longer.check().is_ok() {

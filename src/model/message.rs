@@ -7,7 +7,10 @@ use http::{HeaderName, header::CONTENT_ENCODING};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Refusal, Timestamp, check_event_type};
+use super::{
+    Refusal, Timestamp, check_event_type,
+    cloud_event::{Attributes, Format},
+};
 use crate::{
     signing::Digest,
     xroad::{ClientId, header},
@@ -100,20 +103,17 @@ impl Envelope {
         event_type.as_deref().map(check_event_type).transpose().map_err(|rule| Refusal::InvalidEvent(rule.into()))?;
         let named = [(header::KEY.as_str().to_owned(), key), ("content-type".to_owned(), content_type)];
         let named = named.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        for (name, value) in headers.iter().chain(unsigned.iter().map(|(name, value)| (name, value))).chain(named) {
+        // A tab does no harm where no signature covers it.
+        let signed = headers.iter().chain(named).map(|(name, value)| (name, value.as_str(), false));
+        for (name, value, may_have_tabs) in signed.chain(unsigned.iter().map(|(name, value)| (name, &**value, true))) {
             let is_name = HeaderName::from_lowercase(name.as_bytes()).is_ok();
-            if !is_name || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) || value.trim() != value {
+            let is_intact = |byte| matches!(byte, b' '..=b'~') || (byte == b'\t' && may_have_tabs);
+            if !is_name || !value.bytes().all(is_intact) || value.trim() != value {
                 let rule = "is not printable ASCII without a space at either end; percent-encode it";
                 return Err(Refusal::InvalidHeader(name.clone(), rule));
             }
         }
-
-        // A name is sent twice, since the signature lists it; so are the two values that gateways respell.
-        let signed: usize = headers.iter().map(|(name, value)| 2 * name.len() + value.len() + 7).sum();
-        let plain: usize = unsigned.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
-        let values = [key.as_ref(), content_type.as_ref(), content_type.as_ref(), headers.get("content-encoding")];
-        let bytes = signed + plain + values.into_iter().flatten().map(String::len).sum::<usize>();
-        if headers.len() + unsigned.len() > Self::HEADERS_MAX || bytes > Self::HEADER_BYTES_MAX {
+        if headers.len() + unsigned.len() > Self::HEADERS_MAX || self.header_bytes() > Self::HEADER_BYTES_MAX {
             return Err(Refusal::Invalid(format!(
                 "the headers to pass on are over {} bytes or {} in number, \
                  which Security Servers would refuse; move data into the body",
@@ -124,6 +124,16 @@ impl Envelope {
         Ok(())
     }
 
+    /// What the publisher's headers add to a delivery.
+    pub fn header_bytes(&self) -> usize {
+        let Self { key, content_type, headers, unsigned, .. } = self;
+        // A name is sent twice, since the signature lists it; so are the two values that gateways respell.
+        let signed: usize = headers.iter().map(|(name, value)| 2 * name.len() + value.len() + 7).sum();
+        let plain: usize = unsigned.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
+        let values = [key.as_ref(), content_type.as_ref(), content_type.as_ref(), headers.get("content-encoding")];
+        signed + plain + values.into_iter().flatten().map(String::len).sum::<usize>()
+    }
+
     /// What a tombstone keeps: enough to be filtered and attributed, and nothing about a person.
     pub fn emptied(self) -> Self {
         Self { event_type: self.event_type, ..Self::new(self.publisher) }
@@ -131,10 +141,12 @@ impl Envelope {
 
     /// Whether this is the same message sent again. Other headers, such as trace ids, change with each try.
     pub fn repeats(&self, first: &Self) -> bool {
+        // Earlier releases stored no key for a CloudEvent's `subject`.
+        let names_own_key = Format::of(first).is_some() || !Attributes::in_headers(first).keys().is_empty();
         self.digest == first.digest
             && self.content_type == first.content_type
             && self.event_type == first.event_type
-            && self.key == first.key
+            && (self.key == first.key || (first.key.is_none() && names_own_key))
             && [CONTENT_ENCODING, header::REQUEST, header::REPLY_TO, header::CORRELATION_ID]
                 .iter()
                 .all(|name| self.header(name) == first.header(name))
@@ -182,9 +194,9 @@ impl Message {
 
     /// At least the bytes that the message takes in memory or, in base64, in a batch.
     pub fn weight(&self) -> usize {
-        let Envelope { publisher, event_type, key, content_type, headers, unsigned, .. } = &self.envelope;
+        let Envelope { publisher, event_type, key, related_keys, content_type, headers, unsigned, .. } = &self.envelope;
         let texts = [event_type, key, content_type].into_iter().flatten().chain(headers.keys()).chain(headers.values());
-        let texts = texts.chain(unsigned.iter().flat_map(|(name, value)| [name, value]));
+        let texts = texts.chain(unsigned.iter().flat_map(|(name, value)| [name, value])).chain(related_keys);
         // JSON may escape every character of a text.
         512 + publisher.as_str().len() + texts.map(|text| 2 * text.len() + 32).sum::<usize>() + self.body.len() * 4 / 3
     }

@@ -2,8 +2,11 @@
 
 pub mod batch;
 pub mod call;
+mod carriage;
 mod channel;
+pub mod cloud_event;
 mod cursor;
+pub mod field;
 pub mod merkle;
 mod message;
 mod options;

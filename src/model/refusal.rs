@@ -15,6 +15,9 @@ pub enum Refusal {
     InvalidHeader(String, &'static str),
     #[error("{0}")]
     InvalidEvent(String),
+    /// `place` and `fault` may quote the names of the message's members. `rule` is a place in the schema.
+    #[error("the message does not meet its schema at \"{place}\": {fault}")]
+    SchemaNotMet { place: String, fault: String, rule: String },
 
     #[error("this TLS certificate is not listed for {0}; claim the id that it is listed under, or have it listed")]
     NotProven(ClientId),
@@ -80,6 +83,14 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Why a room refused a message, in words that quote none of its values or members. These can be kept for good.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::SchemaNotMet { rule, .. } => format!("the message does not meet its schema, by the rule \"{rule}\""),
+            other => other.to_string(),
+        }
+    }
+
     /// Whether the same request may succeed later.
     pub fn will_pass(&self) -> bool {
         matches!(self, Self::TooManyCalls | Self::OverQuota(_) | Self::DiskFull | Self::Held | Self::Unavailable(_))
@@ -89,7 +100,12 @@ impl Refusal {
     pub fn is_about_the_message(&self) -> bool {
         matches!(
             self,
-            Self::Invalid(_) | Self::InvalidHeader(..) | Self::InvalidEvent(_) | Self::KeyReused | Self::TooLarge(_)
+            Self::Invalid(_)
+                | Self::InvalidHeader(..)
+                | Self::InvalidEvent(_)
+                | Self::SchemaNotMet { .. }
+                | Self::KeyReused
+                | Self::TooLarge(_)
         )
     }
 }

@@ -15,7 +15,7 @@ const RATES: std::ops::RangeInclusive<f64> = 0.001..=10_000.0;
 pub struct Changes(Map<String, Value>);
 
 impl Changes {
-    const NAMES: [&str; 6] = ["mode", "event_types", "batch", "rate", "retry", "tombstones"];
+    pub const NAMES: [&str; 6] = ["mode", "event_types", "batch", "rate", "retry", "tombstones"];
 
     /// Takes the options out of a request's body, and leaves the rest.
     pub fn take_from(body: &mut Map<String, Value>) -> Self {

@@ -6,7 +6,10 @@ use tokio::sync::Semaphore;
 
 use super::{Room, Rooms, events};
 use crate::{
-    model::{Draft, Envelope, Event, MessageId, Receipt, Record, Refusal},
+    model::{
+        Draft, Envelope, Event, MessageId, Receipt, Record, Refusal,
+        cloud_event::{self, Format},
+    },
     store::{Error, Result, Scope},
     xroad::{ClientId, header},
 };
@@ -30,19 +33,40 @@ impl Room {
             return Err(Refusal::TooLarge(self.max_message_size));
         }
         draft.envelope.check()?;
-        events::settle_type(self, draft)
+        draft.envelope.check_carried()?;
+        events::classify(self, draft)
     }
 }
 
+/// Runs `check` away from the I/O threads.
+async fn parse_apart(check: impl FnOnce() -> Result<Draft, Refusal> + Send + 'static) -> Result<Draft, Refusal> {
+    let permit = PARSERS.acquire().await;
+    let check = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        check()
+    });
+    check.await.map_err(|_| Refusal::Unavailable("the message could not be checked"))?
+}
+
 impl Rooms {
+    /// Gives a call that is a CloudEvent the keys by which erasure finds it. The provider gets the call as it was sent.
+    pub async fn with_related_keys(call: Draft) -> Result<Draft, Refusal> {
+        let reads_body = Format::of(&call.envelope).is_some();
+        let relate = |mut call: Draft| {
+            call.envelope.relate(cloud_event::keys_of(&call.envelope, &call.body));
+            events::check_related_keys(&call.envelope)?;
+            Ok(call)
+        };
+        if reads_body { parse_apart(move || relate(call)).await } else { relate(call) }
+    }
+
     /// Returns once the message is synced to disk.
     pub async fn publish(&self, room: &Arc<Room>, draft: Draft) -> Result<Receipt> {
         let draft = if events::reads_body(room, &draft.envelope) {
-            let (room, parser) = (room.clone(), PARSERS.acquire().await);
-            let check = tokio::task::spawn_blocking(move || (events::settle_type(&room, draft), drop(parser)).0);
-            check.await.map_err(|_| Refusal::Unavailable("the message could not be checked"))??
+            let room = Arc::clone(room);
+            parse_apart(move || room.admit(draft)).await?
         } else {
-            events::settle_type(room, draft)?
+            room.admit(draft)?
         };
         self.check_space(draft.body.len() as u64)?;
         let name = room.id.clone();

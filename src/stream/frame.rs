@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::machine::Breach;
 use crate::{
+    inbound::check_names,
     model::{BATCH_MAX, Run, Sequence, batch::Batch},
     verify,
     xroad::ClientId,
@@ -140,7 +141,16 @@ impl Frame {
                 Ok(Some(Self::Batch(Parcel { body, ..parcel })))
             }
             (Self::Batch(_), _) | (_, Some(_)) => Err(Breach::Form),
+            (frame @ Self::Request { .. }, None) => check_request_fields(&head).map(|()| Some(frame)),
             (frame, None) => Ok(Some(frame)),
         }
     }
+}
+
+/// A request may make a subscription, so a misspelt `from`, or a filter, must not pass for nothing.
+fn check_request_fields(head: &[u8]) -> Result<(), Breach> {
+    const KNOWN: [&str; 6] = ["type", "room", "count", "name", "from", "nonce"];
+    let fields: BTreeMap<String, IgnoredAny> =
+        serde_json::from_slice(head).map_err(|error| Breach::Json(error.to_string()))?;
+    check_names("field", fields.keys().map(String::as_str), &KNOWN).map_err(|refusal| Breach::Json(refusal.to_string()))
 }

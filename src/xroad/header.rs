@@ -13,8 +13,10 @@ names! {
     CLIENT = "x-road-client",
     ERROR = "x-road-error",
     ID = "x-road-id",
+    REPRESENTED_PARTY = "x-road-represented-party",
     REQUEST_HASH = "x-road-request-hash",
     REQUEST_ID = "x-road-request-id",
+    SECURITY_SERVER = "x-road-security-server",
     SIGNER_CERTIFICATE = "x-road-signer-certificate",
     SERVICE = "x-road-service",
 

@@ -52,13 +52,13 @@ pub struct SoapRequest {
     pub client: ClientId,
     pub provider: ClientId,
     pub service_code: String,
-    /// The children of the body's wrapper, in order.
+    /// The children of the body's wrapper, in order, then its attributes.
     pub fields: Vec<SoapField>,
     pub echo: Echo,
 }
 
 pub struct SoapField {
-    /// Local if it is unqualified or in the wrapper's namespace, else `{namespace}name`.
+    /// Local if it is unqualified or in the wrapper's namespace, else `{namespace}name`. An attribute is `@name`.
     pub name: String,
     /// `None` if it holds elements.
     pub text: Option<String>,
@@ -112,8 +112,9 @@ fn check_object_type(id: Node<'_, '_>, name: &'static str, expected: &'static st
 
 fn client_id(id: Node<'_, '_>, what: &'static str) -> Result<ClientId, InvalidSoap> {
     let member = ["xRoadInstance", "memberClass", "memberCode"].map(|name| required(id, IDENTIFIERS, name));
-    let parts = member.into_iter().chain(optional(id, IDENTIFIERS, "subsystemCode").transpose());
-    let parts = parts.map(|part| text_of(part?)).collect::<Result<Vec<_>, _>>()?;
+    let mut parts = member.into_iter().map(|part| text_of(part?)).collect::<Result<Vec<_>, _>>()?;
+    let subsystem = optional(id, IDENTIFIERS, "subsystemCode")?.map(text_of).transpose()?;
+    parts.extend(subsystem.filter(|code| !code.is_empty()));
     unencoded(parts.iter().map(String::as_str))
         .and_then(ClientId::from_parts)
         .map_err(|error| InvalidSoap::Id(what, error))
@@ -133,7 +134,10 @@ fn fields(body: Node<'_, '_>, service_code: &str) -> Result<Vec<SoapField>, Inva
         };
         SoapField { name, text: text_of(element).ok() }
     };
-    Ok(elements(wrapper).map(field).collect())
+    // Those with a namespace, such as `xsi:type`, are the toolkit's own.
+    let attributes = wrapper.attributes().filter(|attribute| attribute.namespace().is_none());
+    let attributes = attributes.map(|it| SoapField { name: format!("@{}", it.name()), text: Some(it.value().into()) });
+    Ok(elements(wrapper).map(field).chain(attributes).collect())
 }
 
 pub(super) fn elements<'a, 'i>(parent: Node<'a, 'i>) -> impl Iterator<Item = Node<'a, 'i>> {

@@ -1,6 +1,6 @@
 //! From the bytes of a SOAP request to XML that is safe to parse.
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use quick_xml::{Reader, events::Event};
 use roxmltree::{Document, ParsingOptions};
 
@@ -21,10 +21,25 @@ pub fn envelope_text(media_type: &str, body: &[u8]) -> Result<String, InvalidSoa
     let charset = part.ctype.params.get("charset");
     let encoding = charset.map_or(Some(UTF_8), |label| Encoding::for_label_no_replacement(label.as_bytes()));
     let bytes = part.get_body_raw().map_err(|_| InvalidSoap::Multipart)?;
-    match encoding.ok_or(InvalidSoap::Charset)?.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (.., true) => Err(InvalidSoap::Charset),
-    }
+    let encoding = encoding.ok_or(InvalidSoap::Charset)?;
+    let decode = |encoding: &'static Encoding| match encoding.decode(&bytes) {
+        (text, _, false) => Some(text.into_owned()),
+        (.., true) => None,
+    };
+    // A gateway labels every envelope UTF-8, but passes on its bytes as they are.
+    let mislabelled = || single_byte_encoding(&bytes).filter(|_| encoding == UTF_8).and_then(decode);
+    decode(encoding).or_else(mislabelled).ok_or(InvalidSoap::Charset)
+}
+
+/// The encoding in the XML declaration, or else ISO-8859-1. One with longer characters could hide markup from us
+/// that the gateway saw, and so change who the client is.
+fn single_byte_encoding(envelope: &[u8]) -> Option<&'static Encoding> {
+    // Up to the first `>`, a declaration is ASCII.
+    let start = envelope.split_inclusive(|byte| *byte == b'>').next()?;
+    let start = String::from_utf8_lossy(start);
+    let Ok(Event::Decl(declaration)) = Reader::from_str(&start).read_event() else { return Some(WINDOWS_1252) };
+    let Some(label) = declaration.encoding() else { return Some(WINDOWS_1252) };
+    Encoding::for_label(label.ok()?.as_bytes()).filter(|encoding| encoding.is_single_byte())
 }
 
 pub(super) fn parse(text: &str) -> Result<Document<'_>, InvalidSoap> {

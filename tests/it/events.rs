@@ -1,10 +1,43 @@
 //! Event types, schemas, filters and CloudEvents.
 
-use serde_json::json;
+use std::io::Write;
 
-use crate::support::*;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{
+    Compression,
+    write::{GzEncoder, ZlibEncoder},
+};
+use serde_json::{Value, json};
+
+use crate::support::{
+    bridge::{COPY, room},
+    *,
+};
 
 const STRUCTURED: &str = "application/cloudevents+json; charset=utf-8";
+const BATCH: &str = "application/cloudevents-batch+json";
+
+fn gzip(body: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(body.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn event(world: &World, media_type: &str, event: Value) -> Request {
+    world.publish_request(ROOM).header("Content-Type", media_type).body(event.to_string())
+}
+
+fn gzipped(world: &World, json: Value) -> Request {
+    event(world, STRUCTURED, Value::Null).header("Content-Encoding", "GZIP").body(gzip(json.to_string()))
+}
+
+/// The main key and the related ones of the message that was stored last.
+fn last_keys(world: &World) -> Value {
+    let envelope = world.as_text("envelope_json");
+    let envelope = world.sql(&format!("SELECT {envelope} FROM messages ORDER BY body DESC LIMIT 1"));
+    let envelope: Value = serde_json::from_str(&envelope).unwrap();
+    json!([envelope["key"], envelope["related_keys"]])
+}
 
 fn declare(world: &mut World) {
     let schema =
@@ -82,4 +115,125 @@ async fn a_schema_is_never_fetched() {
     world.write_config();
     world.server.run(&["check"]).await.expect_failure("not a self-contained JSON Schema");
     assert_eq!(trap.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_filter_gets_its_type_however_the_cloudevent_spells_it() {
+    let (world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "event_types": ["a b", "s%C3%BCnd"] })).await;
+    let typed = json!({ "specversion": "1.0", "id": "1", "source": "/s", "type": "a b" });
+    let binary = |value| world.publish_request(ROOM).header("ce-type", value);
+    let mut deflated = ZlibEncoder::new(Vec::new(), Compression::fast());
+    deflated.write_all(format!("\u{feff}{typed}").as_bytes()).unwrap();
+    let requests = [
+        gzipped(&world, typed.clone()),
+        event(&world, STRUCTURED, Value::Null).header("Content-Encoding", "deflate").body(deflated.finish().unwrap()),
+        binary(r#""a b""#),
+        binary(r#""\a%20b""#),
+        binary("a%20b").header("X-Road-Room-Event-Type", "a b"),
+        binary("s%c3%bcnd"),
+        event(&world, STRUCTURED, json!({ "type": "sünd" })),
+        event(&world, BATCH, json!([typed, typed])),
+    ];
+    for request in requests {
+        request.send().await.expect(200);
+    }
+    assert_eq!(entries(&subscription.pull().await), (1..=8).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_type_that_is_unreadable_or_contradicted_is_refused_with_the_cause() {
+    let (world, _) = World::direct(|_| {}).await;
+    let born = json!({ "type": "born" });
+    let died = |request: Request| request.header("X-Road-Room-Event-Type", "died");
+    let structured = || event(&world, STRUCTURED, born.clone());
+    for (request, cause) in [
+        (died(structured()), "not the type in the headers"),
+        (died(gzipped(&world, born.clone())), "not the type in the headers"),
+        (died(event(&world, BATCH, json!([born]))), "not the type in the headers"),
+        (structured().header("ce-type", "died"), "not the type in the headers"),
+        (died(world.publish_request(ROOM).header("ce-type", "born")), "name different types"),
+        (died(structured().body(r#"{"type":"died","type":"born"}"#)), "no member twice"),
+        (died(structured().header("Content-Encoding", "br")), "neither gzip nor deflate"),
+        (structured().header("Content-Encoding", "gzip"), "not compressed"),
+        (gzipped(&world, Value::Null).body(gzip(vec![b' '; 1 << 20]).repeat(65)), "over 64 MiB"),
+        (event(&world, BATCH, json!([born, { "type": "died" }])), "different types"),
+        (event(&world, BATCH, json!([born, {}])), "no `type`"),
+        (event(&world, BATCH, json!("s3cret")), "JSON array"),
+        (event(&world, "application/cloudevents+avro", Value::Null), "JSON only"),
+        (world.publish_request(ROOM).header("ce-type", "%C0%A0"), "not UTF-8"),
+    ] {
+        let refusal = request.send().await.expect_error(400, "Client.InvalidEvent").text();
+        assert!(refusal.contains(cause) && !refusal.contains("s3cret"), "{cause}: {refusal}");
+    }
+    assert_eq!(world.rows("messages"), 0);
+    died(event(&world, "application/cloudevents+avro", Value::Null)).send().await.expect(200);
+}
+
+#[tokio::test]
+async fn a_subject_and_a_partition_key_are_keys() {
+    let (world, member) =
+        World::direct(|world| world.set_client(ROOM, "may-call", vec![format!("{BENEFITS}/inbox")])).await;
+    let both = json!({ "type": "t", "subject": "Jüri T", "partitionkey": 38001010000_u64 });
+    let about = |subject| json!({ "type": "t", "subject": subject });
+    let binary = || world.publish_request(ROOM).header("ce-partitionkey", "38001010000");
+    let keyed = json!(["J%C3%BCri%20T", ["38001010000"]]);
+    let long = "s".repeat(5000);
+    for (request, keys) in [
+        (event(&world, STRUCTURED, both.clone()), keyed.clone()),
+        (gzipped(&world, both.clone()), keyed.clone()),
+        (binary().header("ce-subject", "\"J%c3%bcri T\""), keyed),
+        (binary(), json!(["38001010000", null])),
+        (binary().header("X-Road-Room-Key", "k").header("ce-subject", "s"), json!(["k", ["s", "38001010000"]])),
+        (event(&world, STRUCTURED, about("a b")).header("X-Road-Room-Key", "a b"), json!(["a b", null])),
+        (event(&world, BATCH, json!([about("a"), about("a")])), json!(["a", null])),
+        (event(&world, BATCH, json!([about("a"), about("b"), about("a")])), json!([null, ["a", "b"]])),
+        (event(&world, STRUCTURED, about(&long)), json!([null, [long]])),
+    ] {
+        request.send().await.expect(200);
+        assert_eq!(last_keys(&world), keys);
+    }
+
+    let call = world.publisher(ROOM).post(&format!("/r1/{}", member.service)).header("X-Road-Client", ROOM);
+    let call = call.header("Prefer", "respond-async").header("Content-Type", STRUCTURED).body(both.to_string());
+    let location = call.send().await.expect(202).header("location").unwrap().to_owned();
+    let reply = world.publisher(ROOM).get(&format!("{location}?wait=25")).header("X-Road-Client", ROOM);
+    reply.send().await.expect(200);
+    // These are the reply's, which has them from the call.
+    assert_eq!(last_keys(&world), json!([null, ["J%C3%BCri%20T", "38001010000"]]));
+}
+
+#[tokio::test]
+async fn a_schema_checks_data_in_base64_and_each_event_of_a_batch() {
+    let (world, _) = World::direct(declare).await;
+    let encoded = |data: &str| json!({ "type": "born", "data_base64": STANDARD.encode(data) });
+    let good = encoded(r#"{"child":"50612250001"}"#);
+    event(&world, STRUCTURED, good.clone()).send().await.expect(200);
+    event(&world, BATCH, json!([good, good])).send().await.expect(200);
+    for (request, cause) in [
+        (event(&world, STRUCTURED, encoded(r#"{"child":"1"}"#)), "/child"),
+        (event(&world, BATCH, json!([good, { "type": "born", "data": { "child": "1" } }])), "/child"),
+        (event(&world, STRUCTURED, encoded("<xml/>")), "`data_base64` is not JSON"),
+        (event(&world, STRUCTURED, json!({ "type": "born", "data_base64": "*" })), "not base64"),
+        (event(&world, STRUCTURED, json!({ "type": "born", "data_base64": "", "data": {} })), "keep one"),
+    ] {
+        let refusal = request.send().await.expect_error(400, "Client.InvalidEvent").text();
+        assert!(refusal.contains(cause), "{cause}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_bridges_event_type_contradicts_no_cloudevent() {
+    let (world, member) = World::direct(|world| {
+        world.add_room(COPY, "public");
+        world.add_bridge("parts", room(ROOM), room(COPY), "split = { by = 'json-array' }\nevent-type = 'an item'");
+    })
+    .await;
+    let mut copy = member.watch(COPY).await;
+    world.publish_request(ROOM).header("ce-type", "list").body("[1]").send().await.expect(200);
+    event(&world, BATCH, json!([{ "type": "born", "subject": "a" }])).send().await.expect(200);
+    let parts = copy.wait_for(2).await;
+    assert_eq!(column(&parts, "event_type"), json!(["an item", "born"]));
+    assert_eq!(parts[0]["headers"]["ce-type"], "an%20item");
+    assert_eq!(parts[1]["key"], "a");
 }

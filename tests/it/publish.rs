@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::future::join_all;
+use ring::digest::{SHA256, SHA512, digest};
 use serde_json::json;
 
 use crate::{support::*, verified};
@@ -191,4 +193,65 @@ async fn the_largest_legal_message_passes_the_gateway_in_every_mode() {
         results.push(verified::messages(&world, member, &member.inbox.wait_for(2).await[0]));
     }
     assert!(results.iter().all(|messages| messages.len() == 1 && messages[0].body == body));
+}
+
+#[tokio::test]
+async fn a_declared_digest_is_checked_in_every_spelling_or_refused() {
+    let (world, _) = World::direct(|_| {}).await;
+    let publish = |name, value: &str| world.publish_request(ROOM).header(name, value);
+    let [short, long] = [&SHA256, &SHA512].map(|algorithm| STANDARD.encode(digest(algorithm, b"right")));
+    for request in [
+        publish("Content-Digest", &format!("sha-512=:{long}:")),
+        publish("Content-Digest", &format!("SHA-256=:{short}:")),
+        publish("Content-Digest", &format!("sha-256={short}")),
+        publish("Content-Digest", &format!("md5=:AAAA:,\tsha-256=:{short}:;a=1")),
+        publish("Content-Digest", "md5=:AAAA:").header("Content-Digest", format!("sha-512=:{long}:")),
+        publish("Repr-Digest", &format!("sha-256=:{short}:")),
+        publish("Digest", &format!("SHA-256={short}")),
+    ] {
+        let refusal = request.clone().body("wrong").send().await.expect_error(400, "Client.InvalidHeader");
+        assert!(refusal.text().contains("does not match"), "{refusal:?}");
+        request.body("right").send().await.expect(200);
+    }
+    for (value, cause) in [
+        (format!("sha-256=:{short}:, sha-512=:{}:", STANDARD.encode([0; 64])), "does not match"),
+        (format!("sha-256=:{}:", hex::encode(digest(&SHA256, b"right"))), "base64"),
+        ("md5=:AAAA:".into(), "cannot be checked"),
+        (short, "cannot be checked"),
+    ] {
+        let refusal = publish("Content-Digest", &value).body("right").send().await.expect(400).text();
+        assert!(refusal.contains(cause), "{value}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn tabs_beside_separators_and_lists_on_several_lines_are_taken() {
+    let (world, member) = World::via_gateway(|world| {
+        world.set_room(ROOM, "forward-headers", vec!["baggage"]);
+        world.set_client(ROOM, "may-call", vec![format!("{BENEFITS}/inbox")]);
+    })
+    .await;
+    member.subscribe().await;
+    let call = world.publisher(ROOM).post(&format!("/r1/{}", member.service)).header("X-Road-Client", ROOM);
+    for (index, request) in [world.publish_request(ROOM), call].into_iter().enumerate() {
+        let request = request.header("Content-Type", "a/b\t;\tc=\"d\\\"\";\te=f").header("Accept", "a/b;\tq=1");
+        let request = request.header("tracestate", "a=1,\tb=2").header("tracestate", "c=3");
+        request.header("baggage", "a=1").header("baggage", "b=2").send().await.expect(200);
+        let received = &member.inbox.wait_for(index + 1).await[index];
+        assert_eq!(received.header("content-type"), Some("a/b ; c=\"d\\\"\"; e=f"));
+        assert_eq!(received.header("tracestate"), Some("a=1, b=2,c=3"));
+    }
+    assert_eq!(member.inbox.received()[0].header("baggage"), Some("a=1,b=2"));
+    // In quotes it is data, which must not change.
+    world.publish_request(ROOM).header("Content-Type", "a/b; c=\";\t\"").send().await.expect(400);
+}
+
+#[tokio::test]
+async fn a_misplaced_or_misspelt_type_is_refused_with_the_right_place() {
+    let (world, _) = World::direct(|_| {}).await;
+    let publish = |path| world.publisher(ROOM).post(path).header("X-Road-Client", ROOM);
+    for request in [publish("/publish?eventType=born"), publish("/publish").header("X-Road-Room-EventType", "born")] {
+        assert!(request.send().await.expect(400).text().contains("-Event-Type"));
+    }
+    publish("/publish?topic=a").send().await.expect(200);
 }

@@ -147,6 +147,9 @@ async fn each_malformed_request_gets_a_fault_that_names_the_cause() {
         (with(INBOX), INVALID, "`service` is repeated"),
         (with("<eventTypes>a</eventTypes>"), INVALID, "`eventTypes` is unknown"),
         (with("<f:batch xmlns:f='&lt;a&gt;&amp;'>1</f:batch>"), INVALID, "`{<a>&}batch` is unknown"),
+        (with("<eventTypes/>"), INVALID, "`eventTypes` is unknown"),
+        (good.replace("<m:subscribeRoom ", "<m:subscribeRoom eventType='a' "), INVALID, "`@eventType` is unknown"),
+        (good.replace(INBOX, "<service/>"), INVALID, "`service` is missing"),
         (with("<from>yesterday</from>"), INVALID, "RFC 3339"),
         (with("<batch>-1</batch>"), INVALID, "1 to 1000"),
         (with("<batch>1001</batch>"), INVALID, "1 to 1000"),
@@ -161,7 +164,8 @@ async fn each_malformed_request_gets_a_fault_that_names_the_cause() {
         ("multipart/related; boundary=0.", (nested + &closed).as_bytes(), "multipart body is malformed"),
         ("application/json", good.as_bytes(), "text/xml"),
         ("text/xml; charset=none", good.as_bytes(), "charset"),
-        (XML, b"<a>\xe4</a>", "charset"),
+        (XML, b"<?xml version='1.0' encoding='UTF-8'?><a>\xe4</a>", "charset"),
+        (XML, b"<?xml version='1.0' encoding='GBK'?><a><![CDATA[\xe4]]></a>", "charset"),
         ("multipart/related; boundary=absent", good.as_bytes(), "boundary"),
     ] {
         let fault = post(&gateway, media_type, body).await.expect(500);
@@ -288,4 +292,38 @@ async fn zeep_drives_the_wsdl() {
 
     let kept = &subscriptions(&member).await[0];
     assert_eq!(json!([kept["id"], kept["event_types"], kept["batch"]]), json!([id.trim(), ["<b&>", "a"], 7]));
+}
+
+#[tokio::test]
+async fn an_envelope_is_read_in_its_own_charset_though_the_gateway_labels_it_utf_8() {
+    let (world, _) = started().await;
+    let gateway = world.client(world.gateway().identity());
+    let good = envelope(BENEFITS, "subscribeRoom", INBOX);
+    for (declaration, letter) in [
+        ("", 'ð'),
+        ("<?xml version='1.0'?>", 'ð'),
+        ("<?xml version=\"1.0\" encoding=\"ISO-8859-1\"?>\r\n", 'ð'),
+        ("<?xml version='1.0' encoding='iso-8859-13'?>", 'š'),
+    ] {
+        let request = format!("{declaration}{}", good.replace('ä', "\u{f0}"));
+        let bytes: Vec<u8> = request.chars().map(|c| c.try_into().unwrap()).collect();
+        let answer = post(&gateway, "text/xml; charset=UTF-8", bytes).await.expect(200);
+        assert_eq!(text(&answer, "issue"), format!("{letter} <&\r"));
+    }
+    post(&gateway, "text/xml;\tcharset=UTF-8", good).await.expect(200);
+}
+
+#[tokio::test]
+async fn an_empty_or_nil_optional_element_is_absent() {
+    let (_world, member) = started().await;
+    let nil = "xmlns:xsi='http://www.w3.org/2001/XMLSchema-instance' xsi:nil='true'";
+    for (from, batch) in
+        [("<from/>".into(), "<batch> </batch>".into()), (format!("<from {nil}/>"), format!("<batch {nil}/>"))]
+    {
+        let fields = format!("{INBOX}{from}<eventType {nil}/><eventType>a</eventType>{batch}");
+        assert_eq!(text(&call(&member, "subscribeRoom", &fields).await, "state"), "active");
+        let made = &subscriptions(&member).await[0];
+        assert_eq!(json!([made["event_types"], made["batch"]]), json!([["a"], null]));
+        member.unsubscribe().await;
+    }
 }

@@ -194,6 +194,7 @@ async fn a_breach_closes_the_stream_with_its_reason() {
     for (frame, reason) in [
         (Message::text("{"), "not understood"),
         (request("count", json!(-1)), "not understood"),
+        (request("event_types", json!(["born"])), "unknown field `event_types`"),
         (request("from", json!("soon")), "in `from`"),
         (request("name", json!("bridge:out")), "`name` must be"),
         (request("nonce", json!("a\nb")), "`nonce` must be"),

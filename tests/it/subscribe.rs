@@ -135,3 +135,32 @@ async fn the_prototypes_recorded_requests_work_unchanged() {
         assert_eq!(client.send_raw(&sent.raw).await.unwrap().status, status, "{case}");
     }
 }
+
+#[tokio::test]
+async fn an_unknown_field_or_parameter_is_refused_with_the_known_ones() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n" })).await;
+    let with = |field: &str| json!({ "x-road-service": member.service, field: ["born"] });
+    let all = "`x-road-service`, `name`, `from`, `mode`, `event_types`, `batch`, `rate`, `retry`, `tombstones`";
+    let twice = r#"{"name":"m","event_types":["born"],"event_types":[]}"#;
+    for (request, says) in [
+        (member.call("POST", "subscribe").json(&with("event-types")), all),
+        (member.call("POST", "subscribe").json(&with("filter")), "unknown field `filter`"),
+        (member.call("POST", "room/subscriptions").json(&with("keys")), all),
+        (member.call("POST", "unsubscribe").json(&json!({ "name": "n", "keys": [] })), "unknown field `keys`"),
+        (member.call("POST", "subscribe").json(&json!({ "x-road-service": member.service, "name": "m" })), "not both"),
+        (member.call("POST", "subscribe").body(twice), "`event_types` is repeated"),
+        (member.call("POST", "subscribe?event_types=born").json(&json!({ "name": "m" })), "parameter `event_types`"),
+        (member.call("GET", "room/subscriptions?state=paused"), "`after`, `limit`"),
+        (subscription.call("PATCH", "").json(&json!({ "keys": [] })), "`state`, `mode`, `event_types`"),
+        (subscription.call("GET", "/messages?event_types=born"), "`limit`, `wait`"),
+        (subscription.call("POST", "/skip?sequence=7"), "takes none"),
+        (subscription.call("POST", "/dead-letters/replay").json(&json!({ "first": 7 })), "takes none"),
+    ] {
+        let refusal = request.send().await.expect_error(400, "Client.InvalidRequest").text();
+        assert!(refusal.contains(says), "{says}: {refusal}");
+    }
+    assert_eq!(world.rows("cursors"), 1);
+    let same = json!({ "name": "n", "from": "now", "event_types": ["born"] });
+    member.call("POST", "unsubscribe").json(&same).send().await.expect(200);
+}

@@ -119,3 +119,45 @@ async fn sync_registers_the_service_only_while_the_room_has_it() {
         assert_eq!(site.listed(ROOM, "service-descriptions", "url").iter().any(|url| url.ends_with("/topic")), has_it);
     }
 }
+
+#[tokio::test]
+async fn a_client_that_unsubscribes_after_each_run_misses_nothing_and_repeats_nothing() {
+    let (mut world, latest) = scene(|world| world.set_room(ROOM, "history", true)).await;
+    let clients = [(latest, "latest"), (world.gateway_member(TAX), "earliest")];
+    for run in 0..3 {
+        for (member, policy) in &clients {
+            member.call("POST", &format!("topic/subscriptions?offsetResetPolicy={policy}")).send().await.expect(204);
+            let offsets = column(records(member).await.as_array().unwrap(), "offset");
+            assert_eq!(offsets, if run == 0 { json!([]) } else { json!([run]) }, "{policy}");
+            member.call("DELETE", "topic/subscriptions").send().await.expect(204);
+            for (method, path) in [("GET", "topic/records"), ("DELETE", "topic/subscriptions")] {
+                assert_eq!(
+                    member.call(method, path).send().await.expect(403).json()["message"],
+                    "No subscription found."
+                );
+            }
+        }
+        world.publish("between runs").await;
+        world.restart().await;
+    }
+}
+
+#[tokio::test]
+async fn any_json_is_a_key_and_a_bad_record_fails_alone() {
+    let (_world, member) = scene(|_| {}).await;
+    member.call("POST", "topic/subscriptions?offsetresetpolicy=latest").send().await.expect(400);
+    member.call("POST", "topic/subscriptions").send().await.expect(204);
+    let sent = json!({ "records": [
+        { "key": 38001010000_u64, "value": "a" },
+        "no record",
+        { "Key": "misspelt", "value": "b" },
+        { "key": { "id": true }, "value": "c", "partition": 0 },
+        { "key": null, "value": "d" },
+    ] });
+    let offsets = member.call("POST", "topic/records").json(&sent).send().await.expect(200).json()["offsets"].take();
+    assert_eq!(column(offsets.as_array().unwrap(), "success"), json!([true, false, false, true, true]));
+    assert_eq!(
+        column(records(&member).await.as_array().unwrap(), "key"),
+        json!(["38001010000", r#"{"id":true}"#, null])
+    );
+}
