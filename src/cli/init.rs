@@ -51,12 +51,13 @@ pub struct Init {
     /// A subsystem or a whole member to let into a private room; may be repeated
     #[arg(long, value_name = "ID", value_parser = ClientId::from_typed)]
     subscriber: Vec<ClientId>,
-    /// The Security Server's address for information systems, like https://127.0.0.1:8443
+    /// The Security Server's address for information systems, like https://127.0.0.1:8443. Without it, only the clients
+    /// that you list can reach the room
     #[arg(long, value_name = "URL")]
-    gateway: Url,
+    gateway: Option<Url>,
     /// The Security Server's internal TLS certificate, to copy and pin [default: /etc/xroad/ssl/internal.crt, if it
     /// can be read]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", requires = "gateway")]
     gateway_certificate: Option<PathBuf>,
     /// A name or address by which others reach this machine, the Security Server's way first; may be repeated
     #[arg(long, value_name = "NAME", value_parser = parse_host)]
@@ -128,7 +129,7 @@ impl Init {
             "--subscriber keeps nobody out of a public room; leave it out, or use --access private"
         );
         ensure!(
-            self.gateway.is_tls() || self.gateway.is_loopback(),
+            self.gateway.as_ref().is_none_or(|url| url.is_tls() || url.is_loopback()),
             "--gateway: plain http is allowed on loopback only; use https"
         );
         let state_dir = match &self.state_dir {
@@ -138,7 +139,7 @@ impl Init {
         };
         let state_dir = state_dir.to_str().context("--state-dir is not UTF-8; choose another folder")?.to_owned();
         let at_hand = || Some(PathBuf::from(GATEWAY_OWN_CERTIFICATE)).filter(|file| fs::File::open(file).is_ok());
-        let gateway_pins = match self.gateway_certificate.clone().or_else(at_hand) {
+        let gateway_pins = match self.gateway_certificate.clone().or_else(at_hand).filter(|_| self.gateway.is_some()) {
             Some(file) => Some((file.clone(), read(&file, Certificate::leaves_in).context("--gateway-certificate")?)),
             None => None,
         };

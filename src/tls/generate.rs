@@ -31,7 +31,8 @@ impl Generated {
                 let key = rsa::RsaPrivateKey::new(&mut rsa::rand_core::OsRng, 2048)?;
                 KeyPair::try_from(key.to_pkcs8_der()?.as_bytes())?
             }
-            Purpose::Tls | Purpose::Signing => KeyPair::generate()?,
+            // rcgen's default is P-384, which ring signs with many times more slowly.
+            Purpose::Tls | Purpose::Signing => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
         };
         let mut parameters = CertificateParams::new(hosts)?;
         parameters.distinguished_name = DistinguishedName::new();

@@ -127,6 +127,30 @@ async fn without_the_gateways_certificate_it_trusts_no_gateway_and_says_what_is_
 }
 
 #[tokio::test]
+async fn the_signing_key_and_the_publishers_are_p256() {
+    let site = Site::new();
+    site.init(&["--access", "public"]).await.expect_success();
+    for name in ["seal.key", "publisher.key"] {
+        let key = rcgen::KeyPair::from_pem(&site.read(name)).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn it_needs_no_gateway() {
+    let site = Site::new();
+    let mut init = Command::new(BINARY);
+    init.args(["init", "--room", ROOM, "--access", "public", "--dir"]).arg(site.folder());
+    init.args(["--listen", &site.listen.to_string(), "--admin-listen", &site.admin.to_string()]);
+    let report = Output::of(&mut init).await.expect_success().stdout;
+
+    assert!(report.contains("Add a [[client]]") && !report.contains("gateway sync"), "{report}");
+    assert!(!site.config().contains_key("gateway"));
+    let _server = site.serve().await;
+    assert_eq!(publish_as_told(&report).await["sequence"], 1);
+}
+
+#[tokio::test]
 async fn awkward_ids_and_paths_survive_the_file_and_the_shell() {
     let site = Site::new();
     let state = "a \"b\" \\c\n[d]";

@@ -8,6 +8,17 @@ use super::{CONFIGURATION, GATEWAY_OWN_CERTIFICATE, GATEWAY_PIN, Init, Plan, SER
 use crate::model::printable;
 
 const MANAGEMENT_PORT: u16 = 4000;
+const NO_GATEWAY: &str = r#"# Add an entry like this for each subscriber. Only one that takes pushes needs a `url`.
+#[[client]]
+#id = "DEV/COM/2002/benefits"
+#certificates = ["benefits.crt"]
+#url = "https://benefits.example:8750"
+
+# To serve members through a Security Server, give its address and its internal TLS certificate.
+#[gateway]
+#url = "https://127.0.0.1:8443"
+#certificates = ["gateway.crt"]
+"#;
 
 impl Plan {
     pub(super) fn configuration(&self) -> String {
@@ -51,8 +62,10 @@ certificates = ["publisher.crt"]
     }
 
     fn gateway_section(&self) -> String {
-        let (url, our_url) = (quoted(&self.flags.gateway), quoted(self.our_url()));
-        let management_url = quoted(format!("https://{}", authority(self.flags.gateway.host(), MANAGEMENT_PORT)));
+        let Some(gateway) = &self.flags.gateway else { return NO_GATEWAY.into() };
+        let url = quoted(gateway);
+        let our_url = quoted(self.our_url());
+        let management_url = quoted(format!("https://{}", authority(gateway.host(), MANAGEMENT_PORT)));
         let (note, off) = match self.gateway_pins {
             Some(_) => ("", ""),
             None => ("# Uncomment these three lines once the Security Server's certificate is in place.\n", "#"),
@@ -81,6 +94,9 @@ certificates = ["publisher.crt"]
                     pins.collect::<String>()
                 )
             }
+            None if self.flags.gateway.is_none() => {
+                "\n\nNo --gateway was given, so nobody can subscribe or be reached through X-Road.".into()
+            }
             None => "\n\nThe Security Server's certificate was not at hand, so [gateway] is commented out:\n\
                      until step 1 is done, nobody can subscribe or be reached through X-Road."
                 .into(),
@@ -103,7 +119,9 @@ Next:{steps}",
         let (file, is_packaged) = (path(CONFIGURATION), self.is_packaged_service());
         let config = if is_packaged { String::new() } else { format!(" --config {file}") };
         let mut steps = Vec::new();
-        if self.gateway_pins.is_none() {
+        if self.flags.gateway.is_none() {
+            steps.push(format!("Add a [[client]] for each subscriber to {file}, as the example there shows."));
+        } else if self.gateway_pins.is_none() {
             steps.push(format!(
                 "Copy {GATEWAY_OWN_CERTIFICATE} from the Security Server to {},\n   \
                  with mode 644, and uncomment [gateway], url and certificates in {file}.",
@@ -122,15 +140,17 @@ Next:{steps}",
         }
         let start = if is_packaged { "systemctl start messageroom" } else { "messageroom serve" };
         steps.push(format!("Start the server:\n     {start}{config}"));
-        steps.push(format!(
-            "Save an API key of the Security Server as {}{},\n   \
+        if self.flags.gateway.is_some() {
+            steps.push(format!(
+                "Save an API key of the Security Server as {}{},\n   \
              and the certificate of its port {MANAGEMENT_PORT} as {}. Uncomment api-key-file,\n   \
              management-certificates, management-url and our-url in {file}. Then:\n     \
              messageroom gateway sync{config}\n     messageroom gateway check{config}",
-            path("api.key"),
-            if is_packaged { " (owner messageroom-sync, mode 400)" } else { "" },
-            path("management.crt"),
-        ));
+                path("api.key"),
+                if is_packaged { " (owner messageroom-sync, mode 400)" } else { "" },
+                path("management.crt"),
+            ));
+        }
         steps.push(format!(
             "Publish:\n     echo hello | messageroom publish --url {} --client {} \\\n       \
              --tls-certificate {} --tls-key {} \\\n       --server-certificate {}",
