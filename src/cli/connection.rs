@@ -45,7 +45,7 @@ pub struct Credentials {
     /// Your TLS certificate, unless it is in the key's file
     #[arg(long, value_name = "FILE", env = "MESSAGEROOM_TLS_CERTIFICATE", requires = "tls_key")]
     tls_certificate: Option<PathBuf>,
-    /// Your TLS key, as PEM or PKCS#12
+    /// Your TLS key, as PEM, DER or PKCS#12
     #[arg(long, value_name = "FILE", env = "MESSAGEROOM_TLS_KEY")]
     tls_key: Option<PathBuf>,
     /// A file with the password of a PKCS#12 key

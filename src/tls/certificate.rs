@@ -12,7 +12,7 @@ use x509_parser::{
     x509::SubjectPublicKeyInfo,
 };
 
-use super::Error;
+use super::{Error, Subject};
 
 /// The SHA-256 of a certificate, shown as lower-case hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -93,8 +93,8 @@ impl Certificate {
             key_kind: KeyKind::of(parsed.public_key()),
             key_info: parsed.public_key().raw.to_vec(),
             public_key: parsed.public_key().subject_public_key.data.to_vec(),
-            subject: parsed.subject().to_string(),
-            issuer: parsed.issuer().to_string(),
+            subject: Subject::of(parsed.subject()).to_string(),
+            issuer: Subject::of(parsed.issuer()).to_string(),
             not_before: time(parsed.validity().not_before.timestamp())?,
             not_after: time(parsed.validity().not_after.timestamp())?,
         })
@@ -102,7 +102,7 @@ impl Certificate {
 
     /// Every certificate in a PEM or DER file: at least one.
     pub fn all_in(file: &[u8]) -> Result<Vec<Self>, Error> {
-        let blocks = pem::parse_many(file)?;
+        let blocks = pem_blocks(file)?;
         let blocks = blocks.iter().filter(|block| block.tag().ends_with("CERTIFICATE"));
         let found = blocks.map(|block| Self::from_der(block.contents())).collect::<Result<Vec<_>, _>>()?;
         if found.is_empty() { Ok(vec![Self::from_der(file)?]) } else { Ok(found) }
@@ -112,10 +112,15 @@ impl Certificate {
     /// let its CA in.
     pub fn leaves_in(file: &[u8]) -> Result<Vec<Self>, Error> {
         let all = Self::all_in(file)?;
-        let issued = |ca: &Self| all.iter().any(|other| other.issuer == ca.subject && other.subject != ca.subject);
+        let issued = |ca: &Self| all.iter().any(|other| ca.has_issued(other));
         let leaves: Vec<_> = all.iter().filter(|certificate| !issued(certificate)).cloned().collect();
         leaves.iter().try_for_each(|leaf| leaf.key_kind().map(drop))?;
         if leaves.is_empty() { Err(Error::NoCertificate) } else { Ok(leaves) }
+    }
+
+    /// By name alone, which is enough to put a file's certificates in order.
+    pub(super) fn has_issued(&self, other: &Self) -> bool {
+        other.issuer == self.subject && other.subject != self.subject
     }
 
     pub fn der(&self) -> &CertificateDer<'static> {
@@ -133,6 +138,15 @@ impl Certificate {
 
     pub fn key_kind(&self) -> Result<KeyKind, Error> {
         self.key_kind.ok_or(Error::UnusableKey)
+    }
+
+    /// ring takes an EC point only in the uncompressed form.
+    pub(super) fn has_usable_key(&self) -> bool {
+        match self.key_kind {
+            Some(KeyKind::P256 | KeyKind::P384) => self.public_key.first() == Some(&0x04),
+            Some(KeyKind::Ed25519 | KeyKind::Rsa) => true,
+            None => false,
+        }
     }
 
     /// The whole SubjectPublicKeyInfo.
@@ -156,4 +170,10 @@ impl Certificate {
     pub fn not_after(&self) -> DateTime<Utc> {
         self.not_after
     }
+}
+
+/// Also in UTF-16 with a byte order mark, as PowerShell's `>` writes it.
+pub(super) fn pem_blocks(file: &[u8]) -> Result<Vec<pem::Pem>, Error> {
+    let (text, ..) = encoding_rs::UTF_8.decode(file);
+    Ok(pem::parse_many(text.as_bytes())?)
 }

@@ -1,8 +1,11 @@
 //! Certificates, keys, and mutual TLS that trusts exactly whom it was told to.
 
 mod certificate;
+mod chain;
 mod generate;
 mod identity;
+mod key_file;
+mod secret;
 mod subject;
 mod trust;
 mod verifier;
@@ -11,7 +14,8 @@ use std::sync::Arc;
 
 pub use certificate::{Certificate, Fingerprint, KeyKind};
 pub use generate::{Generated, Purpose};
-pub use identity::{Identity, PrivateKey};
+pub use identity::Identity;
+pub use key_file::PrivateKey;
 use rustls::{
     ClientConfig, ServerConfig,
     crypto::{CryptoProvider, ring::kx_group},
@@ -30,12 +34,33 @@ pub enum Error {
     NoCertificate,
     #[error("its key is not of a usable kind; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")]
     UnusableKey,
-    #[error("it holds no private key; give one as PEM (PKCS#8, PKCS#1 or SEC1) or PKCS#12")]
+    #[error(
+        "the certificate's key is not of a usable kind; use Ed25519, RSA of 2048 to 4096 bits, or P-256 or P-384 as a \
+         named curve with an uncompressed point"
+    )]
+    UnusableCertificate,
+    #[error("it holds no private key; give one as PEM or DER (PKCS#8, PKCS#1 or SEC1), or as PKCS#12")]
     NoKey,
-    #[error("its PEM key is encrypted; decrypt it with `openssl pkey`, or use PKCS#12 with a password file")]
+    #[error("its key is cut short or damaged; copy the file again")]
+    DamagedKey,
+    #[error("its key is encrypted; decrypt it with `openssl pkey`, or use PKCS#12 with a password file")]
     EncryptedKey,
-    #[error("it is not PEM, and does not open as PKCS#12 ({0}); check the file and its password")]
-    Pkcs12(String),
+    #[error("its key is in OpenSSH's format; convert a copy with `ssh-keygen -p -m PKCS8 -f FILE`")]
+    OpenSshKey,
+    #[error(
+        "it is a Java key store (JKS or JCEKS); convert it with `keytool -importkeystore -srckeystore FILE \
+         -destkeystore key.p12 -deststoretype PKCS12`"
+    )]
+    JavaKeyStore,
+    #[error("it is PKCS#12, but the password is wrong or missing; check the file and its password")]
+    Pkcs12Password,
+    #[error("it is PKCS#12, but cut short or damaged; copy the file again")]
+    Pkcs12Damaged,
+    #[error(
+        "it is PKCS#12 in a form that cannot be read here ({0}); convert it with `openssl pkcs12 -legacy -nodes -in \
+         FILE -out key.pem`"
+    )]
+    Pkcs12Form(String),
     #[error("the key does not match the certificate; give the key that the certificate was made for")]
     Mismatch,
 }

@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
-use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime};
-use webpki::{EndEntityCert, KeyUsage};
+use rustls::pki_types::{CertificateDer, ServerName, TrustAnchor};
+use webpki::EndEntityCert;
 
-use super::{Certificate, Error, Fingerprint, Subject};
+use super::{
+    Certificate, Error, Fingerprint, Subject,
+    chain::{self, Distrust},
+};
 
 /// The certificates that the other side of a connection presented.
 #[derive(Debug)]
@@ -23,6 +26,18 @@ impl Peer {
 
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    pub(super) fn leaf(&self) -> &CertificateDer<'static> {
+        &self.leaf
+    }
+
+    pub(super) fn intermediates(&self) -> &[CertificateDer<'static>] {
+        &self.intermediates
+    }
+
+    pub(super) fn chain(&self) -> impl Iterator<Item = &CertificateDer<'static>> {
+        std::iter::once(&self.leaf).chain(&self.intermediates)
     }
 }
 
@@ -66,11 +81,6 @@ impl Trust {
         Self { hosts: anchors.map(|anchor| anchor.to_owned()).collect(), ..Self::pinning(authorities) }
     }
 
-    pub(super) fn accepts_host(&self, peer: &Peer, host: &ServerName<'_>) -> bool {
-        chains_to(&self.hosts, peer, Role::Server)
-            && EndEntityCert::try_from(&peer.leaf).is_ok_and(|leaf| leaf.verify_is_valid_for_subject_name(host).is_ok())
-    }
-
     pub fn add_issued(&mut self, subject: Subject, authorities: &[Certificate]) -> Result<(), Error> {
         let anchors = authorities.iter().map(|authority| {
             let anchor = webpki::anchor_from_trusted_cert(authority.der()).map_err(|_| Error::NoCertificate)?;
@@ -90,19 +100,46 @@ impl Trust {
     }
 
     pub fn accepts(&self, peer: &Peer, role: Role) -> bool {
-        self.is_open
-            || self.pins.contains(&peer.fingerprint)
-            || self.issued.iter().any(|(subject, anchors)| subject.names(&peer.leaf) && chains_to(anchors, peer, role))
+        self.check(peer, role).is_ok()
     }
-}
 
-fn chains_to(anchors: &[TrustAnchor<'_>], peer: &Peer, role: Role) -> bool {
-    let usage = match role {
-        Role::Client => KeyUsage::client_auth(),
-        Role::Server => KeyUsage::server_auth(),
-    };
-    EndEntityCert::try_from(&peer.leaf).is_ok_and(|leaf| {
-        let algorithms = webpki::ALL_VERIFICATION_ALGS;
-        leaf.verify_for_usage(algorithms, anchors, &peer.intermediates, UnixTime::now(), usage, None, None).is_ok()
-    })
+    /// For a handshake, whose failure should say all that an operator needs. `host` is the one that we dialled.
+    pub(super) fn check_handshake(&self, peer: &Peer, host: Option<&ServerName<'_>>) -> Result<(), Distrust> {
+        let role = if host.is_some() { Role::Server } else { Role::Client };
+        match (self.check(peer, role), host) {
+            (Err(Distrust::NotListed), Some(host)) if !self.hosts.is_empty() => self.check_host(peer, host),
+            (Err(Distrust::NotListed), _) if self.has_issuer_of(peer, role) => Err(Distrust::OtherSubject),
+            (result, _) => result,
+        }
+    }
+
+    fn check(&self, peer: &Peer, role: Role) -> Result<(), Distrust> {
+        if self.is_open || self.pins.contains(&peer.fingerprint) {
+            return Ok(());
+        }
+        let anchors = self.anchors(|subject| subject.names(&peer.leaf));
+        if anchors.is_empty() {
+            return Err(Distrust::NotListed);
+        }
+        match chain::verify(&anchors, peer, role) {
+            Err(Distrust::NotListed) => Err(Distrust::OtherIssuer),
+            result => result,
+        }
+    }
+
+    fn check_host(&self, peer: &Peer, host: &ServerName<'_>) -> Result<(), Distrust> {
+        chain::verify(&self.hosts, peer, Role::Server)?;
+        let named = EndEntityCert::try_from(&peer.leaf).and_then(|leaf| leaf.verify_is_valid_for_subject_name(host));
+        named.map_err(|_| Distrust::OtherHost)
+    }
+
+    fn has_issuer_of(&self, peer: &Peer, role: Role) -> bool {
+        chain::verify(&self.anchors(|_| true), peer, role).is_ok()
+    }
+
+    /// The CAs listed for these subjects, each once.
+    fn anchors(&self, is_wanted: impl Fn(&Subject) -> bool) -> Vec<TrustAnchor<'static>> {
+        let listed = self.issued.iter().filter(|(subject, _)| is_wanted(subject)).flat_map(|(_, anchors)| anchors);
+        listed.collect::<HashSet<_>>().into_iter().cloned().collect()
+    }
 }

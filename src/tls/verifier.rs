@@ -9,7 +9,7 @@ use rustls::{
 };
 use webpki::RawPublicKeyEntity;
 
-use super::{Certificate, Peer, Role, Trust};
+use super::{Certificate, Peer, Trust, chain::Distrust};
 
 type Signed = Result<HandshakeSignatureValid, Error>;
 
@@ -21,16 +21,15 @@ pub struct Verifier {
 
 /// Names the certificate, so that an operator can tell which one to list.
 #[derive(thiserror::Error)]
-#[error(
-    "the peer's certificate is not listed, nor issued for this peer by a listed CA: subject {subject:?}, SHA-256 {fingerprint}"
-)]
-struct NotListed {
+#[error("the peer's certificate {cause}: subject {subject:?}, SHA-256 {fingerprint}")]
+struct Untrusted {
+    cause: Distrust,
     subject: String,
     fingerprint: super::Fingerprint,
 }
 
 /// rustls shows this error through `Debug`.
-impl std::fmt::Debug for NotListed {
+impl std::fmt::Debug for Untrusted {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Display::fmt(self, f)
     }
@@ -48,12 +47,9 @@ impl Verifier {
         host: Option<&ServerName<'_>>,
     ) -> Result<(), Error> {
         let peer = Peer::new(leaf, intermediates);
-        let role = if host.is_some() { Role::Server } else { Role::Client };
-        if self.trust.accepts(&peer, role) || host.is_some_and(|host| self.trust.accepts_host(&peer, host)) {
-            return Ok(());
-        }
+        let Err(cause) = self.trust.check_handshake(&peer, host) else { return Ok(()) };
         let subject = Certificate::from_der(leaf).map(|leaf| leaf.subject().chars().take(200).collect());
-        let error = NotListed { subject: subject.unwrap_or_default(), fingerprint: peer.fingerprint() };
+        let error = Untrusted { cause, subject: subject.unwrap_or_default(), fingerprint: peer.fingerprint() };
         Err(CertificateError::Other(rustls::OtherError(std::sync::Arc::new(error))).into())
     }
 

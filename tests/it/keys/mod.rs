@@ -1,6 +1,8 @@
-//! Signing keys: rotation and revocation.
+//! Keys and certificates. Here, the rotation and revocation of signing keys.
 
+mod files;
 mod pkcs11;
+mod subjects;
 
 use std::time::SystemTime;
 
