@@ -88,7 +88,7 @@ pub struct Message {
     pub key: Option<String>,
     /// The media type, exactly as published.
     pub content_type: Option<String>,
-    /// The publisher's headers that were passed on, by lower-case name.
+    /// The publisher's headers that were passed on, and those that a bridge added, by lower-case name.
     pub headers: BTreeMap<String, String>,
     /// Whether this is only the tombstone of a message that was withdrawn.
     pub withdrawn: bool,
@@ -226,13 +226,17 @@ impl Verifier {
             "reply" => (None, Some(signed.required(header::STATUS)?)),
             kind => return Err(invalid(format!("its kind, {kind:?}, is not a call or a reply"))),
         };
+        let mut message = signed.message(false)?;
+        for name in CALL_HEADERS {
+            message.headers.remove(name.as_str());
+        }
         Ok(Call {
             target: target.unwrap_or_default(),
             status,
             correlation_id: signed.required(header::CORRELATION_ID)?,
             reply_to: signed.text(&header::REPLY_TO),
             deadline: signed.text(&header::DEADLINE),
-            message: signed.message(false)?,
+            message,
         })
     }
 
@@ -294,6 +298,28 @@ impl Verifier {
     }
 }
 
+/// What a delivery adds to a message's own headers. Every other signed header is the message's, as in a batch.
+const DELIVERY_HEADERS: [HeaderName; 14] = [
+    header::CLIENT,
+    header::CONTENT_DIGEST,
+    header::CONTENT_ENCODING,
+    header::CONTENT_TYPE,
+    header::EVENT_TYPE,
+    header::KEY,
+    header::KIND,
+    header::MESSAGE_ID,
+    header::PREVIOUS,
+    header::PUBLISHED,
+    header::PUBLISHER,
+    header::RECIPIENT,
+    header::RUN,
+    header::SEQUENCE,
+];
+
+/// What a [`Call`] has fields for.
+const CALL_HEADERS: [HeaderName; 5] =
+    [header::CORRELATION_ID, header::DEADLINE, header::REPLY_TO, header::REQUEST, header::STATUS];
+
 /// Exists only once the signature has been checked, and gives out only what that covers.
 struct Signed<'a> {
     signature: Received,
@@ -316,13 +342,10 @@ impl Signed<'_> {
 
     fn message(&self, withdrawn: bool) -> Result<Message, Error> {
         let id: String = self.required(header::MESSAGE_ID)?;
-        let is_ours = |name: &HeaderName| {
-            name.as_str().starts_with(header::ROOM_PREFIX) || [header::CLIENT, header::CONTENT_DIGEST].contains(name)
-        };
         let passed_on = self
             .headers
             .keys()
-            .filter(|name| !is_ours(name))
+            .filter(|name| !DELIVERY_HEADERS.contains(name))
             .filter_map(|name| Some((name.to_string(), self.text(name)?)));
         let mut headers: BTreeMap<_, _> =
             passed_on.filter(|(name, value)| name != header::ID.as_str() || *value != id).collect();
