@@ -3,6 +3,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.sun.net.httpserver.Headers;
 import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpServer;
+import java.io.FileDescriptor;
+import java.io.FileInputStream;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.URI;
@@ -25,6 +27,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.locks.LockSupport;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -33,6 +36,8 @@ public final class Subscriber {
     private static final int BODY_MAX = 10 << 20;
     private static final int SEEN_MAX = 100_000;
     private static final long MAX_AGE_SECONDS = 300;
+    private static final long READER_WAIT_SECONDS = 10;
+    private static final FileInputStream UNREAD_OUTPUT = new FileInputStream(FileDescriptor.out);
     private static final String ROOM_HEADER = "x-road-room-";
     // The one form of RFC 9421 that a room writes. Any other is refused, so no general parser is needed.
     private static final Pattern INPUT = Pattern.compile(
@@ -75,7 +80,7 @@ public final class Subscriber {
                 // A longer body is cut short, and so fails its digest.
                 byte[] body = exchange.getRequestBody().readNBytes(BODY_MAX);
                 accept(signedHeaders(exchange.getRequestMethod(), exchange.getRequestHeaders()), body);
-                exchange.sendResponseHeaders(200, -1);
+                exchange.sendResponseHeaders(isOutputTaken() ? 200 : 503, -1);
             } catch (GeneralSecurityException | IllegalArgumentException refusal) {
                 // The room retries after 403, where 400 would make a dead letter.
                 byte[] reason = String.valueOf(refusal.getMessage()).getBytes(UTF_8);
@@ -140,6 +145,21 @@ public final class Subscriber {
         if (seen.size() > SEEN_MAX) {
             seen.remove(seen.iterator().next());
         }
+    }
+
+    /** Whether all that was printed has been written, and has left a pipe: until then, it dies with the reader. */
+    private static boolean isOutputTaken() throws IOException {
+        Path output = Path.of("/dev/stdout");
+        boolean isPipe = Files.exists(output) && ((int) Files.getAttribute(output, "unix:mode") & 0170000) == 0010000;
+        Instant deadline = Instant.now().plusSeconds(READER_WAIT_SECONDS);
+        // println throws nothing.
+        while (!System.out.checkError() && Instant.now().isBefore(deadline)) {
+            if (!isPipe || UNREAD_OUTPUT.available() == 0) {
+                return true;
+            }
+            LockSupport.parkNanos(1_000_000);
+        }
+        return false;
     }
 
     /** The key decides the algorithm, so that a forger cannot choose it. */

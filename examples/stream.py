@@ -1,14 +1,19 @@
 """Follows a room over a stream (docs/streams.md), printing each message as JSON."""
 
 import argparse
+import fcntl
 import hashlib
 import http.client
 import json
+import os
 import re
 import secrets
+import select
 import socket
 import ssl
+import stat
 import sys
+import termios
 import time
 from base64 import b64decode, b64encode
 from collections import OrderedDict
@@ -41,6 +46,20 @@ def failure(status: int, body: bytes) -> Exception:
     passing = (status == 429 or status >= 500) and b"AccessDenied" not in body
     problem = f"HTTP {status}: {body.decode(errors='replace')}"
     return ConnectionError(problem) if passing else Refused(problem)
+
+
+def print_and_wait(line: str) -> None:
+    """Returns once the line has left a pipe: until then, it dies with the reader."""
+    print(line, flush=True)
+    if not stat.S_ISFIFO(os.fstat(1).st_mode):
+        return
+    reader = select.poll()
+    reader.register(1, select.POLLERR)
+    has_ended = False
+    while fcntl.ioctl(1, termios.FIONREAD, bytes(4)) != bytes(4):
+        if has_ended:
+            raise BrokenPipeError("nobody reads the output")
+        has_ended = bool(reader.poll(1))
 
 
 def fingerprint(path: str) -> str:
@@ -149,7 +168,7 @@ class Receiver:
         text = b64decode(entry["body"]).decode(errors="replace")
         line = {"sequence": entry["sequence"], "id": entry["id"], "body": text}
         try:
-            print(json.dumps(line, separators=(",", ":")), flush=True)
+            print_and_wait(json.dumps(line, separators=(",", ":")))
         except OSError as error:  # Not to be taken for a break in the stream.
             raise Refused(f"cannot print: {error}") from error
         self.printed += 1

@@ -4,9 +4,14 @@ Usage: subscriber.py HOST:PORT ROOM SERVICE KEYS.pem
 """
 
 import base64
+import fcntl
 import hashlib
 import json
+import os
+import select
+import stat
 import sys
+import termios
 from collections import OrderedDict
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -36,6 +41,20 @@ Message = dict[str, Any]
 def require(holds: bool, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
+
+
+def print_and_wait(line: str) -> None:
+    """Returns once the line has left a pipe: until then, it dies with the reader."""
+    print(line, flush=True)
+    if not stat.S_ISFIFO(os.fstat(1).st_mode):
+        return
+    reader = select.poll()
+    reader.register(1, select.POLLERR)
+    has_ended = False
+    while fcntl.ioctl(1, termios.FIONREAD, bytes(4)) != bytes(4):
+        if has_ended:
+            raise BrokenPipeError("nobody reads the output")
+        has_ended = bool(reader.poll(1))
 
 
 def sha256(data: bytes) -> bytes:
@@ -147,7 +166,7 @@ class Inbox:
         # Your work goes here. Store `key` in the same transaction as its result.
         shown = {name: message[name] for name in ("sequence", "id", "kind")}
         text = message["body"].decode(errors="replace")
-        print(json.dumps({**shown, "body": text}), flush=True)
+        print_and_wait(json.dumps({**shown, "body": text}))
         self.seen[key] = None
         if len(self.seen) > SEEN_MAX:
             self.seen.popitem(last=False)
@@ -171,8 +190,11 @@ def serve(host: str, port: int, inbox: Inbox) -> None:
                 return self.answer(403, f"it has no signed {missing}")
             except ValueError as refusal:
                 return self.answer(403, str(refusal))
-            for message in messages:
-                inbox.accept(message)
+            try:
+                for message in messages:
+                    inbox.accept(message)
+            except OSError as error:
+                return self.answer(503, f"cannot print: {error}")
             return self.answer(200, "")
 
         def answer(self, status: int, text: str) -> None:

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
 use clap::Args;
 use tokio_util::sync::CancellationToken;
@@ -10,13 +10,11 @@ use uuid::Uuid;
 
 use super::connection::{Connection, Credentials, pins, read};
 use crate::{
-    client::{Client, Inbox, Keys, Output, Puller, Receiver},
+    client::{Client, Inbox, Keys, Output, Puller, Receiver, Stdout, StdoutFailed, Stop},
     inbound,
     model::Interval,
     outbound::{Endpoint, Url},
-    server,
-    stream::Mark,
-    tls,
+    server, tls,
     verify::Verifier,
     xroad::{ClientId, ServiceId},
 };
@@ -41,9 +39,19 @@ pub(super) struct Handling {
     /// The TLS certificate of an https --forward-to, which is pinned; may be repeated
     #[arg(long, value_name = "FILE", requires = "forward_to")]
     forward_certificate: Vec<PathBuf>,
+    /// Run this shell command for each message, with its line of JSON as input, in place of printing it. Exit status 0
+    /// acknowledges the message, 65 makes a dead letter of it, and any other leaves it waiting
+    #[arg(long, value_name = "COMMAND", conflicts_with = "forward_to", value_parser = parse_command)]
+    exec: Option<String>,
     /// Remember here what has been taken, to drop duplicates across restarts
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+}
+
+/// A shell runs an empty command with success, so an unset variable would acknowledge everything.
+fn parse_command(text: &str) -> Result<String> {
+    ensure!(!text.trim().is_empty(), "the command is empty");
+    Ok(text.to_owned())
 }
 
 impl Handling {
@@ -60,11 +68,15 @@ impl Handling {
     }
 
     pub fn inbox(&self) -> Result<Inbox> {
-        let forward = |url: &Url| {
+        let output = if let Some(url) = &self.forward_to {
             let server = url.is_tls().then(|| pins(&self.forward_certificate, "--forward-certificate")).transpose()?;
-            anyhow::Ok(Output::Forward(Endpoint::new(url.clone(), None, server.unwrap_or_default())?))
+            Output::Forward(Endpoint::new(url.clone(), None, server.unwrap_or_default())?)
+        } else if let Some(command) = &self.exec {
+            Output::Exec(command.clone())
+        } else {
+            Output::Print(Stdout::open().context("cannot use standard output")?)
         };
-        Inbox::new(self.forward_to.as_ref().map_or(Ok(Output::Print), forward)?, self.state.as_deref())
+        Inbox::new(output, self.state.as_deref())
     }
 }
 
@@ -100,24 +112,30 @@ impl Receive {
         let listen =
             |identity| anyhow::Ok(Arc::new(ArcSwap::from_pointee(tls::server_config(&identity, self.tls.server()?)?)));
         let tls = self.tls.identity()?.map(listen).transpose()?;
-        let receiver = Receiver::new(self.handling.room.clone(), keys, self.handling.inbox()?, client);
+        let inbox = self.handling.inbox()?;
+        let closing = inbox.closing();
+        let receiver = Receiver::new(self.handling.room.clone(), keys, inbox, client);
 
         let (stopped, stop, listener) = (server::stop_signal()?, CancellationToken::new(), inbound::bind(self.listen)?);
         tracing::info!("listening on {}", listener.local_addr()?);
-        tokio::join!(receiver.serve(listener, tls, stop.clone()), async {
-            stopped.await;
+        let ((), result) = tokio::join!(receiver.serve(listener, tls, stop.clone()), async {
+            let signal = closing.run_until_cancelled(stopped).await;
             stop.cancel();
+            signal.context(StdoutFailed)
         });
-        Ok(())
+        result
     }
 }
 
 #[derive(Args)]
-#[command(after_long_help = "It pulls until nothing is waiting, and prints one line of JSON for each message.
+#[command(
+    after_long_help = "It pulls until nothing is waiting, and prints one line of JSON for each message. A line in
+a pipe is acknowledged once it has been read. To acknowledge only what your program has dealt with, use --exec.
 
 Example:
   messageroom pull --room DEV/GOV/1001/births --name nightly \\
-    --url http://127.0.0.1:8080 --client DEV/COM/2002/benefits")]
+    --url http://127.0.0.1:8080 --client DEV/COM/2002/benefits"
+)]
 pub struct Pull {
     /// The subscription's name
     #[arg(long, required_unless_present = "subscription", conflicts_with = "subscription")]
@@ -135,7 +153,7 @@ pub struct Pull {
     #[arg(long)]
     follow: bool,
     /// Show one batch, and leave it waiting
-    #[arg(long, conflicts_with_all = ["follow", "state", "forward_to"])]
+    #[arg(long, conflicts_with_all = ["follow", "state", "forward_to", "exec"])]
     no_ack: bool,
     #[command(flatten)]
     handling: Handling,
@@ -154,12 +172,16 @@ impl Pull {
                 .fetch(self.limit, if self.follow { FOLLOW_WAIT } else { wait.take().unwrap_or_default() })
                 .await?
                 .messages;
-            inbox.accept(&messages).await?;
-            match messages.last() {
-                Some(last) if !self.no_ack => puller.ack(Mark::of(last)?).await?,
-                None if self.follow => {}
-                _ => return Ok(()),
+            if self.no_ack {
+                return match inbox.accept(&messages).await.stop {
+                    Some(Stop::Refused(error) | Stop::Failed(error)) => Err(error),
+                    Some(Stop::Closed) | None => Ok(()),
+                };
             }
+            if messages.is_empty() && !self.follow {
+                return Ok(());
+            }
+            puller.deliver(&messages, &inbox).await?;
         }
     }
 

@@ -1,14 +1,15 @@
 //! `tail`.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use http::StatusCode;
 use tokio::time::{sleep, timeout};
 
 use super::{connection::Connection, member::start_at, receive::Handling};
 use crate::{
-    client::{Declined, Follower, Inbox, Keys, Verified},
+    client::{Accepted, Declined, Follower, Inbox, Keys, Stop, TooManyRefusals, Verified},
     model::printable,
     outbound::Unreachable,
     server,
@@ -50,25 +51,28 @@ impl Tail {
         let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
         let identity = self.connection.tls.identity()?.context("a stream is mutual TLS; add --tls-key")?;
         let mut from = self.from.as_deref().map(start_at);
-        let mut stopped = pin!(server::stop_signal()?);
+        let stopped = server::stop_signal()?;
+        let closing = inbox.closing();
+        let close = closing.clone();
+        tokio::spawn(async move {
+            stopped.await;
+            close.cancel();
+        });
 
         // Only the first try fails for good, since that shows a wrong flag and not an outage.
         let mut link = client.stream(&room, &identity, false, None).await?;
         loop {
             let follower = Follower::start(&link, &room, &self.name, from.clone());
-            let ended = tokio::select! {
-                ended = self.follow(&link, &follower, &keys, &inbox) => ended,
-                () = &mut stopped => break,
-            };
+            let ended = self.follow(&link, &follower, &keys, &inbox).await;
             // From then on the position is the server's to keep.
             from.take_if(|_| link.with(|machine| machine.is_open(&room)));
+            say_goodbye(link).await;
             match ended {
-                Ok(()) if self.count == Some(0) => break,
+                Ok(()) if self.count == Some(0) => return Ok(()),
                 Ok(()) => {}
                 Err(error) if will_pass(&error, self.has_verified) => warn(&error),
                 Err(error) => return Err(error),
             }
-            drop(link);
             let reconnect = async {
                 loop {
                     sleep(RECONNECT).await;
@@ -78,38 +82,60 @@ impl Tail {
                     }
                 }
             };
-            link = tokio::select! { link = reconnect => link, () = &mut stopped => return Ok(()) };
+            let Some(next) = closing.run_until_cancelled(reconnect).await else { return Ok(()) };
+            link = next;
         }
-
-        // The answer to `done` shows that the acknowledgements before it have arrived.
-        link.with(|machine| machine.finish(Role::Receiver));
-        let drained = link.until(|machine| {
-            while machine.take_parcel().is_some() {}
-            machine.is_drained().then_some(())
-        });
-        timeout(GOODBYE, drained).await.ok();
-        Ok(())
     }
 
+    /// Returns when this stream is of no more use.
     async fn follow(&mut self, link: &Link, follower: &Follower, keys: &Keys, inbox: &Inbox) -> Result<()> {
+        let closing = inbox.closing();
         while self.count != Some(0)
-            && let Some(Verified { mut messages, .. }) = follower.next(link, keys).await?
+            && let Some(next) = closing.run_until_cancelled(follower.next(link, keys)).await
+            && let Some(Verified { messages, .. }) = next?
         {
             self.has_verified = true;
-            let accepted = inbox.accept_up_to(&messages, self.count.unwrap_or(usize::MAX)).await?;
-            messages.truncate(accepted.read);
-            follower.acknowledge(link, Mark::of(messages.last().context("a batch is empty")?)?, messages.len());
-            self.count = self.count.map(|count| count - accepted.handed_on);
+            let limit = self.count.unwrap_or(usize::MAX);
+            let Accepted { taken, handed_on, stop } = inbox.accept_up_to(&messages, limit).await;
+            self.count = self.count.map(|count| count - handed_on);
+            let (taken, rest) = messages.split_at(taken);
+            if let Some(last) = taken.last() {
+                follower.acknowledge(link, Mark::of(last)?, taken.len());
+            }
+            match (stop, rest.first()) {
+                // Nothing confirms a refusal. A new stream starts with the same message again if it was lost.
+                (Some(Stop::Refused(error)), Some(refused)) => {
+                    inbox.allow_dead_letter().await.with_context(|| format!("{error:#}"))?;
+                    follower.refuse(link, Mark::of(refused)?, error.root_cause().to_string());
+                    tracing::warn!("{error:#}; it becomes a dead letter");
+                    break;
+                }
+                (Some(Stop::Refused(error) | Stop::Failed(error)), _) => return Err(error),
+                (Some(Stop::Closed), _) => break,
+                (None, _) => {}
+            }
         }
         Ok(())
     }
 }
 
-/// Once the clocks are known to agree, a stale batch has only waited too long behind a slow `--forward-to`.
+/// The answer to `done` shows that the acknowledgements before it have arrived.
+async fn say_goodbye(link: Link) {
+    link.with(|machine| machine.finish(Role::Receiver));
+    let drained = link.until(|machine| {
+        while machine.take_parcel().is_some() {}
+        machine.is_drained().then_some(())
+    });
+    timeout(GOODBYE, drained).await.ok();
+}
+
+/// Once the clocks are known to agree, a stale batch has only waited too long behind a slow application.
 fn will_pass(error: &anyhow::Error, has_verified: bool) -> bool {
+    let says_later = |status: &StatusCode| !status.is_client_error() || matches!(status.as_u16(), 408 | 429);
     matches!(error.downcast_ref(), Some(Ended::Broken(_) | Ended::Unable(_)))
         || (has_verified && error.downcast_ref() == Some(&verify::Error::Stale))
-        || error.downcast_ref().is_some_and(|Declined(status)| !status.is_client_error())
+        || matches!(error.downcast_ref(), Some(Declined::Answer(status)) if says_later(status))
+        || error.is::<TooManyRefusals>()
         || error.is::<Unreachable>()
 }
 

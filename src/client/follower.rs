@@ -97,4 +97,9 @@ impl Follower {
             machine.request(&self.room, count as u32);
         });
     }
+
+    /// Has the sender make a dead letter of a message. All before it must have been acknowledged.
+    pub fn refuse(&self, link: &Link, message: Mark, reason: String) {
+        link.with(|machine| machine.settle(&self.room, message, Some(reason)));
+    }
 }

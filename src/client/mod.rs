@@ -3,9 +3,11 @@
 mod follower;
 mod inbox;
 mod keys;
+mod output;
 mod puller;
 mod receiver;
 mod seen;
+mod stdout;
 
 use std::time::Duration;
 
@@ -13,12 +15,14 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 pub use follower::Follower;
 use http::{HeaderMap, HeaderValue, Method, header};
-pub use inbox::{Declined, Inbox, Output};
+pub use inbox::{Accepted, Inbox, Stop, TooManyRefusals};
 pub use keys::{Keys, Verified};
+pub use output::{Declined, Output, StdoutFailed};
 pub use puller::Puller;
 pub use receiver::Receiver;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+pub use stdout::Stdout;
 
 use crate::{
     model::excerpt,

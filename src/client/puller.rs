@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Client, Keys, Verified};
+use super::{Accepted, Client, Inbox, Keys, Stop, Verified};
 use crate::{
     stream::Mark,
+    verify::Message,
     xroad::{ClientId, header},
 };
 
@@ -37,5 +38,40 @@ impl<'a> Puller<'a> {
 
     pub async fn ack(&self, last: Mark) -> Result<()> {
         self.client.post::<Value>(&format!("{}/ack", self.path), &json!(last)).await.map(drop)
+    }
+
+    /// Hands a pulled batch to `inbox`. What that takes is acknowledged, and what it refuses becomes a dead letter.
+    pub async fn deliver(&self, mut messages: &[Message], inbox: &Inbox) -> Result<()> {
+        loop {
+            let Accepted { taken, stop, .. } = inbox.accept(messages).await;
+            let (taken, rest) = messages.split_at(taken);
+            if let Some(last) = taken.last() {
+                self.ack(Mark::of(last)?).await?;
+            }
+            match (stop, rest) {
+                (Some(Stop::Refused(error)), [refused, later @ ..]) => {
+                    inbox.allow_dead_letter().await.with_context(|| format!("{error:#}"))?;
+                    let skipped = self.skip(Mark::of(refused)?).await;
+                    skipped.with_context(|| format!("{error:#}, and cannot be made a dead letter"))?;
+                    tracing::warn!("{error:#}; it is now a dead letter");
+                    messages = later;
+                }
+                (Some(Stop::Refused(error) | Stop::Failed(error)), _) => return Err(error),
+                (Some(Stop::Closed), _) => bail!("no more messages are taken"),
+                (None, _) => return Ok(()),
+            }
+        }
+    }
+
+    /// Makes a dead letter of a message. All that were pulled before it must have been settled.
+    async fn skip(&self, message: Mark) -> Result<()> {
+        let subscription: Value = self.client.get(&self.path).await?;
+        let is_replay = subscription["run"] != json!(message.run);
+        if !is_replay {
+            // Only the next message can be skipped, and withdrawn or filtered ones may lie before this one.
+            self.ack(Mark { sequence: message.sequence.saturating_sub(1), ..message }).await?;
+        }
+        let body = json!({ "sequence": message.sequence });
+        self.client.post::<Value>(&format!("{}/skip", self.path), &body).await.map(drop)
     }
 }

@@ -125,6 +125,16 @@ pub fn skip(
     expected: Option<Sequence>,
     by: Actor,
 ) -> Result<()> {
+    let reason = if let Actor::Owner = by { "skipped by the subscriber" } else { "skipped by the operator" };
+    // A subscriber that pulls has no other way to refuse a replay and keep its dead letter.
+    if let Some((replayed, run)) = tx.next_replay(cursor.id)?
+        && expected == Some(replayed)
+    {
+        tx.end_replay(cursor.id, run, Some(reason))?;
+        tx.save_cursor(cursor, Impact::Fence)?;
+        let event = Event::DeadLetter { reason: reason.into(), count: 1 };
+        return tx.log(&Record::of_cursor(channel, cursor, event).about(replayed, replayed)).map(drop);
+    }
     let sequence = match next_due(tx, cursor)? {
         Some(next) if expected.is_none_or(|expected| expected == next) => next,
         Some(next) => {
@@ -132,7 +142,6 @@ pub fn skip(
         }
         None => return Err(Refusal::Conflict("no message is waiting, so there is none to skip".into()).into()),
     };
-    let reason = if let Actor::Owner = by { "skipped by the subscriber" } else { "skipped by the operator" };
     cursor.place = Place { position: sequence, previous: sequence };
     cursor.health.trouble = None;
     tx.add_dead_letter(cursor.id, sequence, reason)?;

@@ -12,6 +12,7 @@ use ring::signature::Ed25519KeyPair;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::server::Output;
 use crate::support::tool::{Tool, source};
 use crate::support::world::OWNER;
 use crate::support::{Answer, Client, DEADLINE, Identity, Kind, Member, ROOM, Received, Service, World, eventually};
@@ -168,6 +169,54 @@ async fn refuses_what_is_signed_but_not_for_it(program: &[OsString]) {
     // In another run it is no duplicate.
     scene.send(&scene.signed(with(&first, "x-road-room-run", "other"), str::to_owned)).await.expect(200);
     scene.expect_printed(&["first", "first"]).await;
+}
+
+/// `program`, with its output in a pipe. The reader takes one line, and ends once the next is there, unread.
+fn before_a_dying_reader(program: &[OsString]) -> Vec<OsString> {
+    let script = r#"exec "$@" > >(read -r line; echo "$line"; until read -t 0; do sleep 0.01; done)"#;
+    ["bash", "-c", script, "bash"].map(OsString::from).into_iter().chain(program.iter().cloned()).collect()
+}
+
+async fn acknowledges_only_what_was_read(program: &[OsString]) {
+    let scene = Scene::new(&before_a_dying_reader(program), Kind::P256, json!({})).await;
+    let first = scene.intercept().await;
+    scene.send(&first).await.expect(200);
+    scene.expect_printed(&["first"]).await;
+    scene.world.publish("unread").await;
+    let mut view = Value::Null;
+    eventually("the attempt ends", async || {
+        view = scene.own("GET", "", json!({})).await;
+        view["position"] == 2 || view["attempts"].as_u64() > Some(0)
+    })
+    .await;
+    assert_eq!(view["position"], 1);
+}
+
+#[tokio::test]
+#[ignore = "needs http-message-signatures"]
+async fn python_acknowledges_only_what_has_left_the_pipe() {
+    acknowledges_only_what_was_read(&python()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a JDK"]
+async fn java_acknowledges_only_what_has_left_the_pipe() {
+    let classes = TempDir::new().unwrap();
+    acknowledges_only_what_was_read(&java(&classes).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python's websockets"]
+async fn the_stream_example_acknowledges_only_what_has_left_the_pipe() {
+    let (world, member) = World::via_gateway(World::open_streams).await;
+    let subscription = member.open(json!({ "name": "stream" })).await;
+    world.publish_numbers(1..=3).await;
+    let (certificate, key) = world.write_identity(&member.identity);
+    let program = before_a_dying_reader(&["python3".into(), source("examples/stream.py").into()]);
+    let mut command = Command::new(&program[0]);
+    command.args(&program[1..]).args([&world.gateway().url(), ROOM, &member.id, &certificate, &key, "gateway.crt"]);
+    Output::of(command.args(["--count", "3"]).current_dir(world.folder())).await.expect_failure("cannot print");
+    assert_eq!(subscription.get("").await["position"], 0);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! The commands that publishers and subscribers run, and the ones for a first look.
 
+mod consumers;
+
 use std::{fs, process::Command};
 
 use serde_json::json;
