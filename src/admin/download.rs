@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::Admin;
 use crate::{
-    model::{MessageId, Page, PageQuery, printable},
+    model::{MessageId, Page, PageQuery, Timestamp, printable},
     rooms::operator::{Letter, LogEntry, LogQuery, Selection},
     store::{Operator, Result},
     xroad::ClientId,
@@ -42,14 +42,25 @@ impl Admin {
     }
 
     pub(super) async fn dead_letters_file(&self, selection: Selection) -> Result<Response> {
-        let heading =
-            ["at", "room", "client", "target", "subscription", "first", "last", "message_id", "state", "reason"];
+        let heading = [
+            "at",
+            "room",
+            "client",
+            "target",
+            "subscription",
+            "first",
+            "last",
+            "message_id",
+            "state",
+            "reason",
+            "count",
+        ];
         let row = |Letter { subscription, whose, letter, .. }| {
             let (id, state) = (letter.message_id.map(|id| id.to_string()), serde_json::json!(letter.state));
             let texts: [&dyn ToString; 7] =
                 [&letter.at, &whose.room, &whose.client, &whose.target, &subscription, &letter.first, &letter.last];
             let rest = [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.clone()];
-            texts.map(ToString::to_string).into_iter().chain(rest).collect()
+            texts.map(ToString::to_string).into_iter().chain(rest).chain([letter.count.to_string()]).collect()
         };
         let rooms = self.rooms.clone();
         let page = move |page| {
@@ -68,6 +79,7 @@ impl Admin {
         let is_personal = operator.is_some();
         let heading =
             [&FIELDS[..], &["sequences", "details"], if is_personal { &["key", "headers", "reply"] } else { &[] }];
+        let width = heading.concat().len();
         let row = move |entry: LogEntry| {
             let personal =
                 ["key", "headers", "reply"].map(|name| entry.personal(name)).into_iter().filter(|_| is_personal);
@@ -85,11 +97,20 @@ impl Admin {
                     Some(operator) => rooms.search_personal_log(operator, query, page).await?,
                     None => rooms.search_log(query, page).await?,
                 };
-                Ok(Page { items: found.records.into_iter().map(row).collect(), next: found.next })
+                let mut items: Vec<_> = found.records.into_iter().map(row).collect();
+                items.extend(found.archived_until.map(|until| archived_row(until, width)));
+                Ok(Page { items, next: found.next })
             }
         };
         table("log.csv", &heading.concat(), page).await
     }
+}
+
+/// The last row of a log that is not all in the database.
+fn archived_row(until: Timestamp, width: usize) -> Vec<String> {
+    let note = "records up to this time are archived and not in this file; messageroom log list reads them";
+    let cells = [&until.to_string(), "", "", "archived", "", "", "", "", "", "", note].map(str::to_owned);
+    cells.into_iter().chain(std::iter::repeat(String::new())).take(width).collect()
 }
 
 fn file(media_type: &'static str, name: &str, body: Body) -> Response {

@@ -88,7 +88,10 @@ impl Tokens {
                 ))
                 .into());
             }
-            tx.log(&Record::of_server(Event::Admin { act: "create_token", about: Some(format!("{name} ({role})")) }))?;
+            tx.log(&Record::of_server(Event::Admin {
+                act: "create_token".into(),
+                about: Some(format!("{name} ({role})")),
+            }))?;
             Ok(about)
         });
         Ok(MadeToken { about: create.await?, token })
@@ -102,7 +105,7 @@ impl Tokens {
             if !tx.delete_token(&name)? {
                 return Err(Refusal::Unknown(format!("no token is named {name:?}")).into());
             }
-            tx.log(&Record::of_server(Event::Admin { act: "revoke_token", about: Some(name.clone()) })).map(drop)
+            tx.log(&Record::of_server(Event::Admin { act: "revoke_token".into(), about: Some(name.clone()) })).map(drop)
         });
         revoke.await
     }

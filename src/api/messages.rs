@@ -119,7 +119,7 @@ impl Api {
     }
 
     pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
-        Ok(Json(self.rooms.standing(room, caller.id(), id, parse_query(uri)?).await?).into_response())
+        Ok(Json(self.rooms.standing(&self.evidence, room, caller.id(), id, parse_query(uri)?).await?).into_response())
     }
 
     pub(super) async fn evidence(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {

@@ -3,19 +3,13 @@
 use std::time::Duration;
 
 use super::shape::{json, plain_body};
+pub use crate::model::aggregate::Format;
 use crate::{
     delivery::Portion,
-    model::{Draft, Envelope},
-    signing::Digest,
+    model::{Draft, Envelope, Member, cloud_event},
     xroad::header::PART,
     xroad::{ClientId, header::VIA},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    JsonArray,
-    JsonLines,
-}
 
 /// An aggregate is closed by whichever limit it meets first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,14 +63,6 @@ impl Aggregate {
 
     /// The result keeps what all its members agree on. Mixed publishers give way to `fallback`.
     pub(super) fn join(&self, members: &[(&Envelope, &str)], fallback: &ClientId) -> Draft {
-        let elements = members.iter().map(|(_, element)| *element);
-        let (body, content_type) = match self.format {
-            Format::JsonArray => (format!("[{}]", elements.collect::<Vec<_>>().join(",")), "application/json"),
-            // In JSON, a raw line break can only be white space.
-            Format::JsonLines => {
-                (elements.flat_map(|element| element.split(['\r', '\n']).chain(["\n"])).collect(), "application/jsonl")
-            }
-        };
         let mut envelope =
             members.first().map_or_else(|| Envelope::new(fallback.clone()), |(first, _)| (*first).clone());
         // These describe one message, and would be untrue of several.
@@ -84,13 +70,19 @@ impl Aggregate {
         for (member, _) in members {
             envelope.event_type.take_if(|common| member.event_type.as_ref() != Some(common));
             envelope.key.take_if(|common| member.key.as_ref() != Some(common));
+            envelope.related_keys.retain(|common| member.related_keys.contains(common));
             envelope.headers.retain(|name, value| member.headers.get(name) == Some(value));
             if member.publisher != envelope.publisher {
                 envelope.publisher = fallback.clone();
             }
         }
-        (envelope.content_type, envelope.digest) = (Some(content_type.into()), Some(Digest::of(body.as_bytes())));
-        Draft { envelope, body: body.into(), idempotency_key: None }
+        let member = |(envelope, element): &(&Envelope, &str)| {
+            let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
+            keys.extend(envelope.members.iter().flat_map(|inner| inner.keys.clone()));
+            Member { source: None, keys }
+        };
+        envelope.members = members.iter().map(member).collect();
+        self.format.join(envelope, members.iter().map(|(_, element)| *element))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
         batch::{Batch, Entry},
         via,
     },
-    store::{Result, Scope, Tx, derived_key},
+    store::{Derived, Result, Scope, Tx},
 };
 
 /// In a cluster, nothing tells of another node's progress.
@@ -46,10 +46,10 @@ impl Hop {
         let done = stored.as_deref().and_then(|stored| progress_in(batch.run, stored)).unwrap_or(0);
         let mut rest = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
         while !rest.is_empty() {
-            let (mut drafts, mut taken, mut refusal) = (Vec::new(), 0, None);
+            let (mut derived, mut taken, mut refusal) = (Vec::new(), 0, None);
             for piece in self.intake.shape(self.drafts_of(rest)?).await? {
                 match piece.drafts {
-                    Ok(made) => drafts.extend(self.keyed(made, &rest[piece.sources.clone()])),
+                    Ok(drafts) => derived.push(self.derived(drafts, &rest[piece.sources.clone()])),
                     Err(reason) => {
                         refusal = Some(reason);
                         break;
@@ -67,7 +67,7 @@ impl Hop {
                     if tx.source_position(into.id, &to.source)? != expected || !tx.are_intact(from, &sequences)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
-                    tx.append(into, &drafts, Some(&to))?;
+                    tx.append_derived(into, &derived, &to)?;
                     replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
                 };
                 store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
@@ -90,13 +90,14 @@ impl Hop {
         Ok(entries.iter().map(draft).collect())
     }
 
-    /// In a hidden channel a message names its sources, so that withdrawing one of them finds it.
-    fn keyed(&self, mut drafts: Vec<Draft>, sources: &[Entry]) -> Vec<Draft> {
-        if let (Some(_), Some(first), Some(last)) = (&self.onward, sources.first(), sources.last()) {
-            let key = || Some(derived_key(first.message.sequence, last.message.sequence));
-            drafts.iter_mut().for_each(|draft| draft.idempotency_key = key());
+    /// Each message names its sources, so that withdrawing or erasing one of them finds it.
+    fn derived(&self, mut drafts: Vec<Draft>, sources: &[Entry]) -> Derived {
+        let sources: Vec<_> = sources.iter().map(|entry| entry.message.id).collect();
+        if self.intake.shaping.aggregate().is_some() {
+            let members = drafts.iter_mut().flat_map(|draft| &mut draft.envelope.members);
+            members.zip(&sources).for_each(|(member, source)| member.source = Some(*source));
         }
-        drafts
+        Derived { sources, drafts }
     }
 
     /// Through an outage the backlog stays in the room, where it is stored once and can be withdrawn.

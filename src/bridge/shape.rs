@@ -103,7 +103,7 @@ impl Shaping {
         via::leave(&mut draft.envelope, passage.from)?;
         match passage.room {
             Some(room) => room.admit(draft).map_err(|refusal| format!("the room refused it: {}", refusal.cause())),
-            None => Ok(draft),
+            None => Ok(with_keys(draft)),
         }
     }
 }

@@ -34,6 +34,10 @@ impl Split {
             return Err(format!("it has over {PARTS_MAX} parts; have it sent in smaller pieces"));
         }
         let content_type = self.type_of_part(whole.envelope.content_type.as_deref());
+        // A batch of events has the keys of them all, and each part gets its own from the room.
+        let is_batch = content_type == Some("application/cloudevents+json");
+        let related_keys = if is_batch { Vec::new() } else { whole.envelope.related_keys.clone() };
+        let shared = Envelope { related_keys, members: Vec::new(), ..whole.envelope.clone() };
         let draft = |(index, part): (usize, &&[u8])| {
             let mut headers = whole.envelope.headers.clone();
             headers.insert(PART.to_string(), format!("{}/{}", index + 1, parts.len()));
@@ -42,7 +46,10 @@ impl Split {
                 headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));
             }
             let (content_type, digest) = (content_type.map(str::to_owned), Some(Digest::of(part)));
-            let envelope = Envelope { content_type, headers, digest, ..whole.envelope.clone() };
+            // Splitting an aggregate gives its members back. Any other part of it goes with the whole.
+            let members = &whole.envelope.members;
+            let members = if members.len() == parts.len() { vec![members[index].clone()] } else { Vec::new() };
+            let envelope = Envelope { content_type, headers, digest, members, ..shared.clone() };
             // A copy, or one cached part would keep the whole body in memory.
             Draft { envelope, body: part.to_vec().into(), idempotency_key: None }
         };

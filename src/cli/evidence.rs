@@ -1,6 +1,9 @@
 //! `log verify`, `log seal`, `log export` and `verify`.
 
-use std::{fs::File, path::PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -26,6 +29,16 @@ use crate::{
 
 fn certificates(files: &[PathBuf]) -> Result<Vec<Certificate>> {
     Ok(files.iter().map(|file| read(file, Certificate::all_in)).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The configured database or else `database`, and the folder of archives. A file can be read with no configuration.
+pub fn open_log(config: &ConfigFile, database: Option<&Path>) -> Result<(Reader, Option<PathBuf>)> {
+    if let Some(file) = database.filter(|_| !config.path.exists()) {
+        return Ok((Reader::open_file(file)?, None));
+    }
+    let (locations, settings) = load_for_reading(&config.path)?;
+    let reader = database.map_or_else(|| Reader::open(&locations.store), Reader::open_file)?;
+    Ok((reader, Some(settings.archive_dir)))
 }
 
 #[derive(Args)]
@@ -117,24 +130,31 @@ pub struct Export {
     /// The zip file to make; it must not exist
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// Read this backup or replaced database in place of the configured one
+    #[arg(long, value_name = "FILE")]
+    database: Option<PathBuf>,
 }
 
 impl Export {
     pub async fn run(self) -> Result<()> {
-        let (locations, settings) = load_for_reading(&self.config.path)?;
+        let (mut reader, folder) = block_in_place(|| open_log(&self.config, self.database.as_deref()))?;
         let export = evidence::Export { message: self.message, recipient: self.recipient, asked_in: None };
-        let gather =
-            || block_in_place(|| export.gather(&mut Reader::open(&locations.store)?, Some(&settings.archive_dir)));
+        let mut gather = || block_in_place(|| export.gather(&mut reader, folder.as_deref()));
         let mut bundle = gather();
         // A subscriber that is failing adds records all the time.
         for _ in 0..3 {
             if bundle.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Missing::Seal))) {
+                ensure!(
+                    self.database.is_none(),
+                    "its newest records in that file were never sealed; `log list --database` shows them"
+                );
                 ask_to_seal(&self.config)
                     .await
                     .context("its newest records are not sealed yet, and only a running server can seal them")?;
                 bundle = gather();
             }
         }
+        block_in_place(|| drop(reader));
         write_new(
             &self.out,
             bundle.with_context(|| format!("cannot export {}", self.message))?.to_zip()?,

@@ -1,4 +1,4 @@
-//! `log` and its `list`, which reads the database itself, so it works whether or not the server is running.
+//! `log` and its `list`, which reads the database and the archives itself, so it works whether or not the server is running.
 
 use std::{
     io::{self, BufWriter, Write},
@@ -11,10 +11,10 @@ use tokio::task::block_in_place;
 
 use super::{ConfigFile, evidence};
 use crate::{
-    config::Locations,
-    model::{MessageId, Outline, printable, printable_json},
-    rooms::operator::{LogEntry, LogQuery, When},
-    store::{LogFilter, LogKey, offline::Reader},
+    evidence::{Logged, WholeLog},
+    model::{Entry, MessageId, printable, printable_json},
+    rooms::operator::{LogEntry, LogQuery, RecordKind, When},
+    store::LogFilter,
     xroad::ClientId,
 };
 
@@ -53,7 +53,7 @@ pub struct List {
     until: Option<When>,
     /// Only records of this kind, such as outcome
     #[arg(long)]
-    kind: Option<String>,
+    kind: Option<RecordKind>,
     /// Only what operators did with a token
     #[arg(long)]
     acts: bool,
@@ -78,37 +78,38 @@ impl Log {
 
 impl List {
     fn run(self) -> Result<()> {
-        let mut database = match &self.database {
-            Some(file) => Reader::open_file(file)?,
-            None => Reader::open(&Locations::load(&self.config.path)?.store)?,
-        };
+        let (mut reader, folder) = evidence::open_log(&self.config, self.database.as_deref())?;
         let (room, message, client, since, until) = (self.room, self.message, self.client, self.since, self.until);
         let query =
             LogQuery { room, message, client, since, until, kind: self.kind, acts: self.acts, ..LogQuery::default() };
-        let search = database.read(|db| query.prepare(db))?;
+        let search = reader.read(|db| query.prepare(db))?;
 
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut next = Some(LogKey::START);
-        // A page is read whole before it is printed, so a reader that stalls holds no snapshot open.
-        while let Some(after) = next {
-            let records;
-            // A backup from an older release has no index of acts.
-            (records, next) = database.read(|db| db.search_log(LogFilter { acts: false, ..search.filter }, after))?;
-            for record in records {
-                let (node, n) = (record.key.node.0, record.key.n);
-                let entry =
-                    search.pick(&record, self.json).with_context(|| format!("record {n} of node {node} is damaged"))?;
-                let line = entry.map(|entry| if self.json { printable_json(&entry.record) } else { summary(&entry) });
-                line.map(|line| writeln!(out, "{line}")).transpose()?;
+        let mut log = WholeLog { reader: &mut reader, folder: folder.as_deref() };
+        // A backup from an older release has no index of acts.
+        let filter = LogFilter { acts: false, ..search.filter };
+        let missing = log.read(filter, search.message.as_ref(), |Logged { n, bytes, erasable }| {
+            let erasable = erasable.as_deref().filter(|_| self.json);
+            if let Some(entry) = search.pick(bytes, erasable).with_context(|| format!("record {n} is damaged"))? {
+                writeln!(out, "{}", if self.json { printable_json(&entry.json) } else { summary(&entry) })?;
+            }
+            Ok(())
+        })?;
+        out.flush()?;
+        for gap in missing {
+            match &folder {
+                Some(folder) => eprintln!("warning: {gap} are missing: their archive is not in {}", folder.display()),
+                None => eprintln!("warning: {gap} are missing: they are archived; give --config to read the archives"),
             }
         }
-        Ok(out.flush()?)
+        Ok(())
     }
 }
 
 fn summary(entry: &LogEntry) -> String {
-    let Outline { at, kind, token, .. } = &entry.outline;
-    let id = entry.field("message_id").filter(|_| kind == "publish");
+    let Entry { at, record, .. } = &entry.entry;
+    let (kind, token) = (record.event.kind(), &record.token);
+    let id = record.published().map(|(id, _)| id.to_string());
     let subject = [entry.field("room"), entry.field("channel"), entry.range(), entry.party(), id].into_iter().flatten();
     let words: Vec<_> = subject.chain(entry.details()).chain(token.iter().map(|name| format!("by {name}"))).collect();
     printable(&format!("{at}  {kind:12}  {}", words.join("  ")))

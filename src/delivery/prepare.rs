@@ -128,7 +128,7 @@ impl Delivery {
         let signature = signer.sign_headers(start, &mut headers, now).await?;
         add_plain_headers(&mut headers, kind, bare.map(|entry| &entry.message.envelope));
 
-        let (created, key_id, algorithm) = (signature.created, signature.key_id, signature.algorithm.name());
+        let (created, key_id, algorithm) = (signature.created, signature.key_id, signature.algorithm.name().into());
         let pulled = matches!(start, Start::Answer(_));
         let event = Event::Attempt { sent: kind, pulled, run, created, key_id, algorithm, xroad_id };
         let leaves =

@@ -79,16 +79,11 @@ impl Tap<'_> {
     pub fn settle(&mut self, messages: impl Iterator<Item = (Run, Sequence)>, is_refusal: bool) {
         let words: Vec<_> = messages.map(|(run, sequence)| Word { run, sequence, is_refusal }).collect();
         for words in words.chunk_by(|a, b| a.run == b.run) {
-            let record = match (words.first(), words.last()) {
-                (Some(first), Some(last)) if !is_refusal => {
-                    self.cursor.record(Event::Ack { run: last.run }).about(first.sequence, last.sequence)
-                }
-                _ => {
-                    let record =
-                        self.cursor.record(Event::DeadLetter { reason: REFUSED.into(), count: words.len() as u64 });
-                    words.iter().fold(record, |record, word| record.about(word.sequence, word.sequence))
-                }
+            let event = match words.first() {
+                Some(&Word { run, .. }) if !is_refusal => Event::Ack { run },
+                _ => Event::DeadLetter { reason: REFUSED.into(), count: words.len() as u64 },
             };
+            let record = self.cursor.record(event).about_each(words.iter().map(|word| word.sequence));
             self.cursor.settle(Settled::Outcome(Box::new(record)));
         }
         words.iter().for_each(|word| self.apply(*word));

@@ -1,13 +1,21 @@
 //! Moving old sealed records to files. They leave the database only once their file has been read back and checked.
 
-use std::{fs::DirBuilder, ops::RangeInclusive, os::unix::fs::DirBuilderExt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs::DirBuilder,
+    ops::RangeInclusive,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
 use super::{
     Audit, Evidence, Settings, archive,
-    block::{Block, records_under, stored_certificates},
+    block::{Block, stored_certificates},
+    indexer::Publishes,
 };
 use crate::{
     alarms::Subject,
@@ -18,20 +26,41 @@ use crate::{
 /// A file is closed once it has this many records, or seals.
 const RECORDS_PER_FILE: u64 = 200_000;
 const SEALS_PER_FILE: u64 = 10_000;
+const CATCH_UP_EVERY: Duration = Duration::from_secs(10);
 
 impl Evidence {
     pub(super) async fn archive_forever(&self) {
+        let mut last_archived = Instant::now();
+        let mut archiving_error = None;
         loop {
-            let every =
-                |retention: Duration| (retention / 10).clamp(Duration::from_millis(100), Duration::from_hours(6));
-            self.pause(|settings| settings.retention.map_or(Duration::MAX, every)).await;
-            match self.archive().await {
-                Ok(()) => self.alarms.clear(&Subject::Archive),
-                Err(error) => {
-                    self.alarms.raise(Subject::Archive, format!("old records stay in the database: {error:#}"))
-                }
+            let error = self.catch_up().await.err().map(|error| format!("{error:#}"));
+            if last_archived.elapsed() >= archive_every(&self.settings.load()) {
+                let archived = self.archive().await;
+                archiving_error = archived.err().map(|error| format!("old records stay in the database: {error:#}"));
+                last_archived = Instant::now();
             }
+            match archiving_error.clone().or(error) {
+                None => self.alarms.clear(&Subject::Archive),
+                Some(error) => self.alarms.raise(Subject::Archive, error),
+            }
+            self.pause(|settings| archive_every(settings).min(CATCH_UP_EVERY)).await;
         }
+    }
+
+    /// Finishes what an upgrade, a crash or an absent archive has left undone.
+    async fn catch_up(&self) -> Result<()> {
+        let _alone = self.archives.lock().await;
+        archive::remove_unfinished(&self.settings.load().archive_dir)?;
+        let unread = self.index().await.context("the index of keys is not complete")?;
+        if self.redact_database().await.context("an erasure is not finished")? {
+            self.store.write(|tx| tx.scrub()).await?;
+        }
+        let unerased = self.redact_archives().await.context("an erasure is not finished")?;
+        unread
+            .into_iter()
+            .chain(unerased)
+            .next()
+            .map_or(Ok(()), |error| Err(error.context("erasure cannot reach an archive")))
     }
 
     async fn archive(&self) -> Result<()> {
@@ -39,6 +68,11 @@ impl Evidence {
             let _alone = self.archives.lock().await;
             let (location, settings) = (self.location.clone(), self.settings.load_full());
             let Some(seals) = spawn_blocking(move || write_next(&location, &settings)).await?? else { return Ok(()) };
+            let path = archive::path_for(&self.settings.load().archive_dir, *seals.start());
+            // One that a run cut short has left is indexed already, under an earlier seal.
+            if path.exists() {
+                self.index_archive(path, Publishes::Indexed).await?;
+            }
             // Logged first, so that no record is ever missing without a word of why.
             let event = Event::Archive { first_seal: *seals.start(), last_seal: *seals.end() };
             self.store.write(move |tx| tx.log(&Record::of_server(event.clone()))).await?;
@@ -47,6 +81,11 @@ impl Evidence {
             }
         }
     }
+}
+
+fn archive_every(settings: &Settings) -> Duration {
+    let every = |retention: Duration| (retention / 10).clamp(Duration::from_millis(100), Duration::from_hours(6));
+    settings.retention.map_or(Duration::MAX, every)
 }
 
 /// Returns the seals in the new file, if any were due.
@@ -97,19 +136,21 @@ fn already_filed(reader: &mut Reader, folder: &Path, first: u64) -> Result<Optio
 
 fn due(reader: &mut Reader, settings: &Settings) -> Result<Option<RangeInclusive<u64>>> {
     let Some(retention) = settings.retention else { return Ok(None) };
-    // The oldest seal in the database may be one whose records have gone already.
-    let archived = reader.read(|db| match db.seal_after(0)? {
-        Some(oldest) => Ok(oldest.number - u64::from(!records_under(db, &oldest)?.is_empty())),
-        None => Ok(0),
-    })?;
-    let (mut last, mut records) = (archived, 0);
-    while records < RECORDS_PER_FILE
-        && last - archived < SEALS_PER_FILE
+    let archived = reader.read(|db| db.archived_through())?.map_or(0, |through| through.seal);
+    let now = Timestamp::now();
+    let (mut last, mut last_due, mut records) = (archived, archived, 0);
+    while (last_due == archived || (records < RECORDS_PER_FILE && last - archived < SEALS_PER_FILE))
         && let Some(seal) = reader.read(|db| db.seal_after(last))?
-        && Timestamp::now().since(seal.at) >= retention
         && (seal.token.is_some() || settings.timestamping.authorities.is_empty())
     {
-        (last, records) = (seal.number, records + seal.last.saturating_sub(seal.first) + 1);
+        // One that a wrong clock dated in the future is due once a later one is.
+        if now.since(seal.at) >= retention {
+            last_due = seal.number;
+        } else if seal.at <= now {
+            break;
+        }
+        last = seal.number;
+        records += seal.last.saturating_sub(seal.first) + 1;
     }
-    Ok((last > archived).then_some(archived + 1..=last))
+    Ok((last_due > archived).then_some(archived + 1..=last_due))
 }

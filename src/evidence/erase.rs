@@ -1,25 +1,28 @@
 //! Removing a person's data from our files for good, while the seals still verify.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::Path,
+    sync::Arc,
+};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Evidence,
-    archive::{self, Archive},
-    block::Logged,
-    export::{Place, place_of, records_about},
+    Evidence, archive,
+    catalogue::{Catalogue, Gap, Selection},
+    search::{read_file, sort_as_written},
 };
 use crate::{
-    model::{Actor, ChannelKind, Envelope, Event, MessageId, NodeId, Outline, Record, Refusal, Verdict},
-    store::{self, Location, Operator, Tx, offline::Reader},
+    model::{Address, ChannelKind, Entry, Heading, MessageId, Refusal, history::MessageHistory},
+    store::{self, Db, LogFilter, LogKey, Operator, TypedKey, offline::Reader},
     xroad::ClientId,
 };
 
-const PAGE: usize = 1000;
-const MESSAGES_MAX: usize = 10_000;
+/// So that publishers are not held up.
+const MESSAGES_PER_COMMIT: usize = 100;
 
 /// Whose data to erase: one message, or every message with a key.
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,6 +31,9 @@ pub struct Whom {
     pub message: Option<MessageId>,
     pub key: Option<String>,
     pub room: Option<ClientId>,
+    /// Only tell what would be erased.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,122 +52,86 @@ pub struct ErasedMessage {
     pub sequence: u64,
     /// Everyone that it was sent to, and whether it is known to have arrived.
     pub recipients: BTreeMap<ClientId, bool>,
-    #[serde(skip)]
-    is_emptied: bool,
-}
-
-impl ErasedMessage {
-    fn note(&mut self, record: &Outline) {
-        self.is_emptied |= record.empties_message();
-        let Some(client) = record.client.clone() else { return };
-        if record.kind == "attempt" && !self.is_emptied {
-            self.recipients.entry(client).or_default();
-        } else if record.kind == "ack" || record.result == Some(Verdict::Delivered) {
-            self.recipients.entry(client).and_modify(|arrived| *arrived = true);
-        }
-    }
 }
 
 impl Whom {
-    fn picks(&self, record: &Logged) -> Result<Option<ErasedMessage>> {
-        let outline: Outline = serde_json::from_slice(&record.bytes)?;
-        let Some((((room, channel), sequence), id)) = place_of(&outline).zip(outline.message_id) else {
-            return Ok(None);
+    /// The messages that it names itself, without what was made of them.
+    fn find(&self, db: &mut Db<'_>) -> store::Result<Vec<MessageId>> {
+        let mut ids = match (self.message, &self.key) {
+            (Some(id), None) => db.kin_of(id)?,
+            (None, Some(key)) => db.messages_with_key(&TypedKey(key.clone()))?,
+            _ => return Err(Refusal::Invalid("give either `message` or `key`".into()).into()),
         };
-        let key = record
-            .erasable
-            .as_deref()
-            .map(serde_json::from_slice::<Envelope>)
-            .transpose()?
-            .and_then(|envelope| envelope.key);
-        let is_picked = (self.message == Some(id) || (key.is_some() && key == self.key))
-            && self.room.as_ref().is_none_or(|only| *only == room);
-        Ok(is_picked.then(|| ErasedMessage {
-            id,
-            room,
-            channel,
-            sequence,
-            recipients: BTreeMap::new(),
-            is_emptied: false,
-        }))
-    }
-
-    fn find_with_kin(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
-        let Some(id) = self.message else { return self.find(reader, archives) };
-        let kin = reader.read(|db| db.kin_of(id))?;
-        let found = kin.into_iter().map(|id| Self { message: Some(id), ..self.clone() }.find(reader, archives));
-        Ok(found.collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    fn find(&self, reader: &mut Reader, archives: &[PathBuf]) -> Result<Vec<ErasedMessage>> {
-        let (mut found, mut next) = (BTreeMap::new(), Some(self.message.unwrap_or_default()));
-        let mut consider = |record: &Logged| {
-            found.extend(self.picks(record)?.map(|message| (message.id, message)));
-            anyhow::ensure!(
-                found.len() <= MESSAGES_MAX,
-                Refusal::Invalid(format!("over {MESSAGES_MAX} messages have that key; name a room or a message"))
-            );
-            Ok(())
-        };
-        while let Some(first) = next {
-            let page = reader.read(|db| db.publishes_from(first, if self.key.is_some() { PAGE } else { 1 }))?;
-            next = page.get(PAGE - 1).and_then(|last| last.published);
-            page.into_iter().try_for_each(|record| consider(&record.into()))?;
+        let Some(room) = &self.room else { return Ok(ids) };
+        let channels: Vec<_> = db.all_channels()?.into_iter().filter(|channel| channel.name == *room).collect();
+        if channels.is_empty() {
+            return Err(Refusal::NoRoom(room.clone()).into());
         }
-        for path in archives {
-            let read = Archive::open(path).and_then(|mut archive| {
-                archive.try_for_each(|block| block?.records.iter().try_for_each(&mut consider))
-            });
-            read.with_context(|| path.display().to_string())?;
+        for id in std::mem::take(&mut ids) {
+            let is_there = |message: &Heading| channels.iter().any(|channel| channel.id == message.channel);
+            ids.extend(db.find_message(id)?.filter(is_there).map(|message| message.id));
         }
-        Ok(found.into_values().collect())
+        Ok(ids)
     }
 }
 
 impl Evidence {
-    /// It is safe to repeat. Every message's erasure is logged before any key goes, so one that was
-    /// interrupted can be finished by id.
+    /// It is safe to repeat.
     pub async fn erase(self: Arc<Self>, operator: Operator, whom: Whom) -> store::Result<Erased> {
-        if whom.message.is_some() == whom.key.is_some() {
-            return Err(Refusal::Invalid("give either `message` or `key`".into()).into());
-        }
         // Its own task, so that it is finished even if the operator hangs up.
-        let erased = tokio::spawn(async move { self.erase_everywhere(&operator, whom).await })
-            .await
-            .map_err(anyhow::Error::from)
-            .flatten();
-        erased.map_err(|error| {
-            error
-                .downcast::<Refusal>()
-                .unwrap_or_else(|error| {
-                    Refusal::Conflict(format!(
-                        "{error:#}; mend that, then erase by --message each that the log lists as erased"
-                    ))
-                })
-                .into()
+        let erased = tokio::spawn(async move { self.erase_everywhere(&operator, whom).await });
+        erased.await.map_err(anyhow::Error::from).flatten().map_err(|error| match error.downcast() {
+            Ok(store::Error::Refused(refusal)) => refusal.into(),
+            Ok(error) => error,
+            Err(error) => Refusal::Conflict(format!("{error:#}; fix that, then erase again")).into(),
         })
     }
 
     async fn erase_everywhere(&self, operator: &Operator, whom: Whom) -> Result<Erased> {
         let _alone = self.archives.lock().await;
-        let (location, archives) = (self.location.clone(), archive::list(&self.settings.load().archive_dir)?);
-        archive::remove_unfinished(&self.settings.load().archive_dir)?;
-        let (at, paths) = (location.clone(), archives.clone());
-        let messages = spawn_blocking(move || whom.find_with_kin(&mut Reader::open(&at)?, &paths)).await??;
-        // Bodies first: after that no new attempt holds them, so the search below misses none.
-        for message in messages.clone() {
-            self.store.write_as(operator, move |tx| erase_message(tx, &message)).await?;
+        let folder = self.settings.load().archive_dir.clone();
+        archive::remove_unfinished(&folder)?;
+        let mut failures = self.index().await?;
+        let messages = self.empty_messages(operator, &whom).await?;
+        if whom.dry_run {
+            // It shows who was told of a person.
+            self.store.log_act(operator, "erase_dry_run", Some(format!("{} message(s)", messages.len()))).await?;
+        } else {
+            self.redact_database().await?;
+            failures.extend(self.redact_archives().await?);
+            self.store.write(|tx| tx.scrub()).await?;
         }
-        let (messages, records) = spawn_blocking(move || erase_in_archives(&location, &archives, messages)).await??;
-        for (id, keys) in records {
-            let erase = self.store.write(move |tx| {
-                keys.iter().try_for_each(|(node, n)| tx.erase_part(*node, *n))?;
-                tx.erase_idempotency_key(id)
-            });
-            erase.await?;
+        if let Some(error) = failures.into_iter().next() {
+            return Err(error.context("an archive may still hold what the database no longer does"));
         }
-        self.store.write(|tx| tx.scrub()).await?;
-        Ok(Erased { messages, beyond_reach: self.beyond_reach()? })
+
+        let location = self.location.clone();
+        let report = spawn_blocking(move || report(&mut Reader::open(&location)?, &folder, messages));
+        let mut erased = report.await??;
+        if !erased.messages.is_empty() {
+            erased.beyond_reach.extend(self.beyond_reach()?);
+        }
+        Ok(erased)
+    }
+
+    /// Takes the bodies, or in a dry run only finds them. After this no new attempt holds one.
+    async fn empty_messages(&self, operator: &Operator, whom: &Whom) -> store::Result<Vec<Heading>> {
+        let wanted = whom.clone();
+        let roots = self.store.read_aside(move |db| wanted.find(db)).await?;
+        let mut seen = HashSet::new();
+        let mut messages = Vec::new();
+        for roots in roots.chunks(MESSAGES_PER_COMMIT) {
+            let roots: Vec<_> = roots.iter().copied().filter(|id| !seen.contains(id)).collect();
+            let key = whom.key.clone().map(TypedKey);
+            let found = if whom.dry_run {
+                let reached = self.store.read_aside(move |db| db.reach(&roots, key.as_ref())).await?;
+                reached.into_iter().map(|reached| reached.message).collect()
+            } else {
+                self.store.write_as(operator, move |tx| tx.erase(&roots, key.as_ref())).await?
+            };
+            messages.extend(found.into_iter().filter(|message| seen.insert(message.id)));
+        }
+        Ok(messages)
     }
 
     fn beyond_reach(&self) -> Result<Vec<String>> {
@@ -169,7 +139,7 @@ impl Evidence {
             "what the recipients have stored",
             "the message logs of our Security Server and theirs",
             "backups",
-            "archives that were copied or moved elsewhere",
+            "archives that were copied elsewhere",
         ]
         .map(String::from)
         .to_vec();
@@ -186,75 +156,76 @@ impl Evidence {
     }
 }
 
-fn erase_message(tx: &mut Tx<'_>, message: &ErasedMessage) -> store::Result<()> {
-    let channel = tx.named_channel(&message.room, &message.channel)?;
-    match tx.message(channel.id, message.id) {
-        Ok(stored) => tx.make_tombstone(&channel, &stored)?,
-        Err(store::Error::Refused(_)) => {}
-        Err(error) => return Err(error),
+/// Who got each message, and what is left of it that this erasure could not reach.
+fn report(reader: &mut Reader, folder: &Path, messages: Vec<Heading>) -> Result<Erased> {
+    let ids: HashSet<_> = messages.iter().map(|message| message.id).collect();
+    let mut sources = BTreeSet::new();
+    let mut histories = Histories::new();
+    let selection = reader.read(|db| Catalogue::of_messages(db, &messages))?.select(Some(folder))?;
+    // A file that left before it was indexed may hold messages with the key, which nothing else knows of.
+    let unindexed = reader.read(Catalogue::of_unknown)?.select(Some(folder))?.missing;
+    for message in messages {
+        let (channel, its_sources) =
+            reader.read(|db| Ok((db.channel(message.channel)?, db.sources_of(message.id)?)))?;
+        if let [source] = its_sources[..]
+            && !ids.contains(&source)
+            && !reader.read(|db| db.is_erased(source))?
+        {
+            sources.insert(source);
+        }
+        let address = ((channel.name, channel.kind), message.sequence);
+        histories.entry(address).or_default().push(MessageHistory::new(message));
     }
-    let record =
-        Record::of_channel(&channel, Event::Erase { by: Actor::Operator }).about(message.sequence, message.sequence);
-    tx.log(&Record { message_id: Some(message.id), ..record }).map(drop)
+    read_histories(reader, &selection, &mut histories)?;
+
+    let mut messages = Vec::new();
+    for (((room, channel), sequence), histories) in histories {
+        for history in histories {
+            let mut recipients = BTreeMap::new();
+            for delivery in history.sent() {
+                *recipients.entry(delivery.subscriber.clone()).or_default() |= delivery.delivered.is_some();
+            }
+            let id = history.message().id;
+            messages.push(ErasedMessage { id, room: room.clone(), channel: channel.clone(), sequence, recipients });
+        }
+    }
+    let absent = selection.missing.iter().filter(|gap| !unindexed.contains(gap)).map(|gap: &Gap| {
+        format!("{gap}, until their archive is back in {}; it may name more recipients", folder.display())
+    });
+    let unsearched = unindexed.iter().map(|gap| {
+        format!("{gap}, which were not searched; put their archive in {} and erase again", folder.display())
+    });
+    let sources = sources.iter().map(|source| format!("message {source}, from which one of these was made"));
+    Ok(Erased { messages, beyond_reach: sources.chain(absent).chain(unsearched).collect() })
 }
 
-type Keys = Vec<(MessageId, Vec<(NodeId, u64)>)>;
+type Histories = BTreeMap<Address, Vec<MessageHistory>>;
 
-/// Also finds the recipients, and the database's records that are left to erase.
-fn erase_in_archives(
-    location: &Location,
-    archives: &[PathBuf],
-    messages: Vec<ErasedMessage>,
-) -> Result<(Vec<ErasedMessage>, Keys)> {
-    let mut messages: BTreeMap<Place, _> = messages
-        .into_iter()
-        .map(|message| (((message.room.clone(), message.channel.clone()), message.sequence), message))
-        .collect();
-    for path in archives.iter().filter(|_| !messages.is_empty()).cloned().collect::<Vec<_>>() {
-        rewrite(&path, &mut messages).with_context(|| path.display().to_string())?;
-    }
-    let (mut reader, mut keys) = (Reader::open(location)?, Keys::new());
-    for (place, message) in &mut messages {
-        let mut own = Vec::new();
-        records_about(&mut reader, place, |record| {
-            message.note(&record);
-            own.extend(record.erasable_hash.map(|_| (record.node, record.n)));
+/// Each archive is read once, however many messages it is about.
+fn read_histories(reader: &mut Reader, archives: &Selection, histories: &mut Histories) -> Result<()> {
+    let archived = reader.read(|db| db.archived_through())?.map_or(0, |through| through.seal);
+    for file in &archives.files {
+        read_file(file, |seal, _, entry| {
+            let Some(channel) = entry.record.channel_name().filter(|_| seal <= archived) else { return Ok(()) };
+            for span in &entry.record.sequences {
+                let range = (channel.clone(), span.first)..=(channel.clone(), span.last.max(span.first));
+                histories.range_mut(range).flat_map(|(_, all)| all).for_each(|history| history.enter(&entry));
+            }
             Ok(())
         })?;
-        keys.push((message.id, own));
     }
-    Ok((messages.into_values().collect(), keys))
-}
-
-/// Leaves a file that has nothing to erase untouched.
-fn rewrite(path: &std::path::Path, messages: &mut BTreeMap<Place, ErasedMessage>) -> Result<()> {
-    let mut erase_in = |record: &mut Logged| {
-        let (outline, mut is_hit): (Outline, _) = (serde_json::from_slice(&record.bytes)?, false);
-        for (room, span) in
-            outline.channel_name().iter().flat_map(|room| outline.sequences.iter().map(move |span| (room, span)))
-        {
-            for (_, message) in
-                messages.range_mut((room.clone(), span.first)..=(room.clone(), span.last.max(span.first)))
-            {
-                message.note(&outline);
-                is_hit = true;
-            }
+    for history in histories.values_mut().flatten() {
+        let filter = LogFilter::about(history.message().channel, history.message().sequence);
+        let mut next = Some(LogKey::START);
+        while let Some(after) = next {
+            let mut records;
+            (records, next) = reader.read(|db| db.search_log(filter, after))?;
+            sort_as_written(&mut records);
+            records
+                .iter()
+                .filter_map(|record| Entry::decode(&record.bytes).ok())
+                .for_each(|entry| history.enter(&entry));
         }
-        anyhow::Ok(is_hit && record.erasable.take().is_some())
-    };
-    let mut has_any = false;
-    for block in Archive::open(path)? {
-        block?.records.iter_mut().try_for_each(|record| erase_in(record).map(|erased| has_any |= erased))?;
     }
-    if !has_any {
-        return Ok(());
-    }
-    let archive = Archive::open(path)?;
-    let (seals, certificates) = (archive.seals.clone(), archive.certificates.clone());
-    let blocks = archive.map(|block| {
-        let mut block = block?;
-        block.records.iter_mut().try_for_each(|record| erase_in(record).map(drop))?;
-        Ok(block)
-    });
-    archive::write(path, &seals, &certificates, blocks)
+    Ok(())
 }

@@ -1,24 +1,25 @@
 //! Gathering the evidence for one message, and nothing about any other.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{collections::BTreeSet, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     Bundle, archive,
     block::{Block, stored_certificates},
     bundle::{Exhibit, RECORDS_MAX},
+    catalogue::{ArchiveFile, Catalogue, Gap, Selection},
     seal::{Certificates, Seal},
+    search::{read_file, sort_as_written},
 };
 use crate::{
-    model::{ChannelName, MessageId, NodeId, Outline, Refusal, Sequence},
+    model::{ChannelName, Entry, Event, Heading, MessageId, NodeId, Record, Refusal, history::MessageHistory},
     store::{LogFilter, LogKey, offline::Reader},
     xroad::ClientId,
 };
+
+/// How often to start again because records left for an archive meanwhile.
+const TRIES_MAX: usize = 5;
 
 #[derive(Clone)]
 pub struct Export {
@@ -35,174 +36,170 @@ pub enum Missing {
     Message,
     #[error("its newest records are not sealed yet; try again after the next seal")]
     Seal,
-}
-
-/// A message's place, as its publish record gives it.
-pub(super) type Place = (ChannelName, Sequence);
-
-pub(super) fn place_of(publish: &Outline) -> Option<Place> {
-    publish.channel_name().zip(publish.sequences.first().map(|span| span.first)).filter(|_| publish.kind == "publish")
-}
-
-/// Calls `each` with the database's records about a message.
-pub(super) fn records_about(
-    reader: &mut Reader,
-    ((name, kind), sequence): &Place,
-    mut each: impl FnMut(Outline) -> Result<()>,
-) -> Result<()> {
-    let filter = LogFilter {
-        channel: Some(reader.read(|db| db.named_channel(name, kind))?.id),
-        sequence: Some(*sequence),
-        ..LogFilter::default()
-    };
-    let mut next = Some(LogKey::START);
-    while let Some(after) = next {
-        let records;
-        (records, next) = reader.read(|db| db.search_log(filter, after))?;
-        for record in records {
-            let outline: Outline = serde_json::from_slice(&record.bytes)?;
-            if outline.is_about(*sequence) {
-                each(outline)?;
-            }
-        }
-    }
-    Ok(())
+    #[error("it needs {0}, whose archive is not in the archive folder; put it back")]
+    Archive(Gap),
 }
 
 impl Export {
-    /// Without `archives`, only what is still in the database is found.
-    pub fn gather(&self, reader: &mut Reader, archives: Option<&Path>) -> Result<Bundle> {
-        let mut gathering = Gathering {
-            export: self,
-            place: None,
-            bundle: Bundle::default(),
-            keys: BTreeSet::new(),
-            was_sent: false,
-            is_emptied: false,
-        };
-        let mut certificates = reader.read(|db| Ok(stored_certificates(db)))??;
-        let publish = reader
-            .read(|db| db.publishes_from(self.message, 1))?
-            .pop()
-            .filter(|record| record.published == Some(self.message));
-        gathering.place =
-            publish.map(|record| serde_json::from_slice(&record.bytes)).transpose()?.as_ref().and_then(place_of);
+    /// Without `folder`, only what is still in the database is found.
+    pub fn gather(&self, reader: &mut Reader, folder: Option<&Path>) -> Result<Bundle> {
+        let message = self.find(reader, folder)?;
+        let channel = reader.read(|db| db.channel(message.channel))?;
+        let is_askers = self.asked_in.as_ref().is_none_or(|room| *room == channel.name && channel.kind.is_room());
+        ensure!(is_askers, Missing::Message);
 
-        // In a cluster an attempt may be sealed before its publish, so the place is found first.
-        let archives = self.archives_since(archives)?;
-        for path in &archives {
-            if gathering.place.is_none() {
-                gathering.place = self.place_in(path).with_context(|| path.display().to_string())?;
+        let select = |reader: &mut Reader| reader.read(|db| Catalogue::of_messages(db, [&message]))?.select(folder);
+        for _ in 0..TRIES_MAX {
+            let archives = select(reader)?;
+            let gathering = Gathering {
+                export: self,
+                channel: (channel.name.clone(), channel.kind.clone()),
+                history: MessageHistory::new(message.clone()),
+                is_erased: reader.read(|db| db.is_erased(message.id))?,
+                has_publish: false,
+                bundle: Bundle::default(),
+                keys: BTreeSet::new(),
+            };
+            let bundle = gathering.gather(reader, &archives);
+            if select(reader)? == archives {
+                return bundle;
             }
         }
-        for path in &archives {
-            gathering.take_archive(path, &mut certificates).with_context(|| path.display().to_string())?;
-        }
-        let place = gathering
-            .place
-            .clone()
-            .filter(|((name, kind), _)| self.asked_in.as_ref().is_none_or(|room| room == name && kind.is_room()))
-            .ok_or(Missing::Message)?;
+        bail!(Refusal::Unavailable("its records are being archived"))
+    }
 
-        let mut wanted: Vec<(NodeId, u64)> = Vec::new();
-        records_about(reader, &place, |record| {
-            gathering.note(&record);
-            wanted.extend(self.wants(&record).then_some((record.node, record.n)));
-            Ok(())
-        })?;
-        // Before anything else is said, so that nobody learns of a message that it was not sent.
-        ensure!(gathering.was_sent || self.recipient.is_none(), Missing::Message);
-        let mut covered = (NodeId::default(), 0..=0);
-        for (node, n) in wanted {
-            if covered.0 != node || !covered.1.contains(&n) {
-                let seal = reader.read(|db| db.seal_over(node, n))?.ok_or(Missing::Seal)?;
-                covered = (node, seal.first..=seal.last);
-                if !gathering.bundle.seals.contains_key(&seal.number) {
-                    gathering.take(reader.read(|db| Block::load(db, seal))?)?;
+    fn find(&self, reader: &mut Reader, folder: Option<&Path>) -> Result<Heading> {
+        if let Some(message) = reader.read(|db| db.find_message(self.message))? {
+            return Ok(message);
+        }
+        // A subscriber must not be able to make us read every file.
+        ensure!(self.asked_in.is_none(), Missing::Message);
+        let mut publish = None;
+        for file in reader.read(Catalogue::of_unknown)?.select(folder)?.files {
+            read_file(&file, |_, _, Entry { record, .. }| {
+                if record.published().is_some_and(|(id, _)| id == self.message) {
+                    publish = Some(record);
                 }
-            }
+                Ok(())
+            })?;
         }
-
-        let Gathering { mut bundle, keys, .. } = gathering;
-        certificates.retain(|key_id, _| keys.contains(key_id));
-        bundle.certificates = certificates;
-        bundle.body = reader.read(|db| db.body(self.message))?;
-        if let Some((room, recipient)) = self.asked_in.as_ref().zip(self.recipient.as_ref()) {
-            // What it was sent stays provable, but the body is not handed out anew once its access has ended.
-            let may_read = reader.read(|db| db.room(room).and_then(|room| db.floor_of(&room, recipient)))?;
-            bundle.body.take_if(|_| may_read.is_none_or(|floor| floor >= place.1));
-        }
-        Ok(bundle)
+        let (publish, (name, kind)) =
+            publish.and_then(|record| record.channel_name().map(|name| (record, name))).ok_or(Missing::Message)?;
+        let channel = reader.read(|db| db.named_channel(&name, &kind))?;
+        Ok(Heading::of_publish(channel.id, &publish).ok_or(Missing::Message)?)
     }
 
-    /// Leaves out the files that were written before the message existed.
-    fn archives_since(&self, folder: Option<&Path>) -> Result<Vec<PathBuf>> {
-        let made = self.message.get_timestamp().map_or(0, |made| made.to_unix().0);
-        let since = UNIX_EPOCH + Duration::from_secs(made.saturating_sub(86_400));
-        let mut paths = folder.map(archive::list).transpose()?.unwrap_or_default();
-        paths.retain(|path| !path.metadata().and_then(|file| file.modified()).is_ok_and(|written| written < since));
-        Ok(paths)
-    }
-
-    fn place_in(&self, path: &Path) -> Result<Option<Place>> {
-        for block in archive::Archive::open(path)? {
-            for logged in block?.records {
-                let record: Outline = serde_json::from_slice(&logged.bytes)?;
-                if let Some(place) = place_of(&record).filter(|_| record.message_id == Some(self.message)) {
-                    return Ok(Some(place));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn wants(&self, record: &Outline) -> bool {
-        let is_recipients = |recipient: &ClientId| {
-            record
-                .client
-                .as_ref()
-                .is_some_and(|client| client == recipient || (self.asked_in.is_none() && recipient.covers(client)))
-        };
-        match record.kind.as_str() {
-            // After a restore, another message may have had the same number.
-            _ if record.message_id.is_some_and(|other| other != self.message) => false,
-            "publish" | "origin" | "withdraw" | "erase" => true,
-            "attempt" | "outcome" | "ack" | "dead_letter" => self.recipient.as_ref().is_none_or(is_recipients),
-            _ => false,
-        }
+    fn is_recipient(&self, client: &ClientId) -> bool {
+        let is_it = |recipient: &ClientId| client == recipient || (self.asked_in.is_none() && recipient.covers(client));
+        self.recipient.as_ref().is_none_or(is_it)
     }
 }
 
 struct Gathering<'a> {
     export: &'a Export,
-    place: Option<Place>,
+    channel: ChannelName,
+    history: MessageHistory,
+    is_erased: bool,
+    has_publish: bool,
     bundle: Bundle,
     keys: BTreeSet<String>,
-    was_sent: bool,
-    is_emptied: bool,
 }
 
 impl Gathering<'_> {
-    /// Whoever was sent only a tombstone must not learn from here what the message was about.
-    fn note(&mut self, record: &Outline) {
-        self.is_emptied |= record.empties_message();
-        self.was_sent |= record.kind == "attempt" && !self.is_emptied && self.export.wants(record);
+    fn gather(mut self, reader: &mut Reader, archives: &Selection) -> Result<Bundle> {
+        let Export { message: id, recipient, asked_in } = self.export;
+        let mut certificates = reader.read(|db| Ok(stored_certificates(db)))??;
+        for ArchiveFile { path, .. } in &archives.files {
+            self.take_archive(path, &mut certificates).with_context(|| path.display().to_string())?;
+        }
+        let wanted = self.wanted_in_database(reader)?;
+
+        // Before anything else is said, so that nobody learns of a message that it was not sent. Whoever was sent
+        // only a tombstone must not learn from here what the message was about.
+        let was_sent = self.history.sent().any(|delivery| self.export.is_recipient(&delivery.subscriber));
+        ensure!(was_sent || asked_in.is_none(), Missing::Message);
+        if let Some(gap) = archives.missing.first().filter(|_| !self.has_publish || (recipient.is_some() && !was_sent))
+        {
+            bail!(Missing::Archive(gap.clone()));
+        }
+        ensure!(self.has_publish && (was_sent || recipient.is_none()), Missing::Message);
+
+        let mut covered = (NodeId::default(), 0..=0);
+        for (node, n) in wanted {
+            if covered.0 != node || !covered.1.contains(&n) {
+                let seal = reader.read(|db| db.seal_over(node, n))?.ok_or(Missing::Seal)?;
+                covered = (node, seal.first..=seal.last);
+                if !self.bundle.seals.contains_key(&seal.number) {
+                    self.take(reader.read(|db| Block::load(db, seal))?)?;
+                }
+            }
+        }
+
+        let Self { mut bundle, keys, history, .. } = self;
+        certificates.retain(|key_id, _| keys.contains(key_id));
+        bundle.certificates = certificates;
+        bundle.body = reader.read(|db| db.body(*id))?;
+        if let Some((room, recipient)) = asked_in.as_ref().zip(recipient.as_ref()) {
+            // What it was sent stays provable, but the body is not handed out anew once its access has ended.
+            let may_read = reader.read(|db| db.room(room).and_then(|room| db.floor_of(&room, recipient)))?;
+            bundle.body.take_if(|_| may_read.is_none_or(|floor| floor >= history.message().sequence));
+        }
+        Ok(bundle)
+    }
+
+    fn wanted_in_database(&mut self, reader: &mut Reader) -> Result<Vec<(NodeId, u64)>> {
+        let filter = LogFilter::about(self.history.message().channel, self.history.message().sequence);
+        let mut wanted = Vec::new();
+        let mut next = Some(LogKey::START);
+        while let Some(after) = next {
+            let mut records;
+            (records, next) = reader.read(|db| db.search_log(filter, after))?;
+            sort_as_written(&mut records);
+            for record in records {
+                let entry = Entry::decode(&record.bytes)?;
+                if self.wants(&entry.record) {
+                    self.note(&entry);
+                    wanted.push((entry.node, entry.n));
+                }
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn wants(&self, record: &Record) -> bool {
+        let Heading { id, sequence, .. } = *self.history.message();
+        let is_wanted = match record.event {
+            Event::Publish { .. } | Event::Origin | Event::Withdraw | Event::Erase { .. } => true,
+            Event::Attempt { .. } | Event::Outcome { .. } | Event::Ack { .. } | Event::DeadLetter { .. } => {
+                record.client.as_ref().is_some_and(|client| self.export.is_recipient(client))
+            }
+            _ => false,
+        };
+        is_wanted && record.is_about(id, sequence) && record.channel_name().as_ref() == Some(&self.channel)
+    }
+
+    fn note(&mut self, entry: &Entry) {
+        self.has_publish |= entry.record.published().is_some();
+        self.history.enter(entry);
     }
 
     fn take_archive(&mut self, path: &Path, certificates: &mut Certificates) -> Result<()> {
         let mut archive = archive::Archive::open(path)?;
         certificates.extend(std::mem::take(&mut archive.certificates));
-        archive.try_for_each(|block| self.take(block?))
+        for block in archive {
+            self.take(block?)?.iter().for_each(|entry| self.note(entry));
+        }
+        Ok(())
     }
 
-    fn take(&mut self, block: Block) -> Result<()> {
-        let (seal, mut tree) = (Seal::parse(&block.seal)?, None);
+    /// Returns the records that it took.
+    fn take(&mut self, block: Block) -> Result<Vec<Entry>> {
+        let seal = Seal::parse(&block.seal)?;
+        let mut tree = None;
+        let mut taken = Vec::new();
         for (index, logged) in block.records.iter().enumerate() {
-            let record: Outline = serde_json::from_slice(&logged.bytes)?;
-            let is_about = self.place.as_ref().is_some_and(|(channel, sequence)| {
-                record.is_about(*sequence) && record.channel_name().as_ref() == Some(channel)
-            });
-            if !is_about || !self.export.wants(&record) {
+            let entry = Entry::decode(&logged.bytes)?;
+            if !self.wants(&entry.record) {
                 continue;
             }
             ensure!(
@@ -215,22 +212,26 @@ impl Gathering<'_> {
                 "the records of seal {} have changed; run `messageroom log verify`",
                 seal.statement.number
             );
-            // A reply may quote the other messages of a batch.
-            let erasable = logged.erasable.clone().filter(|_| record.kind != "outcome" || record.message_id.is_some());
-            self.note(&record);
-            self.keys.extend(record.key_id);
+            // A reply may quote the other messages of a batch. A batch's signature outlives an erasure, for those.
+            let is_batch_reply =
+                matches!(entry.record.event, Event::Outcome { .. }) && entry.record.message_id.is_none();
+            let erasable = logged.erasable.clone().filter(|_| !is_batch_reply && !self.is_erased);
+            if let Event::Attempt { key_id, .. } = &entry.record.event {
+                self.keys.insert(key_id.to_string());
+            }
             self.bundle.exhibits.push(Exhibit {
                 record: String::from_utf8(logged.bytes.clone())?,
                 erasable: erasable.map(String::from_utf8).transpose()?,
                 seal: seal.statement.number,
                 path: tree.path(index),
             });
+            taken.push(entry);
         }
         if tree.is_some() {
             self.keys.extend(seal.signatures.into_iter().map(|signature| signature.key_id));
             self.bundle.tokens.extend(block.token.map(|token| (seal.statement.number, token)));
             self.bundle.seals.insert(seal.statement.number, block.seal);
         }
-        Ok(())
+        Ok(taken)
     }
 }

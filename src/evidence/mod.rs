@@ -7,12 +7,17 @@ mod archiver;
 mod audit;
 mod block;
 mod bundle;
+mod catalogue;
 mod erase;
 mod export;
 mod exporter;
+mod history;
+mod indexer;
 mod prove;
+mod redact;
 mod seal;
 mod sealer;
+mod search;
 mod stamper;
 
 use std::{
@@ -23,19 +28,26 @@ use std::{
 
 use arc_swap::ArcSwap;
 pub use audit::{Audit, Findings};
+pub use block::Logged;
 pub use bundle::Bundle;
+pub use catalogue::Gap;
 pub use erase::{Erased, Whom};
 pub use export::{Export, Missing};
+pub use history::{Lane, progress_towards};
 pub use prove::prove;
-use tokio::sync::{Mutex, Notify, Semaphore};
+pub use search::WholeLog;
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     alarms::Alarms,
+    model::Refusal,
     outbound::Endpoint,
     signing::Keyring,
     store::{Location, Store},
     tls::Certificate,
 };
+
+const TURN_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -69,7 +81,8 @@ pub struct Evidence {
     is_overdue: AtomicBool,
     /// Held while archives are written or rewritten.
     archives: Mutex<()>,
-    exports: Arc<Semaphore>,
+    /// Held while a caller has archives read, or an export made.
+    reading: Arc<Semaphore>,
 }
 
 impl Evidence {
@@ -84,7 +97,7 @@ impl Evidence {
             stamping: Mutex::default(),
             is_overdue: AtomicBool::new(false),
             archives: Mutex::default(),
-            exports: Arc::new(Semaphore::new(1)),
+            reading: Arc::new(Semaphore::new(1)),
         })
     }
 
@@ -96,6 +109,11 @@ impl Evidence {
     /// None of this is on the way of a publish or a delivery.
     pub async fn run(self: Arc<Self>) {
         tokio::join!(self.seal_forever(), self.stamp_forever(), self.archive_forever());
+    }
+
+    async fn reading_turn(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let turn = tokio::time::timeout(TURN_WAIT, self.reading.clone().acquire_owned()).await;
+        turn.ok().and_then(Result::ok).ok_or(Refusal::Unavailable("the server is busy"))
     }
 
     /// Waits for a length that a reload may change meanwhile.

@@ -8,8 +8,6 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{Method, StatusCode, Uri};
-use serde::{Deserialize, de::DeserializeOwned};
-use uuid::Uuid;
 
 use super::{
     Bundle,
@@ -18,8 +16,8 @@ use super::{
 };
 use crate::{
     model::{
-        ChannelKind, Envelope, Kind, Message, Origin, Outline, Timestamp, Verdict,
-        batch::{Entry, Head},
+        ChannelKind, Entry, Envelope, Erasable, Event, Kind, Message, Record, Timestamp, Verdict,
+        batch::{self, Head},
         merkle::{Tree, climb, leaf},
         signed::{Carrier, Content, Signed},
     },
@@ -29,45 +27,13 @@ use crate::{
     xroad::ClientId,
 };
 
-#[derive(Deserialize)]
-struct Publish {
-    published: Timestamp,
-    size: u64,
-}
-
-#[derive(Deserialize)]
-struct Attempt {
-    sent: Kind,
-    pulled: bool,
-    created: i64,
-    xroad_id: Option<Uuid>,
-}
-
-#[derive(Deserialize)]
-struct AttemptPart {
-    signature: String,
-    digest: Option<Digest>,
-    leaves: Option<String>,
-    nonce: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Outcome {
-    attempt: u64,
-    request_id: Option<String>,
-}
-
 struct Proven<'a> {
-    outline: Outline,
+    entry: Entry,
     exhibit: &'a Exhibit,
 }
 
 impl Proven<'_> {
-    fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        Ok(serde_json::from_str(&self.exhibit.record)?)
-    }
-
-    fn erasable<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+    fn erasable(&self) -> Result<Option<Erasable>> {
         Ok(self.exhibit.erasable.as_deref().map(serde_json::from_str).transpose()?)
     }
 }
@@ -86,25 +52,23 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         prove_record(exhibit, &statements).with_context(|| format!("item {index} of evidence.json"))
     });
     let mut records = records.collect::<Result<Vec<_>>>()?;
-    records.sort_by_key(|record| (record.outline.at, record.outline.node.0, record.outline.n));
-    records.dedup_by_key(|record| (record.outline.node, record.outline.n));
+    records.sort_by_key(|Proven { entry, .. }| (entry.at, entry.node, entry.n));
+    records.dedup_by_key(|Proven { entry, .. }| (entry.node, entry.n));
 
-    let publish = records.iter().find(|record| record.outline.kind == "publish").context("it has no publish record")?;
-    let (Publish { published, size }, Outline { room, client, message_id, sequences, .. }) =
-        (publish.read()?, &publish.outline);
-    let (Some(room), Some(publisher), Some(id), [span]) = (room, client, *message_id, &sequences[..]) else {
+    let is_publish = |proven: &&Proven<'_>| matches!(proven.entry.record.event, Event::Publish { .. });
+    let publish = records.iter().find(is_publish).context("it has no publish record")?;
+    let Record { event: Event::Publish { size, published, .. }, client: Some(publisher), .. } = &publish.entry.record
+    else {
         bail!("its publish record is incomplete")
     };
-    let sequence = span.first;
-    // After a restore, two messages may have had the same number.
-    let is_about_it = |Proven { outline, .. }: &Proven<'_>| {
-        outline.channel_name() == publish.outline.channel_name()
-            && outline.is_about(sequence)
-            && outline.message_id.is_none_or(|other| other == id)
+    let (id, (channel, sequence)) = publish.entry.record.published().context("its publish record is incomplete")?;
+    let is_about_it = |Proven { entry: Entry { record, .. }, .. }: &Proven<'_>| {
+        record.channel_name().as_ref() == Some(&channel) && record.is_about(id, sequence)
     };
     ensure!(records.iter().all(is_about_it), "it has a record about another message");
 
-    let mut story = vec![match &publish.outline.channel {
+    let (room, kind) = &channel;
+    let mut story = vec![match kind {
         ChannelKind::Proxy(service) | ChannelKind::Queue(service) => {
             format!("{publisher} made call {id} to {service} at {published}.")
         }
@@ -113,15 +77,20 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         }
         _ => format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}."),
     }];
-    let envelope: Option<Envelope> = publish.erasable()?;
-    story.push(prove_body(bundle, envelope.as_ref(), size)?);
-    let message = envelope.map(|envelope| Message { sequence, id, published, envelope, body: Default::default() });
+    let envelope = match publish.erasable()? {
+        Some(Erasable::Envelope(envelope)) => Some(envelope),
+        Some(_) => bail!("its publish record has no envelope"),
+        None => None,
+    };
+    story.push(prove_body(bundle, envelope.as_ref(), *size)?);
+    let message =
+        envelope.map(|envelope| Message { sequence, id, published: *published, envelope, body: Default::default() });
     story.extend(prove_events(bundle, &records, room, message.as_ref(), trusted)?);
     story.extend(closing);
     Ok(story)
 }
 
-fn prove_body(bundle: &Bundle, envelope: Option<&Envelope>, size: u64) -> Result<String> {
+fn prove_body(bundle: &Bundle, envelope: Option<&Envelope>, size: usize) -> Result<String> {
     let published = envelope.and_then(|envelope| Some((envelope.digest?, envelope.content_type.as_deref())));
     Ok(match (&bundle.body, published) {
         (Some(body), Some((digest, media_type))) if Digest::of(body) == digest => {
@@ -144,55 +113,50 @@ fn prove_events(
 ) -> Result<Vec<String>> {
     // What each attempt is known to have held; an outcome or an acknowledgement speaks of that.
     let mut attempts = Vec::new();
-    for record in records.iter().filter(|record| record.outline.kind == "attempt") {
-        let held = prove_attempt(bundle, record, room, message, trusted)
-            .with_context(|| format!("the attempt at {}", record.outline.at))?;
-        let what = match (held, record.read::<Attempt>()?.sent) {
+    for proven @ Proven { entry, .. } in records {
+        let Event::Attempt { sent, run, .. } = entry.record.event else { continue };
+        let held = prove_attempt(bundle, proven, room, message, trusted)
+            .with_context(|| format!("the attempt at {}", entry.at))?;
+        let what = match (held, sent) {
             (Some(Kind::Tombstone), _) => "its tombstone",
             (Some(_), _) => "it",
             (None, Kind::Message | Kind::Call | Kind::Reply) => "it (by the log alone)",
             (None, Kind::Tombstone) => "its tombstone (by the log alone)",
             (None, _) => "a batch with it or its tombstone (by the log alone)",
         };
-        attempts.push((&record.outline, what));
+        attempts.push((entry, run, what));
     }
-    let attempts_by_place: HashMap<_, _> = attempts.iter().map(|(made, what)| ((made.node, made.n), *what)).collect();
+    let attempts_by_place: HashMap<_, _> =
+        attempts.iter().map(|(made, _, what)| ((made.node, made.n), *what)).collect();
     let held_by = |node, n| attempts_by_place.get(&(node, n)).context("an outcome has no attempt");
     let mut story = Vec::new();
-    for record in records {
-        let Outline { at, node, subscription, run, .. } = record.outline;
-        let whom = || {
-            format!(
-                "{}{}",
-                record.outline.client.as_ref().map_or("", ClientId::as_str),
-                record.outline.target.as_ref().map_or(String::new(), |target| format!(" ({})", target.as_str()))
-            )
-        };
-        match record.outline.kind.as_str() {
-            "attempt" => {
-                story.push(format!("At {at} the room signed {} for {}.", held_by(node, record.outline.n)?, whom()))
-            }
-            "outcome" => {
-                let Outcome { attempt, request_id } = record.read()?;
-                let what = held_by(node, attempt)?;
-                let through = request_id.map_or(String::new(), |id| format!(" X-Road's request id was {id}."));
-                story.push(match record.outline.result {
-                    Some(Verdict::Delivered) => {
-                        format!("At {at} {} accepted {}.{through}", whom(), what)
+    for proven @ Proven { entry: Entry { at, node, n, record, .. }, .. } in records {
+        let target = record.target.as_ref().map_or(String::new(), |target| format!(" ({})", target.as_str()));
+        let whom = format!("{}{target}", record.client.as_ref().map_or("", ClientId::as_str));
+        match &record.event {
+            Event::Attempt { .. } => story.push(format!("At {at} the room signed {} for {whom}.", held_by(*node, *n)?)),
+            Event::Outcome { attempt, result, request_id, .. } => {
+                let what = held_by(*node, *attempt)?;
+                let through = request_id.as_ref().map_or(String::new(), |id| format!(" X-Road's request id was {id}."));
+                story.push(match result {
+                    Verdict::Delivered => format!("At {at} {whom} accepted {what}.{through}"),
+                    Verdict::Dead => format!("At {at} it became a dead letter for {whom}.{through}"),
+                    Verdict::Failed | Verdict::Suspended => {
+                        format!("At {at} that attempt failed, though it may have arrived.{through}")
                     }
-                    Some(Verdict::Dead) => format!("At {at} it became a dead letter for {}.{through}", whom()),
-                    _ => format!("At {at} that attempt failed, though it may have arrived.{through}"),
                 });
             }
-            // An acknowledgement names a range, which may have messages that were never served.
-            "ack" => {
-                let served = attempts.iter().rfind(|(made, _)| (made.subscription, made.run) == (subscription, run));
-                story.extend(served.map(|(_, what)| format!("At {at} {} accepted {} by acknowledging.", whom(), what)));
+            // An older acknowledgement names a range, which may have messages that were never served.
+            Event::Ack { run } => {
+                let served = attempts
+                    .iter()
+                    .rfind(|(made, its_run, _)| made.record.subscription == record.subscription && its_run == run);
+                story.extend(served.map(|(.., what)| format!("At {at} {whom} accepted {what} by acknowledging.")));
             }
-            "dead_letter" => story.push(format!("At {at} a dead letter for {} covered it.", whom())),
-            "origin" => story.extend(prove_origin(record, message, trusted).context("its origin")?),
-            "withdraw" => story.push(format!("At {at} it was withdrawn.")),
-            "erase" => story.push(format!("At {at} the operator erased it.")),
+            Event::DeadLetter { .. } => story.push(format!("At {at} a dead letter for {whom} covered it.")),
+            Event::Origin => story.extend(prove_origin(proven, message, trusted).context("its origin")?),
+            Event::Withdraw => story.push(format!("At {at} it was withdrawn.")),
+            Event::Erase { .. } => story.push(format!("At {at} the operator erased it.")),
             _ => {}
         }
     }
@@ -201,7 +165,8 @@ fn prove_events(
 
 /// `None` once it is erased.
 fn prove_origin(record: &Proven<'_>, message: Option<&Message>, trusted: &[Certificate]) -> Result<Option<String>> {
-    let Some((origin, message)) = record.erasable::<Origin>()?.zip(message) else { return Ok(None) };
+    let Some((part, message)) = record.erasable()?.zip(message) else { return Ok(None) };
+    let Erasable::Origin(origin) = part else { bail!("its record is incomplete") };
     let (signer, Head { id, publisher, published, digest, .. }) = origin.verify()?;
     Ok(Some(format!(
         "{} message {id}, which {publisher} published at another site at {published}. That was signed by {:?} (SHA-256 {}){}.",
@@ -238,14 +203,14 @@ fn prove_seal(bundle: &Bundle, number: u64, bytes: &[u8], trusted: &[Certificate
 }
 
 fn prove_record<'a>(exhibit: &'a Exhibit, statements: &BTreeMap<u64, Statement>) -> Result<Proven<'a>> {
-    let (outline, seal): (Outline, _) =
-        (serde_json::from_str(&exhibit.record)?, statements.get(&exhibit.seal).context("its seal is missing")?);
-    let index = outline.n.checked_sub(seal.first).filter(|_| outline.node == seal.node);
+    let entry = Entry::decode(exhibit.record.as_bytes())?;
+    let seal = statements.get(&exhibit.seal).context("its seal is missing")?;
+    let index = entry.n.checked_sub(seal.first).filter(|_| entry.node == seal.node);
     let root = index.and_then(|index| climb(leaf(exhibit.record.as_bytes()), index, seal.count(), &exhibit.path));
     ensure!(root == Some(seal.root), "the record is not the one that was sealed");
-    let is_bound = |part: &String| Some(Digest::of(part.as_bytes())) == outline.erasable_hash;
+    let is_bound = |part: &String| Some(Digest::of(part.as_bytes())) == entry.erasable_hash;
     ensure!(exhibit.erasable.as_ref().is_none_or(is_bound), "the record's erasable part was changed");
-    Ok(Proven { outline, exhibit })
+    Ok(Proven { entry, exhibit })
 }
 
 /// Rebuilds what was signed, and returns whether it held the message or its tombstone. `None` if
@@ -257,21 +222,23 @@ fn prove_attempt(
     message: Option<&Message>,
     trusted: &[Certificate],
 ) -> Result<Option<Kind>> {
-    let (Some(message), Some(part)) = (message, record.erasable::<AttemptPart>()?) else { return Ok(None) };
-    let Outline { client: Some(owner), target: Some(target), run: Some(run), key_id: Some(key_id), sequences, .. } =
-        &record.outline
-    else {
+    let (Some(message), Some(part)) = (message, record.erasable()?) else { return Ok(None) };
+    let Erasable::Signature { signature, digest, leaves, nonce } = part else { bail!("its record has no signature") };
+    let Record { event, client: Some(owner), target: Some(target), sequences, .. } = &record.entry.record else {
         bail!("its record is incomplete")
     };
-    let Attempt { sent, pulled, created, xroad_id } = record.read()?;
+    let Event::Attempt { sent, pulled, run, created, ref key_id, xroad_id, .. } = *event else {
+        bail!("it is no attempt")
+    };
     let starts_span = sequences.iter().find(|span| span.first == message.sequence);
     let previous = starts_span
         .map_or(Some(message.sequence.saturating_sub(1)), |span| span.previous)
         .context("its record is incomplete")?;
     let tombstone = Message { envelope: message.envelope.clone().emptied(), ..message.clone() };
-    let [whole, tombstone] = [message.clone(), tombstone].map(|message| Entry { message: Arc::new(message), previous });
+    let [whole, tombstone] =
+        [message.clone(), tombstone].map(|message| batch::Entry { message: Arc::new(message), previous });
 
-    let (held, content) = match (sent, part.digest.zip(part.leaves)) {
+    let (held, content) = match (sent, digest.zip(leaves)) {
         (Kind::Message | Kind::Call | Kind::Reply, _) => (&whole, Content::Message(&whole)),
         (Kind::Tombstone, _) => (&tombstone, Content::Message(&tombstone)),
         (Kind::Batch, Some((digest, leaves))) => {
@@ -288,16 +255,16 @@ fn prove_attempt(
     let request = message.envelope.request().filter(|_| sent == Kind::Call);
     let (method, uri) = (request.map_or(Method::POST, |(method, _)| method), Uri::default());
     let (carrier, start) = match pulled {
-        true => (Carrier::Answer { nonce: part.nonce.as_deref() }, Start::Answer(StatusCode::OK)),
+        true => (Carrier::Answer { nonce: nonce.as_deref() }, Start::Answer(StatusCode::OK)),
         false => (Carrier::Request { xroad_id }, Start::Request(&method, &uri)),
     };
-    let headers = Signed { room, owner, target, run: *run, kind: sent, content, carrier }.headers()?;
-    let certificate = bundle.certificates.get(key_id).context("its certificate is missing")?;
+    let headers = Signed { room, owner, target, run, kind: sent, content, carrier }.headers()?;
+    let certificate = bundle.certificates.get(&**key_id).context("its certificate is missing")?;
     ensure!(
         is_trusted(certificate, trusted),
         "it is signed by {:?} (SHA-256 {key_id}), which was not given with --trust",
         certificate.subject()
     );
-    PublicKey::of(certificate)?.verify_headers(start, &headers, created, key_id, &STANDARD.decode(part.signature)?)?;
+    PublicKey::of(certificate)?.verify_headers(start, &headers, created, key_id, &STANDARD.decode(signature)?)?;
     Ok(Some(held.message.kind()))
 }

@@ -120,17 +120,18 @@ impl Reply {
         Draft { envelope, body: self.body.clone(), idempotency_key }
     }
 
-    pub fn tells_of_delivery(reply: &Message) -> bool {
-        reply.envelope.event_type.as_deref() != Some(UNDELIVERED)
+    pub fn tells_of_delivery(reply: &Envelope) -> bool {
+        reply.event_type.as_deref() != Some(UNDELIVERED)
     }
 
     /// The reverse of [`Reply::to_draft`]. `None` once it is erased.
-    pub fn of_message(reply @ Message { envelope, body, .. }: &Message) -> Option<Self> {
+    pub fn of_message(Message { envelope, body, .. }: &Message) -> Option<Self> {
         let named =
             [(CONTENT_TYPE, envelope.content_type.as_deref()), (CONTENT_ENCODING, envelope.header(&CONTENT_ENCODING))];
         let mut headers = envelope.unsigned_headers();
         headers.extend(named.into_iter().filter_map(|(name, value)| Some((name, value?.try_into().ok()?))));
-        let (status, is_delivered) = (envelope.header(&header::STATUS)?.parse().ok()?, Self::tells_of_delivery(reply));
+        let (status, is_delivered) =
+            (envelope.header(&header::STATUS)?.parse().ok()?, Self::tells_of_delivery(envelope));
         Some(Self { status, headers, body: body.clone(), is_delivered })
     }
 }

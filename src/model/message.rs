@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Refusal, Timestamp, check_event_type,
-    cloud_event::{Attributes, Format},
+    Member, Refusal, Timestamp, check_event_type,
+    cloud_event::{self, Attributes, Format},
 };
 use crate::{
     signing::Digest,
@@ -19,7 +19,7 @@ use crate::{
 /// A message's number in its channel. They count from 1 with no gaps; 0 is "before the first".
 pub type Sequence = u64;
 
-/// A UUID of version 7. Being ordered by time, it keeps the index on it cheap.
+/// A UUID. Version 7 keeps the index on it cheap; version 8 is derived, so that a repeat gets the same one.
 pub type MessageId = Uuid;
 
 /// A `Content-Type` in lower case, without its parameters.
@@ -72,6 +72,9 @@ pub struct Envelope {
     /// A call's or a reply's other headers. They may be credentials, so they are neither signed nor logged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unsigned: Vec<(String, String)>,
+    /// What an aggregate is made of, in order. They are neither passed on nor logged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Member>,
 }
 
 impl Envelope {
@@ -90,7 +93,19 @@ impl Envelope {
             headers: BTreeMap::new(),
             digest: None,
             unsigned: Vec::new(),
+            members: Vec::new(),
         }
+    }
+
+    /// Everyone that it is about.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.key.iter().chain(&self.related_keys).chain(self.members.iter().flat_map(|member| &member.keys))
+    }
+
+    /// The keys in the erasable part of a publish record.
+    pub fn keys_in_record(erasable: Option<&[u8]>) -> Vec<String> {
+        let envelope = erasable.and_then(|part| serde_json::from_slice::<Self>(part).ok());
+        envelope.map(|envelope| cloud_event::keys_of(&envelope, &[])).unwrap_or_default()
     }
 
     pub fn header(&self, name: &HeaderName) -> Option<&str> {
@@ -197,6 +212,7 @@ impl Message {
         let Envelope { publisher, event_type, key, related_keys, content_type, headers, unsigned, .. } = &self.envelope;
         let texts = [event_type, key, content_type].into_iter().flatten().chain(headers.keys()).chain(headers.values());
         let texts = texts.chain(unsigned.iter().flat_map(|(name, value)| [name, value])).chain(related_keys);
+        let texts = texts.chain(self.envelope.members.iter().flat_map(|member| &member.keys));
         // JSON may escape every character of a text.
         512 + publisher.as_str().len() + texts.map(|text| 2 * text.len() + 32).sum::<usize>() + self.body.len() * 4 / 3
     }

@@ -1,12 +1,16 @@
 //! The nouns that every layer shares. Nothing here does I/O.
 
+pub mod aggregate;
 pub mod batch;
 pub mod call;
 mod carriage;
 mod channel;
 pub mod cloud_event;
 mod cursor;
+mod entry;
 pub mod field;
+mod heading;
+pub mod history;
 pub mod merkle;
 mod message;
 mod options;
@@ -15,17 +19,22 @@ mod page;
 mod record;
 mod refusal;
 pub mod signed;
+mod span;
 mod text;
 mod time;
 pub mod via;
 
+pub use aggregate::Member;
 pub use channel::{Channel, ChannelId, ChannelKind, ChannelName, ChannelRules, Grant, GrantSource};
 pub use cursor::{Addressee, CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
+pub use entry::{Address, Entry};
+pub use heading::Heading;
 pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition, media_type};
 pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
 pub use origin::Origin;
 pub use page::{Page, PageQuery};
-pub use record::{Actor, Change, Erasable, Event, NodeId, Outline, Record, Span, Verdict};
+pub use record::{Actor, Change, Erasable, Event, NodeId, Record, Verdict};
 pub use refusal::Refusal;
+pub use span::Span;
 pub use text::{excerpt, first_line, key_bytes, key_text, printable, printable_json, without_bom};
 pub use time::{Interval, Timestamp};

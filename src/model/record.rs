@@ -1,33 +1,21 @@
 //! The records of the message log. `docs/log.md` describes their stored form.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Addressee, Channel, ChannelId, ChannelKind, ChannelName, CursorRow, Envelope, GrantSource, Kind, MessageId,
-    Options, Origin, Run, Sequence, State, Target, Timestamp,
+    Addressee, Channel, ChannelId, ChannelKind, CursorRow, Envelope, GrantSource, Heading, Kind, MessageId, Options,
+    Origin, Run, Sequence, Span, State, Target, Timestamp,
 };
 use crate::{signing::Digest, xroad::ClientId};
 
-const VERSION: u8 = 1;
-
 /// A writer of records, and so also their stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i64);
 
-/// Consecutive messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Span {
-    pub first: Sequence,
-    pub last: Sequence,
-    /// In an attempt: the message that was due before `first`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Sequence>,
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     #[serde(skip)]
     pub channel: Option<ChannelId>,
@@ -35,7 +23,7 @@ pub struct Record {
     pub event: Event,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<ClientId>,
-    #[serde(rename = "channel", skip_serializing_if = "ChannelKind::is_room")]
+    #[serde(rename = "channel", default, skip_serializing_if = "ChannelKind::is_room")]
     pub channel_kind: ChannelKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<ClientId>,
@@ -46,7 +34,7 @@ pub struct Record {
     /// Set when the record is about exactly one message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message_id: Option<MessageId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sequences: Vec<Span>,
     /// The name of the admin listener's token with which it was done.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,7 +43,7 @@ pub struct Record {
     pub erasable: Option<Erasable>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
     Publish {
@@ -71,7 +59,7 @@ pub enum Event {
         run: Run,
         created: i64,
         key_id: Arc<str>,
-        algorithm: &'static str,
+        algorithm: Cow<'static, str>,
         /// The `X-Road-Id` of a delivery that is not one message.
         #[serde(skip_serializing_if = "Option::is_none")]
         xroad_id: Option<Uuid>,
@@ -123,7 +111,7 @@ pub enum Event {
     /// The server started, or reloaded its configuration.
     Configure {
         reload: bool,
-        version: &'static str,
+        version: Cow<'static, str>,
         configuration: Digest,
     },
     /// Signatures by this key are not to be trusted from then on.
@@ -148,10 +136,57 @@ pub enum Event {
     },
     /// An operator's act that leaves no other record.
     Admin {
-        act: &'static str,
+        act: Cow<'static, str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         about: Option<String>,
     },
+}
+
+impl Event {
+    pub const KINDS: [&str; 18] = [
+        "publish",
+        "attempt",
+        "outcome",
+        "ack",
+        "dead_letter",
+        "subscription",
+        "grant",
+        "stream",
+        "origin",
+        "withdraw",
+        "expire",
+        "erase",
+        "admin",
+        "configure",
+        "revoke_key",
+        "archive",
+        "restore",
+        "release",
+    ];
+
+    /// Its `kind` in the log.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Publish { .. } => "publish",
+            Self::Attempt { .. } => "attempt",
+            Self::Outcome { .. } => "outcome",
+            Self::Ack { .. } => "ack",
+            Self::DeadLetter { .. } => "dead_letter",
+            Self::Subscription { .. } => "subscription",
+            Self::Grant { .. } => "grant",
+            Self::Stream { .. } => "stream",
+            Self::Origin => "origin",
+            Self::Withdraw => "withdraw",
+            Self::Expire => "expire",
+            Self::Erase { .. } => "erase",
+            Self::Admin { .. } => "admin",
+            Self::Configure { .. } => "configure",
+            Self::RevokeKey { .. } => "revoke_key",
+            Self::Archive { .. } => "archive",
+            Self::Restore { .. } => "restore",
+            Self::Release { .. } => "release",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,9 +210,10 @@ pub enum Change {
     Approve,
     Reject,
     Revoke,
+    Reinstate,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Actor {
     Owner,
@@ -187,7 +223,7 @@ pub enum Actor {
 
 /// Whatever could identify a person, or confirm a guess at a body. It is stored apart, so that it
 /// can be erased while the rest still verifies.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Erasable {
     Envelope(Envelope),
@@ -238,6 +274,11 @@ impl Record {
         }
     }
 
+    pub fn of_message(channel: &Channel, message: &Heading, event: Event) -> Self {
+        let record = Self::of_channel(channel, event).about(message.sequence, message.sequence);
+        Self { message_id: Some(message.id), ..record }
+    }
+
     pub fn of_cursor(channel: &Channel, cursor: &CursorRow, event: Event) -> Self {
         Self::addressed(channel, cursor.addressee(), event)
     }
@@ -259,82 +300,12 @@ impl Record {
 
     /// Adds `first..=last` to the messages that the record is about, unless that is empty.
     pub fn about(mut self, first: Sequence, last: Sequence) -> Self {
-        self.sequences.extend((first <= last).then_some(Span { first, last, previous: None }));
+        self.sequences.extend(Span::new(first, last));
         self
     }
 
-    /// The immutable bytes, and the erasable part that they bind by its salted hash.
-    pub fn encode(&self, node: NodeId, n: u64, at: Timestamp) -> serde_json::Result<(Vec<u8>, Option<Vec<u8>>)> {
-        #[derive(Serialize)]
-        struct Salted<'a> {
-            salt: Uuid,
-            #[serde(flatten)]
-            part: &'a Erasable,
-        }
-        #[derive(Serialize)]
-        struct Stored<'a> {
-            v: u8,
-            node: NodeId,
-            n: u64,
-            at: Timestamp,
-            #[serde(flatten)]
-            record: &'a Record,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            erasable_hash: Option<Digest>,
-        }
-        let salted = self.erasable.as_ref().map(|part| Salted { salt: Uuid::new_v4(), part });
-        let erasable = salted.as_ref().map(to_json).transpose()?;
-        let erasable_hash = erasable.as_deref().map(Digest::of);
-        Ok((to_json(&Stored { v: VERSION, node, n, at, record: self, erasable_hash })?, erasable))
-    }
-}
-
-/// With room for the usual record, since growing would take the store's one writer longer.
-fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(768);
-    serde_json::to_writer(&mut bytes, value).map(|()| bytes)
-}
-
-/// The fields of a stored record that searches and checks need.
-#[derive(Debug, Deserialize)]
-pub struct Outline {
-    pub node: NodeId,
-    pub n: u64,
-    pub room: Option<ClientId>,
-    #[serde(default)]
-    pub channel: ChannelKind,
-    pub message_id: Option<MessageId>,
-    pub key_id: Option<String>,
-    pub last_seal: Option<u64>,
-    pub erasable_hash: Option<Digest>,
-    pub at: Timestamp,
-    pub kind: String,
-    pub client: Option<ClientId>,
-    pub subscription: Option<Uuid>,
-    pub target: Option<Target>,
-    #[serde(default)]
-    pub sequences: Vec<Span>,
-    pub run: Option<Run>,
-    pub result: Option<Verdict>,
-    pub change: Option<Change>,
-    pub options: Option<Options>,
-    pub status: Option<u16>,
-    #[serde(alias = "reason")]
-    pub error: Option<String>,
-    pub token: Option<String>,
-}
-
-impl Outline {
-    pub fn channel_name(&self) -> Option<ChannelName> {
-        Some((self.room.clone()?, self.channel.clone()))
-    }
-
-    /// Whatever leaves after this is a tombstone.
-    pub fn empties_message(&self) -> bool {
-        matches!(self.kind.as_str(), "withdraw" | "erase")
-    }
-
-    pub fn is_about(&self, sequence: Sequence) -> bool {
-        self.sequences.iter().any(|span| (span.first..=span.last).contains(&sequence))
+    /// Makes the record one about exactly these messages.
+    pub fn about_each(self, sequences: impl IntoIterator<Item = Sequence>) -> Self {
+        Self { sequences: Span::covering(sequences), ..self }
     }
 }

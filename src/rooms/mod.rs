@@ -6,7 +6,6 @@ mod access;
 mod changes;
 pub mod events;
 mod keys;
-mod ledger;
 mod named;
 pub mod operator;
 mod overview;

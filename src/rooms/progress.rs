@@ -48,7 +48,12 @@ impl Rooms {
                 return Err(Refusal::NotServed(cursor.served.max(position)).into());
             };
             tx.save_cursor(cursor, Impact::Fence)?;
-            tx.log(&Record::of_cursor(channel, cursor, Event::Ack { run }).about(first, sequence)).map(drop)
+            let mut record = Record::of_cursor(channel, cursor, Event::Ack { run }).about(first, sequence);
+            // The range also has what the filter dropped.
+            if let Some(served) = tx.served_spans(cursor.id, run)? {
+                record.sequences = served.iter().filter_map(|span| span.within(first..=sequence)).collect();
+            }
+            tx.log(&record).map(drop)
         });
         ack.await
     }

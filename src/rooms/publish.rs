@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use super::{Room, Rooms, events};
 use crate::{
     model::{
-        Draft, Envelope, Event, MessageId, Receipt, Record, Refusal,
+        Draft, Envelope, MessageId, Receipt, Refusal,
         cloud_event::{self, Format},
     },
     store::{Error, Result, Scope},
@@ -85,16 +85,16 @@ impl Rooms {
         let (name, caller) = (room.id.clone(), caller.clone());
         let withdraw = self.store.write(move |tx| {
             let channel = tx.room(&name)?;
-            match tx.message(channel.id, id)? {
-                message if message.envelope.publisher == caller && message.is_withdrawn() => Ok(()),
-                message if message.envelope.publisher == caller => {
-                    tx.make_tombstone(&channel, &message)?;
-                    let record = Record::of_channel(&channel, Event::Withdraw)
-                        .of_client(&caller)
-                        .about(message.sequence, message.sequence);
-                    tx.log(&Record { message_id: Some(id), ..record }).map(drop)
+            let message = tx.find_message(id)?.filter(|message| message.channel == channel.id);
+            match message.ok_or(Refusal::NoMessage)? {
+                // One that has expired here may still wait beyond a bridge.
+                message if message.publisher == caller => {
+                    let is_found = tx.withdraw(id, Some(&caller))? || !message.is_expired;
+                    if is_found { Ok(()) } else { Err(Refusal::NoMessage.into()) }
                 }
-                _ if caller == name => Err(Refusal::Forbidden("only its publisher can withdraw a message").into()),
+                message if caller == name && !message.is_expired => {
+                    Err(Refusal::Forbidden("only its publisher can withdraw a message").into())
+                }
                 _ => Err(Refusal::NoMessage.into()),
             }
         });

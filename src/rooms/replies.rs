@@ -85,7 +85,7 @@ impl CallStatus {
                 (CallState::Dead, Some(TOO_LATE.into()))
             }
             (Some(_), _) | (_, Some(_)) => (CallState::Pending, cursor.health.last_error),
-            _ if reply.as_ref().is_some_and(|(reply, _)| Reply::tells_of_delivery(reply)) => {
+            _ if reply.as_ref().is_some_and(|(reply, _)| Reply::tells_of_delivery(&reply.envelope)) => {
                 (CallState::Delivered, None)
             }
             _ => (CallState::Skipped, None),

@@ -131,7 +131,7 @@ fn overtake(
         let count = lost.len() as u64;
         tx.add_expired_range(&cursor, *first, *last, count, EXPIRED)?;
         let event = Event::DeadLetter { reason: EXPIRED.into(), count };
-        tx.log(&Record::of_cursor(channel, &cursor, event).about(*first, *last))?;
+        tx.log(&Record::of_cursor(channel, &cursor, event).about_each(lost.iter().copied()))?;
     }
     cursor.place = Place { position: last, previous: due().next_back().map_or(previous, |message| message.sequence) };
     tx.save_cursor(&cursor, Impact::Fence)

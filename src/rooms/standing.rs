@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{
-    Room, Rooms,
-    ledger::{Fate, Lane},
-};
+use super::{Room, Rooms};
 use crate::{
-    model::{MessageId, Page, PageQuery, Refusal, Sequence, Timestamp},
+    evidence::{Evidence, Lane, progress_towards},
+    model::{MessageId, Page, PageQuery, Refusal, Sequence, Timestamp, history::DeliveryState},
     store::Result,
     xroad::ClientId,
 };
@@ -24,7 +22,10 @@ pub struct Standing {
     publisher: ClientId,
     event_type: Option<String>,
     withdrawn: bool,
-    totals: BTreeMap<Fate, u64>,
+    totals: BTreeMap<DeliveryState, u64>,
+    /// Some of its records are in an archive that has been moved away, so deliveries may be left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     /// For the room's owner alone: a guest must not learn who subscribes.
     #[serde(flatten)]
     deliveries: Option<serde_json::Value>,
@@ -33,27 +34,31 @@ pub struct Standing {
 impl Rooms {
     pub async fn standing(
         &self,
+        evidence: &Evidence,
         room: &Room,
         caller: &ClientId,
         id: MessageId,
         page: PageQuery<Uuid>,
     ) -> Result<Standing> {
         let (name, limit, is_owner) = (room.id.clone(), page.limit()?, *caller == room.id);
-        // Cursors before the log: one that moves in between is then seen twice, and never missed.
         let read = self.store.read(move |db| {
             let channel = db.room(&name)?.id;
             let message = db.heading(id)?.filter(|message| message.channel == channel).ok_or(Refusal::NoMessage)?;
-            Ok((db.cursors_in(channel)?, message))
+            Ok((progress_towards(db, &message)?, message))
         });
-        let (cursors, message) = read.await?;
+        let (subscriptions, message) = read.await?;
         if !is_owner && message.publisher != *caller {
             return Err(Refusal::NoMessage.into());
         }
 
-        let mut deliveries: Vec<_> = self.follow(&message, &cursors, Lane::Shared).await?.into_values().collect();
+        let (history, missing) = evidence.history(&message, Lane::Shared).await?;
+        let mut deliveries = history.deliveries(&subscriptions);
+        deliveries.retain(|delivery| delivery.state != DeliveryState::NotDue);
         deliveries.sort_unstable_by_key(|delivery| delivery.subscription);
-        let count = |fate| (fate, deliveries.iter().filter(|delivery| delivery.state == fate).count() as u64);
-        let totals = [Fate::Delivered, Fate::Pending, Fate::Dead, Fate::Skipped].map(count).into();
+        let count = |state| (state, deliveries.iter().filter(|delivery| delivery.state == state).count() as u64);
+        let totals = [DeliveryState::Delivered, DeliveryState::Pending, DeliveryState::Dead, DeliveryState::Skipped]
+            .map(count)
+            .into();
         deliveries.retain(|delivery| Some(delivery.subscription) > page.after);
         let page = Page::new(deliveries, limit, |delivery| delivery.subscription.to_string());
         Ok(Standing {
@@ -65,6 +70,7 @@ impl Rooms {
             publisher: message.publisher,
             event_type: message.event_type,
             totals,
+            incomplete: !missing.is_empty(),
             deliveries: is_owner.then(|| page.named("deliveries")),
         })
     }

@@ -89,7 +89,7 @@ pub fn lag(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<u64
     if behind == 0 || filter.0.is_empty() {
         return Ok(behind);
     }
-    let waiting = db.list_messages(channel.id, position, position + LAG_SCAN_MAX)?;
+    let waiting = db.list_unchecked(channel.id, position, position + LAG_SCAN_MAX)?;
     Ok(behind
         .saturating_sub(waiting.iter().filter(|message| !filter.passes(message.event_type.as_deref())).count() as u64))
 }

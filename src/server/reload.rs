@@ -49,8 +49,11 @@ impl Reloader {
     /// revokes, and lists a new signing key before that is used.
     pub async fn apply(&self, config: &Config, occasion: Occasion) -> Result<()> {
         let configuration = Digest::of(config.source.text.as_bytes());
-        let event =
-            Event::Configure { reload: occasion != Occasion::Start, version: env!("CARGO_PKG_VERSION"), configuration };
+        let event = Event::Configure {
+            reload: occasion != Occasion::Start,
+            version: env!("CARGO_PKG_VERSION").into(),
+            configuration,
+        };
         // A node that merely renews a certificate must not undo what another node's reload revoked.
         let with_rules = occasion != Occasion::FileChange;
         let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;

@@ -2,13 +2,11 @@
 
 use std::{collections::HashSet, ops::Range};
 
-use uuid::Uuid;
-
 use super::{Db, Impact, Result, Tx, cursors::health_json, sql::ToValue};
 use crate::{
     model::{
-        Actor, Change, Channel, ChannelId, ChannelKind, CursorId, CursorRow, Event, Health, Message, MessageId, Place,
-        Receipt, Record, Sequence, State, Target,
+        Actor, Change, Channel, ChannelId, CursorId, CursorRow, Draft, Event, Health, MessageId, Place, Receipt,
+        Record, Sequence, SourcePosition, State,
     },
     signing::Digest,
 };
@@ -16,10 +14,7 @@ use crate::{
 /// How many arrivals back a repeat is recognised.
 const ARRIVALS_REMEMBERED: u64 = 100_000;
 const FORGET_EVERY: u64 = 10_000;
-/// No aggregate spans more of a room than one read of it does.
-const SPAN_MAX: u64 = 1024;
 const EXPIRED: &str = "passed the room's retention while the bridge was not configured";
-const UNDONE: &str = "its aggregate held a message that was withdrawn";
 
 /// Stands for an arrival's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,15 +38,10 @@ pub struct Burial {
     pub lost: Option<u64>,
 }
 
-/// The idempotency key of a message in a hidden channel that was made from `first..=last` of its room.
-pub fn derived_key(first: Sequence, last: Sequence) -> String {
-    format!("{last:020} {first} {}", Uuid::now_v7())
-}
-
-fn sources_in(key: &str) -> Option<(Sequence, Sequence)> {
-    let mut words = key.split(' ').map(str::parse);
-    let last = words.next()?.ok()?;
-    Some((words.next()?.ok()?, last))
+/// What a bridge made of some messages: a copy, an aggregate, or parts.
+pub struct Derived {
+    pub sources: Vec<MessageId>,
+    pub drafts: Vec<Draft>,
 }
 
 impl Db<'_> {
@@ -105,10 +95,12 @@ impl Tx<'_> {
     fn catch_up(&mut self, channel: &Channel, cursor: &mut CursorRow) -> Result<()> {
         let (first, last) = (cursor.place.position + 1, channel.tail);
         if first <= last {
-            let count = last - first + 1;
-            self.add_expired_range(cursor, first, last, count, EXPIRED)?;
-            let event = Event::DeadLetter { reason: EXPIRED.into(), count };
-            self.log(&Record::of_cursor(channel, cursor, event).about(first, last))?;
+            let count = self.count_expired(channel.id, first, last, &cursor.options.event_types)?;
+            if count > 0 {
+                self.add_expired_range(cursor, first, last, count, EXPIRED)?;
+                let event = Event::DeadLetter { reason: EXPIRED.into(), count };
+                self.log(&Record::of_cursor(channel, cursor, event).about(first, last))?;
+            }
             cursor.place = Place { position: last, previous: last };
         }
         Ok(())
@@ -154,74 +146,17 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// Once an arrival's replay is in its room, the hidden copy must not outlive a withdrawal there.
-    pub fn release_dead_letter(&mut self, channel: ChannelId, id: MessageId) -> Result<()> {
-        let channel = self.channel(channel)?;
-        if channel.kind.is_room() { Ok(()) } else { self.withdraw_hidden(&channel, id).map(drop) }
-    }
-
-    fn withdraw_hidden(&mut self, hidden: &Channel, id: MessageId) -> Result<Sequence> {
-        let message = self.message(hidden.id, id)?;
-        self.make_tombstone(hidden, &message)?;
-        let record = Record::of_channel(hidden, Event::Withdraw).about(message.sequence, message.sequence);
-        self.log(&Record { message_id: Some(id), ..record }).map(|_| message.sequence)
-    }
-
-    /// Withdraws what the room's bridges have made of a message and still hold.
-    pub(super) fn withdraw_derived(&mut self, room: &Channel, message: &Message) -> Result<()> {
-        if !room.kind.is_room() {
-            return Ok(());
-        }
-        let sql = "SELECT id FROM channels WHERE name = $1 AND kind LIKE 'bridge %' AND head > tail";
-        for hidden in self.all(sql, &[&room.name], |row| row.take())? {
-            let (hidden, sequence) = (self.channel(hidden)?, message.sequence);
-            let feeder = self.feeder_of(room, &hidden)?;
-            let is_taken =
-                |feeder: &CursorRow| feeder.options.event_types.passes(message.envelope.event_type.as_deref());
-            let is_member = feeder.as_ref().is_none_or(is_taken);
-            let (low, high) = (format!("{sequence:020}"), format!("{:020}", sequence + SPAN_MAX + 1));
-            let near: Vec<(MessageId, String)> = self.all(
-                "SELECT id, idempotency_key FROM messages WHERE channel = $1 AND publisher IN ($2, $3)
-                 AND idempotency_key >= $4 AND idempotency_key < $5 AND body IS NOT NULL",
-                &[&hidden.id, &message.envelope.publisher, &room.name, &low, &high],
-                |row| Ok((row.take()?, row.take()?)),
-            )?;
-            for (id, key) in near {
-                let Some((first, last)) = sources_in(&key).filter(|(first, _)| *first <= sequence) else { continue };
-                if !is_member && first < sequence && sequence < last {
-                    continue;
-                }
-                let derived = self.withdraw_hidden(&hidden, id)?;
-                if first < last {
-                    self.resend_members(room, &hidden, derived, first..last + 1)?;
-                }
+    /// As [`Tx::append`], and links each new message to its sources.
+    pub fn append_derived(&mut self, mut into: Channel, derived: &[Derived], position: &SourcePosition) -> Result<()> {
+        for Derived { sources, drafts } in derived {
+            for (part, draft) in drafts.iter().enumerate() {
+                let id = self.id_for_derived(&into, sources, part)?;
+                let body = self.insert_body(&draft.body)?;
+                self.insert_message(&mut into, id, draft, body)?;
+                sources.iter().try_for_each(|source| self.link(*source, id))?;
             }
         }
-        Ok(())
-    }
-
-    fn feeder_of(&mut self, room: &Channel, hidden: &Channel) -> Result<Option<CursorRow>> {
-        let ChannelKind::Bridge(name) = &hidden.kind else { return Ok(None) };
-        self.cursor_for(room.id, &room.name, &Target::bridge(name))
-    }
-
-    /// The other members of a withdrawn aggregate take its place, as replays or as dead letters, unless it had left.
-    fn resend_members(&mut self, room: &Channel, hidden: &Channel, of: Sequence, members: Range<u64>) -> Result<()> {
-        let Some(feeder) = self.feeder_of(room, hidden)? else { return Ok(()) };
-        let Some(onward) = self.cursor_for(hidden.id, &room.name, &feeder.target)? else { return Ok(()) };
-        let is_waiting = onward.place.position < of;
-        if !is_waiting && self.dead_letters(&onward, of, of, 1)?.is_empty() {
-            return Ok(());
-        }
-        self.delete_dead_letters(onward.id, of, of)?;
-        for member in self.list_messages(room.id, members.start - 1, members.end - 1)? {
-            if !member.is_withdrawn && feeder.options.event_types.passes(member.event_type.as_deref()) {
-                self.add_dead_letter(feeder.id, member.sequence, UNDONE)?;
-                if is_waiting {
-                    self.start_replay(feeder.id, member.sequence)?;
-                }
-            }
-        }
-        self.revise_cursor(feeder.id)
+        self.save_head(&into)?;
+        self.save_source(into.id, position)
     }
 }

@@ -1,28 +1,10 @@
 //! Messages as an operator looks through them: what is known of each without its content.
 
-use serde::Serialize;
-
 use super::{Db, Result, sql::Row};
-use crate::{
-    model::{ChannelId, MessageId, Sequence, Timestamp},
-    xroad::ClientId,
-};
+use crate::model::{ChannelId, Heading, MessageId, Sequence};
 
-const SELECT: &str = "SELECT channel, id, sequence, published, publisher, event_type, size, body FROM messages";
-
-/// It holds no personal data.
-#[derive(Clone, Serialize)]
-pub struct Heading {
-    #[serde(skip)]
-    pub channel: ChannelId,
-    pub id: MessageId,
-    pub sequence: Sequence,
-    pub published: Timestamp,
-    pub publisher: ClientId,
-    pub event_type: Option<String>,
-    pub size: u64,
-    pub withdrawn: bool,
-}
+const SELECT: &str = "SELECT channel, id, sequence, published, publisher, event_type, size,
+                      CAST(CASE WHEN body IS NULL THEN 1 ELSE 0 END AS BIGINT) FROM messages";
 
 fn heading(row: &mut Row<'_>) -> Result<Heading> {
     Ok(Heading {
@@ -33,13 +15,23 @@ fn heading(row: &mut Row<'_>) -> Result<Heading> {
         publisher: row.take()?,
         event_type: row.take()?,
         size: row.take()?,
-        withdrawn: row.take::<Option<i64>>()?.is_none(),
+        withdrawn: row.take()?,
+        is_expired: false,
     })
 }
 
 impl Db<'_> {
     pub fn heading(&mut self, id: MessageId) -> Result<Option<Heading>> {
         self.one(&format!("{SELECT} WHERE id = $1"), &[&id], heading)
+    }
+
+    pub(super) fn expired_heading(&mut self, id: MessageId) -> Result<Option<Heading>> {
+        self.one(
+            "SELECT channel, message, sequence, published, publisher, event_type, size, withdrawn
+             FROM expired_messages WHERE message = $1",
+            &[&id],
+            |row| Ok(Heading { is_expired: true, ..heading(row)? }),
+        )
     }
 
     pub fn heading_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<Option<Heading>> {

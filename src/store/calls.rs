@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::{Db, Result, Tx};
 use crate::{
-    model::{Channel, ChannelId, ChannelKind, Draft, Message, MessageId, Receipt, Refusal, call::Reply},
+    model::{Channel, ChannelId, ChannelKind, Draft, Heading, Message, MessageId, Receipt, Refusal, call::Reply},
     xroad::ClientId,
 };
 
@@ -29,7 +29,7 @@ impl Db<'_> {
         let copies = self.fan_out_of(id).and_then(|fan_out| self.copies(fan_out.unwrap_or(id)))?;
         let mut kin = if copies.is_empty() { vec![id] } else { copies };
         for call in kin.clone() {
-            let queue = self.locate(call)?.map(|(channel, _)| self.channel(channel)).transpose()?;
+            let queue = self.find_message(call)?.map(|call| self.channel(call.channel)).transpose()?;
             let Some(Channel { name, kind: ChannelKind::Queue(service), .. }) = queue else { continue };
             let prefix = Reply::key_prefix(call);
             kin.extend(self.all(
@@ -46,9 +46,9 @@ impl Db<'_> {
         self.value("SELECT fan_out FROM copies WHERE message = $1", &[&message])
     }
 
-    /// The calls of a fan-out that are still kept.
+    /// The calls of a fan-out that are still kept, in the order in which they were made.
     pub fn copies(&mut self, fan_out: Uuid) -> Result<Vec<MessageId>> {
-        self.all("SELECT message FROM copies WHERE fan_out = $1 ORDER BY message", &[&fan_out], |row| row.take())
+        self.all("SELECT message FROM copies WHERE fan_out = $1 ORDER BY place, message", &[&fan_out], |row| row.take())
     }
 }
 
@@ -64,11 +64,19 @@ impl Tx<'_> {
             return if is_repeat { Ok(fan_out) } else { Err(Refusal::KeyReused.into()) };
         }
 
-        let (fan_out, body) = (Uuid::now_v7(), self.insert_body(&draft.body)?);
-        for mut queue in queues {
-            let Receipt { id, .. } = self.insert_message(&mut queue, draft, body)?;
+        let ids = queues.iter().map(|queue| self.id_for(queue, draft)).collect::<Result<Vec<_>>>()?;
+        let first = ids.first().copied().unwrap_or_default();
+        let fan_out = self.id_for_fan_out(first)?;
+        let body = self.insert_body(&draft.body)?;
+        for (place, (mut queue, id)) in queues.into_iter().zip(ids).enumerate() {
+            self.insert_message(&mut queue, id, draft, body)?;
             self.save_head(&queue)?;
-            self.execute("INSERT INTO copies (message, fan_out, body) VALUES ($1, $2, $3)", &[&id, &fan_out, &body])?;
+            let sql = "INSERT INTO copies (message, fan_out, body, place) VALUES ($1, $2, $3, $4)";
+            self.execute(sql, &[&id, &fan_out, &body, &place])?;
+            if id != first {
+                self.link(first, id)?;
+                self.link(id, first)?;
+            }
         }
         Ok(fan_out)
     }
@@ -78,6 +86,17 @@ impl Tx<'_> {
         let message =
             Message { sequence: channel.head + 1, id: MessageId::now_v7(), published: self.now(), envelope, body };
         self.execute("UPDATE channels SET head = $2, tail = $2 WHERE id = $1", &[&channel.id, &message.sequence])?;
+        self.index_expired(&Heading {
+            channel: channel.id,
+            id: message.id,
+            sequence: message.sequence,
+            published: message.published,
+            publisher: message.envelope.publisher.clone(),
+            event_type: message.envelope.event_type.clone(),
+            size: message.body.len() as u64,
+            withdrawn: false,
+            is_expired: true,
+        })?;
         self.log_publish(channel, &message).map(|()| message)
     }
 }

@@ -212,6 +212,7 @@ impl Tx<'_> {
 
     pub fn delete_cursor(&mut self, cursor: CursorId) -> Result<()> {
         self.execute("DELETE FROM exceptions WHERE cursor = $1", &[&cursor])?;
+        self.execute("DELETE FROM served WHERE cursor = $1", &[&cursor])?;
         self.execute("DELETE FROM cursors WHERE id = $1", &[&cursor])?;
         self.notices.push(Notice::Cursor(cursor));
         Ok(())

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::RangeInclusive};
 
 use super::{Db, Result, Tx};
-use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence, Timestamp};
+use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence, Span, Timestamp};
 
 /// A cursor's oldest expired dead letters are merged beyond this many, so that the table levels off.
 const EXPIRED_MAX: usize = 100;
@@ -45,6 +45,33 @@ impl Db<'_> {
                 })
             },
         )
+    }
+
+    /// For each cursor of a channel, the dead letter whose range has this message. Its own comes before a wider one.
+    pub fn letters_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<HashMap<CursorId, DeadLetter>> {
+        const LETTERS: &str = "SELECT e.cursor, e.first, e.last, e.count, e.state, e.reason, e.at
+                               FROM cursors c JOIN exceptions e ON e.cursor = c.id WHERE c.channel = $1";
+        let letters = self.all(
+            &format!(
+                "{LETTERS} AND e.state = 'expired' AND e.first < $2 AND e.last >= $2 UNION ALL
+                 {LETTERS} AND e.first = $2 ORDER BY 2"
+            ),
+            &[&channel, &sequence],
+            |row| {
+                let cursor = row.take()?;
+                let letter = DeadLetter {
+                    first: row.take()?,
+                    last: row.take()?,
+                    count: row.take()?,
+                    message_id: None,
+                    state: row.take()?,
+                    reason: row.take()?,
+                    at: row.take()?,
+                };
+                Ok((cursor, letter))
+            },
+        )?;
+        Ok(letters.into_iter().collect())
     }
 
     /// Those beyond the cursor's position, in order, each with its message's event type.
@@ -127,9 +154,10 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    pub(super) fn serve_replay(&mut self, cursor: CursorId, run: Run) -> Result<()> {
+    /// Returns whether `run` is a replay's.
+    pub(super) fn serve_replay(&mut self, cursor: CursorId, run: Run) -> Result<bool> {
         let sql = "UPDATE exceptions SET served = 1 WHERE cursor = $1 AND state = 'replaying' AND run = $2";
-        self.execute(sql, &[&cursor, &run]).map(drop)
+        Ok(self.execute(sql, &[&cursor, &run])? > 0)
     }
 
     /// The replay was delivered or, with a reason, is a dead letter again.
@@ -148,6 +176,12 @@ impl Tx<'_> {
     pub fn delete_dead_letters(&mut self, cursor: CursorId, first: Sequence, last: Sequence) -> Result<()> {
         let sql = "DELETE FROM exceptions WHERE cursor = $1 AND first BETWEEN $2 AND $3";
         self.execute(sql, &[&cursor, &first, &last]).map(drop)
+    }
+
+    /// For messages that were skipped while their delivery was under way, and arrived after all.
+    pub(super) fn clear_delivered(&mut self, cursor: CursorId, spans: &[Span]) -> Result<()> {
+        let sql = "DELETE FROM exceptions WHERE cursor = $1 AND state = 'dead' AND first BETWEEN $2 AND $3";
+        spans.iter().try_for_each(|span| self.execute(sql, &[&cursor, &span.first, &span.last]).map(drop))
     }
 
     /// Marks the dead letters up to `last` as beyond replay.
@@ -193,7 +227,11 @@ impl Tx<'_> {
         )?;
         let oldest = &expired[..expired.len().saturating_sub(EXPIRED_MAX - 1)];
         let [(first, ..), .., (_, last, _)] = oldest else { return Ok(()) };
-        self.delete_dead_letters(cursor, first + 1, *last)?;
+        // An inward bridge has replayable ones in between.
+        self.execute(
+            "DELETE FROM exceptions WHERE cursor = $1 AND state = 'expired' AND first > $2 AND first <= $3",
+            &[&cursor, first, last],
+        )?;
         let count: u64 = oldest.iter().map(|(.., count)| count).sum();
         self.execute(
             "UPDATE exceptions SET last = $3, count = $4, reason = 'older dead letters, merged; the log lists each'

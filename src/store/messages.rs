@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Deserialize;
 
 use super::{Db, Result, Tx, tx::Notice};
 use crate::{
@@ -58,7 +59,33 @@ impl Db<'_> {
     }
 
     /// The messages after `after`, up to `last`. The caller bounds the range.
+    ///
+    /// The type is read from the envelope, which has a checksum, so that damage cannot make a filter drop a message.
     pub fn list_messages(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
+        #[derive(Deserialize)]
+        struct Typed {
+            event_type: Option<String>,
+        }
+        self.all(
+            "SELECT sequence, size, body, kept_from, id, published, envelope_json, checksum, event_type FROM messages
+             WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
+            &[&channel, &after, &last],
+            |row| {
+                let sequence = row.take()?;
+                let size = row.take()?;
+                let is_withdrawn = row.take::<Option<i64>>()?.is_none();
+                let kept_from = row.take()?;
+                let (id, published, envelope) = (row.take()?, row.take()?, row.take()?);
+                let is_intact = checksum(sequence, id, published, envelope).as_bytes() == row.take::<&[u8]>()?;
+                let event_type =
+                    if is_intact { serde_json::from_slice::<Typed>(envelope)?.event_type } else { row.take()? };
+                Ok(Listed { sequence, event_type, size, is_withdrawn, kept_from })
+            },
+        )
+    }
+
+    /// As [`Db::list_messages`] but quicker, for figures: nothing is checked.
+    pub fn list_unchecked(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
         self.all(
             "SELECT sequence, event_type, size, body, kept_from FROM messages
              WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
@@ -111,14 +138,17 @@ impl Tx<'_> {
     ) -> Result<Vec<Receipt>> {
         let receipts = drafts.iter().map(|draft| self.add(&mut channel, draft)).collect::<Result<_>>()?;
         self.save_head(&channel)?;
-        if let Some(SourcePosition { source, position }) = source {
-            self.execute(
-                "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)
-                 ON CONFLICT (channel, source) DO UPDATE SET position = excluded.position",
-                &[&channel.id, source, position],
-            )?;
-        }
+        source.map_or(Ok(()), |source| self.save_source(channel.id, source))?;
         Ok(receipts)
+    }
+
+    pub(super) fn save_source(&mut self, channel: ChannelId, source: &SourcePosition) -> Result<()> {
+        self.execute(
+            "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)
+             ON CONFLICT (channel, source) DO UPDATE SET position = excluded.position",
+            &[&channel, &source.source, &source.position],
+        )
+        .map(drop)
     }
 
     /// [`Tx::append`] for one message. Publishes that commit together read their room once.
@@ -135,8 +165,9 @@ impl Tx<'_> {
         if let Some(receipt) = self.earlier_receipt(channel.id, draft)? {
             return Ok(receipt);
         }
+        let id = self.id_for(channel, draft)?;
         let body = self.insert_body(&draft.body)?;
-        self.insert_message(channel, draft, body)
+        self.insert_message(channel, id, draft, body)
     }
 
     pub(super) fn save_head(&mut self, channel: &Channel) -> Result<()> {
@@ -168,14 +199,21 @@ impl Tx<'_> {
         }
     }
 
-    pub(super) fn insert_message(&mut self, channel: &mut Channel, draft: &Draft, body_id: i64) -> Result<Receipt> {
+    pub(super) fn insert_message(
+        &mut self,
+        channel: &mut Channel,
+        id: MessageId,
+        draft: &Draft,
+        body_id: i64,
+    ) -> Result<Receipt> {
         let Draft { envelope, body, idempotency_key } = draft;
         channel.bytes += body.len() as u64;
         if let Some(quota) = channel.rules.quota.filter(|quota| channel.bytes > *quota) {
             return Err(Refusal::OverQuota(quota).into());
         }
         channel.head += 1;
-        let (sequence, id, published) = (channel.head, MessageId::now_v7(), self.now());
+        let sequence = channel.head;
+        let published = self.now();
         let kept_from = *self.time.end();
         let mut json = Vec::with_capacity(256);
         serde_json::to_writer(&mut json, envelope)?;
@@ -209,23 +247,10 @@ impl Tx<'_> {
         let Message { sequence, id, published, ref envelope, ref body } = *message;
         let event = Event::Publish { size: body.len(), published, event_type: envelope.event_type.clone() };
         let record = Record::of_channel(channel, event).of_client(&envelope.publisher).about(sequence, sequence);
-        let erasable = Some(Erasable::Envelope(Envelope { unsigned: Vec::new(), ..envelope.clone() }));
+        let erasable =
+            Some(Erasable::Envelope(Envelope { unsigned: Vec::new(), members: Vec::new(), ..envelope.clone() }));
+        self.index_keys(id, envelope.keys())?;
         self.log(&Record { message_id: Some(id), erasable, ..record }).map(drop)
-    }
-
-    /// Turns a message into a tombstone. No attempt that holds its body can be logged after this.
-    pub fn make_tombstone(&mut self, channel: &Channel, message: &Message) -> Result<()> {
-        let Message { sequence, id, published, .. } = *message;
-        self.remove_bodies(channel.id, sequence, sequence)?;
-        let json = serde_json::to_vec(&message.envelope.clone().emptied())?;
-        self.execute(
-            "UPDATE messages SET body = NULL, size = 0, envelope_json = $2, checksum = $3 WHERE id = $1",
-            &[&id, &json, &checksum(sequence, id, published, &json).as_bytes()],
-        )?;
-        self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
-        self.notices.push(Notice::Withdrawn);
-        self.withdraw_derived(channel, message)?;
-        self.revise_cursors_awaiting(channel.id, sequence)
     }
 
     /// The earliest that it may really be: retention must not act on a clock that has jumped ahead.
@@ -235,13 +260,14 @@ impl Tx<'_> {
 
     /// Removes the messages up to `last`.
     pub fn expire_messages(&mut self, channel: &Channel, last: Sequence) -> Result<()> {
+        self.index_expiring(channel.id, last)?;
         self.remove_bodies(channel.id, channel.tail + 1, last)?;
         self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
         self.execute("UPDATE channels SET tail = $2 WHERE id = $1", &[&channel.id, &last])?;
         self.log(&Record::of_channel(channel, Event::Expire).about(channel.tail + 1, last)).map(drop)
     }
 
-    fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
+    pub(super) fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
         const RANGE: &str = "FROM messages WHERE channel = $1 AND sequence BETWEEN $2 AND $3";
         self.execute(&format!("DELETE FROM copies WHERE message IN (SELECT id {RANGE})"), &[&channel, &first, &last])?;
         let unshared = "NOT EXISTS (SELECT 1 FROM copies WHERE body = bodies.id)";

@@ -11,6 +11,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sqlite/0001_core.sql"),
     include_str!("../../migrations/sqlite/0002_exchanges.sql"),
     include_str!("../../migrations/sqlite/0003_operators.sql"),
+    include_str!("../../migrations/sqlite/0004_indexes.sql"),
 ];
 
 /// "MSGR", in the file's header.
@@ -51,6 +52,20 @@ pub fn tables_of(database: &mut Sqlite) -> super::Result<Vec<Table>> {
         Ok(Table { name, columns, key })
     };
     names.into_iter().map(table).collect()
+}
+
+/// Lets an older file be read as it is: each table that it lacks is there, and empty, for this connection alone.
+pub fn add_missing_tables(database: &mut Sqlite) -> Result<()> {
+    let mut latest = Sqlite(rusqlite::Connection::open_in_memory()?);
+    migrate_in_place(&latest, MIGRATIONS)?;
+    let present = tables_of(database)?;
+    database.batch("PRAGMA temp_store = MEMORY")?;
+    for Table { name, columns, .. } in tables_of(&mut latest)? {
+        if !present.iter().any(|table| table.name == name) {
+            database.batch(&format!("CREATE TEMP TABLE {name} ({})", columns.join(", ")))?;
+        }
+    }
+    Ok(())
 }
 
 /// Applies what is missing in one transaction, after a snapshot to roll back to.

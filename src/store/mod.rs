@@ -3,6 +3,7 @@
 //! An operation is a plain function over [`Db`] (reading) or [`Tx`] (writing), run on the store's
 //! own threads. Each is written once: only a [`backend::Backend`] knows which database is underneath.
 
+mod archives;
 mod backend;
 mod bridges;
 mod browse;
@@ -13,18 +14,24 @@ mod checkpointer;
 mod clock;
 mod copy;
 mod cursors;
+mod erasures;
 mod exceptions;
 mod feed;
 mod files;
 mod grants;
+mod ids;
+mod index;
 mod keys;
 mod messages;
 mod migrate;
 mod nodes;
 pub mod offline;
 pub mod postgres;
+mod reach;
 mod records;
 mod seals;
+mod secret;
+mod served;
 mod signals;
 mod sql;
 mod sqlite;
@@ -33,19 +40,24 @@ mod threads;
 mod tickets;
 mod tokens;
 mod tx;
+mod upgrade;
+mod withdrawal;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;
 pub use backend::Scope;
-pub use bridges::{Burial, Fingerprint, derived_key};
-pub use browse::Heading;
+pub use bridges::{Burial, Derived, Fingerprint};
 pub use cursors::{Impact, Loaded, Version};
+pub use erasures::Erasure;
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;
+pub use index::TypedKey;
 pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
+pub use reach::Reached;
 pub use records::{LogFilter, LogKey, StoredRecord};
 pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
@@ -56,6 +68,7 @@ pub use tokens::{Holder, NamedToken, Operator, Role};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};
+pub use upgrade::Unindexed;
 
 use crate::model::{NodeId, Refusal};
 
@@ -112,7 +125,7 @@ impl Store {
     pub fn open(location: &Location, restored: Restored) -> anyhow::Result<Self> {
         let (state_dir, superseded) = (StateDir::lock(&location.state_dir)?, CancellationToken::new());
         let mut readers = Vec::<Box<dyn Backend>>::new();
-        let (writer, node): (Box<dyn Backend>, _) = if let Some(settings) = &location.postgres {
+        let (mut writer, node): (Box<dyn Backend>, _) = if let Some(settings) = &location.postgres {
             let (writer, node) = postgres::join(settings, restored, superseded.clone())?;
             readers.resize_with(threads::READERS, || Box::new(writer.another()));
             (Box::new(writer), node)
@@ -124,6 +137,7 @@ impl Store {
             }
             (Box::new(writer), node)
         };
+        offline::write(&mut *writer, |tx| tx.make_secret().and_then(|()| tx.link_old_derived()))?;
         let postgres = location.postgres.clone();
         let checkpointer =
             postgres.is_none().then(|| checkpointer::Checkpointer::start(&state_dir.database())).transpose()?;

@@ -14,7 +14,7 @@ use super::{
     clock::Clock,
     copy::{Progress, copy, count},
     files::{DATABASE, folder_of, snapshot},
-    migrate::{MIGRATIONS, migrate_in_place, tables_of, version},
+    migrate::{MIGRATIONS, add_missing_tables, migrate_in_place, tables_of, version},
     postgres::{self, Settings},
     sqlite::Sqlite,
 };
@@ -32,7 +32,11 @@ impl Reader {
     }
 
     pub fn open_file(path: &Path) -> Result<Self> {
-        Ok(Self(Box::new(read_file(path)?)))
+        let mut database = read_file(path)?;
+        if version(&database, MIGRATIONS)? < MIGRATIONS.len() {
+            add_missing_tables(&mut database)?;
+        }
+        Ok(Self(Box::new(database)))
     }
 
     pub fn read<T>(&mut self, operation: impl FnOnce(&mut Db<'_>) -> super::Result<T>) -> super::Result<T> {

@@ -15,10 +15,12 @@ use crate::{
 const PAGE: usize = 2000;
 /// Every page of one message's records must sort them all, so there are few such pages.
 const PAGE_OF_ONE: usize = 25_000;
+/// Records of longer ranges are in the index `records_of_wide_ranges`, which spells this number out.
+const WIDE: u64 = 2048;
 const UNWRITTEN_MAX: usize = 256;
 
 /// A record's place among those of all nodes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogKey {
     pub at: Timestamp,
     pub node: NodeId,
@@ -52,6 +54,12 @@ pub struct LogFilter {
     pub newest_first: bool,
 }
 
+impl LogFilter {
+    pub fn about(channel: ChannelId, sequence: Sequence) -> Self {
+        Self { channel: Some(channel), sequence: Some(sequence), ..Self::default() }
+    }
+}
+
 /// What [`stored`] reads after `at`.
 pub(super) const COLUMNS: &str = "node, n, channel, first, last, published, bytes, erasable";
 
@@ -72,11 +80,8 @@ impl Db<'_> {
         self.value("SELECT MAX(id) FROM nodes", &[])
     }
 
-    /// Where a message was published. The log knows even after retention has removed it.
-    pub fn locate(&mut self, message: MessageId) -> Result<Option<(ChannelId, Sequence)>> {
-        self.one("SELECT channel, first FROM records WHERE published = $1", &[&message], |row| {
-            Ok((row.take()?, row.take()?))
-        })
+    pub fn has_publish_record(&mut self, message: MessageId) -> Result<bool> {
+        Ok(self.value::<u64>("SELECT n FROM records WHERE published = $1", &[&message])?.is_some())
     }
 
     /// The next matching records beyond `after`, and where to go on from if there may be more.
@@ -98,7 +103,9 @@ impl Db<'_> {
             );
             let sql = format!(
                 "{select} AND first = last AND last = $7 UNION ALL
-                 {select} AND first < last AND last >= $7 AND first <= $7 {tail}"
+                 {select} AND first < last AND last BETWEEN $7 AND $7 + {WIDE} AND first <= $7
+                          AND last - first <= {WIDE} UNION ALL
+                 {select} AND last - first > {WIDE} AND last >= $7 AND first <= $7 {tail}"
             );
             self.all(&sql, &[&at, &node, &n, &to, &page, &filter.channel, &sequence], stored)?
         } else {
@@ -119,7 +126,7 @@ impl Db<'_> {
 #[derive(Default)]
 pub(super) struct Unwritten {
     /// The stream's last number, once it has been looked up.
-    last: Option<u64>,
+    pub last: Option<u64>,
     rows: Vec<RecordRow>,
     /// Whose act is being carried out.
     pub token: Option<Arc<str>>,

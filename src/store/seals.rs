@@ -1,13 +1,12 @@
-//! The `seals` table, and what sealing, archiving and erasing do to the records.
+//! The `seals` table, and what sealing and archiving do to the records.
 
 use super::{
     Db, Result, StoredRecord, Tx,
     records::{COLUMNS, stored},
     sql::Row,
-    tx::Notice,
 };
 use crate::{
-    model::{MessageId, NodeId, Timestamp, merkle::leaf},
+    model::{NodeId, Timestamp, merkle::leaf},
     signing::Digest,
 };
 
@@ -101,12 +100,6 @@ impl Db<'_> {
             |row| Ok((row.take()?, leaf(row.take()?), row.take()?)),
         )
     }
-
-    /// Publish records, in order of their message's id.
-    pub fn publishes_from(&mut self, first: MessageId, limit: usize) -> Result<Vec<StoredRecord>> {
-        let sql = format!("SELECT at, {COLUMNS} FROM records WHERE published >= $1 ORDER BY published LIMIT $2");
-        self.all(&sql, &[&first, &limit], stored)
-    }
 }
 
 impl Tx<'_> {
@@ -133,20 +126,5 @@ impl Tx<'_> {
             self.execute("DELETE FROM records WHERE node = $1 AND n BETWEEN $2 AND $3", &[&node, &first, &last])?;
         }
         self.execute("DELETE FROM seals WHERE number < $1", &[&seal]).map(drop)
-    }
-
-    pub fn erase_part(&mut self, node: NodeId, n: u64) -> Result<()> {
-        self.execute("UPDATE records SET erasable = NULL WHERE node = $1 AND n = $2", &[&node, &n]).map(drop)
-    }
-
-    /// Once this commits, the database's working files are emptied of what was erased.
-    pub fn scrub(&mut self) -> Result<()> {
-        self.notices.push(Notice::Erased);
-        Ok(())
-    }
-
-    /// A key may name a person.
-    pub fn erase_idempotency_key(&mut self, message: MessageId) -> Result<()> {
-        self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message]).map(drop)
     }
 }

@@ -1,7 +1,9 @@
 //! A cursor's step: the outcome of one delivery, the new position and the record of the next, in one write.
 
 use super::{Result, Tx, Version, cursors::health_json};
-use crate::model::{ChannelId, ChannelName, Draft, Health, Place, Record, Run, Sequence};
+use crate::model::{
+    ChannelId, ChannelName, Draft, Event, Health, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
+};
 
 #[derive(Clone, Debug)]
 pub enum Settled {
@@ -80,6 +82,7 @@ impl Tx<'_> {
             }
         }
         if is_fenced {
+            self.keep_what_arrived(from, settled)?;
             return Ok(Stepped::Outdated);
         }
         for item in settled {
@@ -93,7 +96,10 @@ impl Tx<'_> {
             Some(Effect::Serves(run, last)) => {
                 let sql = "UPDATE cursors SET served = $3 WHERE id = $1 AND run = $2 AND served < $3";
                 self.execute(sql, &[&from.cursor, &run, &last])?;
-                self.serve_replay(from.cursor, run)?;
+                if !self.serve_replay(from.cursor, run)? {
+                    let spans = attempt.map_or(&[][..], |attempt| &attempt.record.sequences);
+                    self.add_served(from.cursor, run, place.position, spans)?;
+                }
             }
             Some(Effect::Passes(end)) => {
                 let sql = "UPDATE cursors SET position = $2, previous = $3 WHERE id = $1";
@@ -102,8 +108,34 @@ impl Tx<'_> {
             }
             Some(Effect::EndsReplay(run)) => self.end_replay(from.cursor, run, None)?,
         }
-        let attempt = attempt.map(|attempt| self.log(&attempt.record)).transpose()?;
+        let attempt = attempt.map(|attempt| self.log_attempt(attempt)).transpose()?;
         Ok(Stepped::Done { version: Version { place, ..from }, attempt })
+    }
+
+    fn log_attempt(&mut self, Attempt { record, effect }: &Attempt) -> Result<u64> {
+        let n = self.log(record)?;
+        // A pull that takes its messages at most once acknowledges them by asking, and no outcome follows.
+        if let Event::Attempt { pulled: true, run, .. } = record.event
+            && let Some(Effect::Passes(_) | Effect::EndsReplay(_)) = effect
+        {
+            let sequences = Span::union(record.sequences.iter().copied());
+            self.log(&Record { event: Event::Ack { run }, sequences, erasable: None, ..record.clone() })?;
+        }
+        Ok(n)
+    }
+
+    /// A fenced step moves nothing. But what did arrive is no dead letter, and the sender of a call gets its reply.
+    fn keep_what_arrived(&mut self, from: Version, settled: &[Settled]) -> Result<()> {
+        for item in settled {
+            match item {
+                Settled::Outcome(record) if let Event::Outcome { result: Verdict::Delivered, .. } = record.event => {
+                    self.clear_delivered(from.cursor, &record.sequences)?;
+                }
+                Settled::Reply { draft, .. } if Reply::tells_of_delivery(&draft.envelope) => self.settle(from, item)?,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn settle(&mut self, Version { cursor, .. }: Version, item: &Settled) -> Result<()> {
@@ -116,11 +148,15 @@ impl Tx<'_> {
             Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_deref())?,
             Settled::Reply { call: (queue, sequence), into: (sender, kind), draft } => {
                 // The reply to a call that was erased meanwhile may quote it.
-                if self.list_messages(*queue, sequence - 1, *sequence)?.iter().any(|call| call.is_withdrawn) {
+                let call = self.heading_at(*queue, *sequence)?;
+                if call.as_ref().is_some_and(|call| call.withdrawn) {
                     return Ok(());
                 }
                 let replies = self.named_channel(sender, kind)?;
-                self.append(replies, std::slice::from_ref(draft), None)?;
+                let receipts = self.append(replies, std::slice::from_ref(draft), None)?;
+                for (call, reply) in call.iter().zip(receipts) {
+                    self.link(call.id, reply.id)?;
+                }
             }
             Settled::Health(health) => {
                 self.execute("UPDATE cursors SET health_json = $2 WHERE id = $1", &[&cursor, &health_json(health)?])?;

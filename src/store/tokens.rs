@@ -88,7 +88,7 @@ impl Store {
 
     /// Logs an act that leaves no other record.
     pub async fn log_act(&self, holder: &Holder, act: &'static str, about: Option<String>) -> Result<()> {
-        let record = Record::of_server(Event::Admin { act, about });
+        let record = Record::of_server(Event::Admin { act: act.into(), about });
         self.write_as(holder, move |tx| tx.log(&record).map(drop)).await
     }
 }

@@ -18,11 +18,13 @@ use crate::model::{Channel, ChannelId, CursorId, Message, NodeId, Timestamp};
 /// A snapshot to read from.
 pub struct Db<'a> {
     pub(super) sql: &'a mut dyn Backend,
+    /// The installation's, once it has been read.
+    pub(super) secret: Option<ring::hmac::Key>,
 }
 
 impl<'a> Db<'a> {
     pub(super) fn new(sql: &'a mut dyn Backend) -> Self {
-        Self { sql }
+        Self { sql, secret: None }
     }
 
     pub(super) fn all<T>(

@@ -62,7 +62,7 @@ async fn every_table_but_the_log_levels_off() {
 }
 
 #[tokio::test]
-async fn over_ten_retention_periods_with_archiving_every_table_and_the_file_level_off() {
+async fn over_ten_retention_periods_with_archiving_the_tables_and_the_file_level_off() {
     let (world, member) = World::direct(|world| {
         world.set_room(ROOM, "retention", "300ms");
         world.set("log.seal-interval", "20ms");
@@ -89,7 +89,11 @@ async fn over_ten_retention_periods_with_archiving_every_table_and_the_file_leve
             pages.push(world.sql("SELECT CAST(page_count AS TEXT) FROM pragma_page_count").parse::<u64>().unwrap());
         }
     }
-    eventually("every table is small", async || tables.split(' ').all(is_small)).await;
+    // What finds a message or an archive stays for good: one small row for each.
+    let indexes = ["expired_messages", "archives", "archived_ranges"];
+    let others = || tables.split(' ').filter(|table| !indexes.contains(table));
+    eventually("every other table is small", async || others().all(is_small)).await;
+    assert_eq!(world.rows("expired_messages"), 160);
     // A round is 256 pages. PostgreSQL's files are left to its own vacuum.
     assert!(pages.iter().all(|count| *count < pages[0] + 2 * 256), "{pages:?}");
 }

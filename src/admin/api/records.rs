@@ -23,7 +23,7 @@ pub async fn messages(admin: Shared, uri: Uri) -> Answer {
 
 pub async fn journey(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Journey>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.journey(id, query.parse()?, query.parse()?).await?))
+    Ok(Json(admin.rooms.journey(&admin.evidence, id, query.parse()?, query.parse()?).await?))
 }
 
 pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Content>> {

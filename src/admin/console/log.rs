@@ -3,28 +3,7 @@
 use askama::Template;
 
 use super::{Act, Page, Visit, page, show::Moment};
-use crate::{admin::Shared, rooms::operator::LogPage, xroad::ClientId};
-
-const KINDS: [&str; 18] = [
-    "publish",
-    "attempt",
-    "outcome",
-    "ack",
-    "dead_letter",
-    "subscription",
-    "grant",
-    "stream",
-    "origin",
-    "withdraw",
-    "expire",
-    "erase",
-    "admin",
-    "configure",
-    "revoke_key",
-    "archive",
-    "restore",
-    "release",
-];
+use crate::{admin::Shared, model::Event, rooms::operator::LogPage, xroad::ClientId};
 
 #[derive(Template)]
 #[template(path = "log.html")]

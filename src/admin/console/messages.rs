@@ -16,8 +16,8 @@ use super::{
 use crate::{
     admin::{Admin, Fields, Shared},
     model::{self, PageQuery, Refusal, Sequence, excerpt},
-    rooms::operator::{Condition, Content, Fate, Journey},
-    store::Heading,
+    model::{Heading, history::DeliveryState},
+    rooms::operator::{Condition, Content, Journey},
     xroad::ClientId,
 };
 
@@ -90,7 +90,11 @@ impl One<'_> {
 }
 
 async fn show(admin: &Admin, visit: &Visit, id: Uuid, content: Option<Content>) -> Page {
-    page(&One { visit, it: admin.rooms.journey(id, visit.query.parse()?, visit.page()?).await?, content })
+    page(&One {
+        visit,
+        it: admin.rooms.journey(&admin.evidence, id, visit.query.parse()?, visit.page()?).await?,
+        content,
+    })
 }
 
 pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {

@@ -13,12 +13,12 @@ use super::{
 use crate::{
     admin::{Shared, history::Span},
     alarms::Alarm,
+    model::Heading,
     model::{self, Interval, PageQuery, Refusal},
     rooms::{
         Room,
         operator::{Census, Condition, RoomStatus, SubscriptionQuery, SubscriptionStatus},
     },
-    store::Heading,
     xroad::ClientId,
 };
 

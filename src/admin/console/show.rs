@@ -7,8 +7,9 @@ use chrono::{DateTime, Utc};
 
 use crate::{
     alarms::Alarm,
+    model::history::{DeliveryState, Step, StepKind},
     model::{DeadState, Timestamp, printable},
-    rooms::operator::{Condition, Fate, Step},
+    rooms::operator::Condition,
 };
 
 /// Every value in every template passes through this; see `askama.toml`.
@@ -101,7 +102,7 @@ impl Badge for Condition {
     }
 }
 
-impl Badge for Fate {
+impl Badge for DeliveryState {
     fn badge(&self) -> (&'static str, &'static str) {
         match self {
             Self::Dead => ("Dead letter", "bad"),
@@ -126,18 +127,19 @@ impl Badge for DeadState {
 impl Badge for Step {
     fn badge(&self) -> (&'static str, &'static str) {
         match self.what {
-            "sent" => ("Sent", "plain"),
-            "delivered" => ("Delivered", "good"),
-            "acknowledged" => ("Acknowledged", "good"),
-            "failed" => ("Failed", "warn"),
-            "dead" => ("Became a dead letter", "bad"),
-            "suspended" => ("Suspended the subscription", "bad"),
-            "replay" => ("Replayed", "info"),
-            "discard" => ("Discarded", "plain"),
-            "seek" => ("Passed over by a seek", "plain"),
-            "revoke" => ("Access revoked", "plain"),
-            "unsubscribe" => ("Unsubscribed", "plain"),
-            _ => ("Subscription changed", "plain"),
+            StepKind::Sent => ("Sent", "plain"),
+            StepKind::Delivered => ("Delivered", "good"),
+            StepKind::Acknowledged => ("Acknowledged", "good"),
+            StepKind::Failed => ("Failed", "warn"),
+            StepKind::Dead => ("Became a dead letter", "bad"),
+            StepKind::Suspended => ("Suspended the subscription", "bad"),
+            StepKind::Replay => ("Replayed", "info"),
+            StepKind::Discard => ("Discarded", "plain"),
+            StepKind::Seek => ("Passed over by a seek", "plain"),
+            StepKind::Revoke => ("Access revoked", "plain"),
+            StepKind::Unsubscribe => ("Unsubscribed", "plain"),
+            StepKind::Reinstate => ("Reinstated", "info"),
+            StepKind::Change => ("Subscription changed", "plain"),
         }
     }
 }

@@ -15,8 +15,8 @@ use crate::{
         terminal::{say, table},
     },
     client::Client,
+    model::history::DeliveryState,
     model::{MessageId, printable, printable_json},
-    rooms::operator::Fate,
     xroad::ClientId,
 };
 
@@ -73,7 +73,7 @@ struct Show {
     search: Option<String>,
     /// Only deliveries in this state
     #[arg(long)]
-    state: Option<Fate>,
+    state: Option<DeliveryState>,
 }
 
 #[derive(Args)]
@@ -130,6 +130,12 @@ impl Show {
         let message = Value::Object(message);
         let [sequence, room, published, publisher] = texts(&message, ["sequence", "room", "published", "publisher"]);
         remote.print(&message, &format!("Message {sequence} of {room}, published {published} by {publisher}"))?;
+        for period in items(&message["missing"]).iter().filter_map(Value::as_str) {
+            eprintln!(
+                "warning: deliveries may be left out: {} are in an archive that was moved away",
+                printable(period)
+            );
+        }
         let legs = items(&message["deliveries"]);
         ensure!(self.search.is_none() || !legs.is_empty(), "no subscriber matches");
         match (remote.json, self.search) {

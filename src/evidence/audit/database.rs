@@ -11,7 +11,7 @@ use crate::{
         block::{Block, records_under, stored_certificates},
         seal::{RECORDS_MAX, Seal},
     },
-    model::{ChannelId, NodeId, Outline, Sequence, Timestamp},
+    model::{ChannelId, Entry, NodeId, Sequence, Timestamp},
     signing::Digest,
     store::{Db, StoredRecord},
     xroad::ClientId,
@@ -155,11 +155,11 @@ impl Filing {
         }
     }
 
-    pub(super) fn fits(&self, said: &Outline) -> bool {
-        self.at == said.at
+    pub(super) fn fits(&self, Entry { at, record: said, .. }: &Entry) -> bool {
+        self.at == *at
             && self.room.as_ref().map(Option::as_ref) == said.room.as_ref().map(Some)
             && self.range
                 == (said.sequences.first().map(|span| span.first), said.sequences.last().map(|span| span.last))
-            && self.published == said.message_id.filter(|_| said.kind == "publish")
+            && self.published == said.published().map(|(id, _)| id)
     }
 }

@@ -17,7 +17,7 @@ use super::{
     seal::{Certificates, HINT_BYTES, Seal, Statement, without_signers},
 };
 use crate::{
-    model::{NodeId, Outline, Sequence, Span, Timestamp, merkle::leaf},
+    model::{Entry, Event, NodeId, Sequence, Span, Timestamp, merkle::leaf},
     signing::Digest,
     stamping,
     tls::Certificate,
@@ -136,8 +136,8 @@ impl<'a> Audit<'a> {
             self.name_changes(&statement, block);
         }
         for (index, record) in block.records.iter().enumerate() {
-            if let Some(outline) = self.record(node, record)
-                && filings.get(index).is_some_and(|filing| !filing.fits(&outline))
+            if let Some(entry) = self.record(node, record)
+                && filings.get(index).is_some_and(|filing| !filing.fits(&entry))
             {
                 self.fault(place(node, record.n), "the columns that find it were changed");
             }
@@ -189,24 +189,26 @@ impl<'a> Audit<'a> {
         }
     }
 
-    fn record(&mut self, node: NodeId, record: &Logged) -> Option<Outline> {
-        let outline = serde_json::from_slice::<Outline>(&record.bytes)
-            .ok()
-            .filter(|said| (said.node, said.n) == (node, record.n));
-        let Some(outline) = outline else {
-            self.fault(place(node, record.n), "it is damaged, or was moved here");
+    fn record(&mut self, node: NodeId, logged: &Logged) -> Option<Entry> {
+        let Some(entry) = Entry::decode(&logged.bytes).ok().filter(|said| (said.node, said.n) == (node, logged.n))
+        else {
+            self.fault(place(node, logged.n), "it is damaged, or was moved here");
             return None;
         };
-        match (record.erasable.as_deref().map(Digest::of), outline.erasable_hash) {
-            (None, Some(_)) => self.emptied.push((node, record.n, outline.room.clone(), outline.sequences.clone())),
-            (found, bound) if found != bound => self.fault(place(node, record.n), "its erasable part was changed"),
+        let record = &entry.record;
+        match (logged.erasable.as_deref().map(Digest::of), entry.erasable_hash) {
+            (None, Some(_)) => self.emptied.push((node, logged.n, record.room.clone(), record.sequences.clone())),
+            (found, bound) if found != bound => self.fault(place(node, logged.n), "its erasable part was changed"),
             _ => {}
         }
-        self.archived_through = self.archived_through.max(outline.last_seal.unwrap_or(0));
-        if outline.kind == "erase" {
-            self.erasures.extend(outline.room.clone().zip(outline.sequences.first().map(|span| span.first)));
+        match record.event {
+            Event::Archive { last_seal, .. } => self.archived_through = self.archived_through.max(last_seal),
+            Event::Erase { .. } => {
+                self.erasures.extend(record.room.clone().zip(record.sequences.first().map(|span| span.first)));
+            }
+            _ => {}
         }
-        Some(outline)
+        Some(entry)
     }
 
     fn fault(&mut self, place: impl Display, what: impl Display) {

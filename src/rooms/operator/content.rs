@@ -8,9 +8,9 @@ use uuid::Uuid;
 
 use super::{LogEntry, LogQuery, messages::locate};
 use crate::{
-    model::{Envelope, Event, MessageId, Record, Refusal, Timestamp},
+    model::{Envelope, Event, Heading, MessageId, Record, Refusal, Timestamp},
     rooms::Rooms,
-    store::{Heading, Operator, Result},
+    store::{Operator, Result},
 };
 
 const REPLIES_MAX: usize = 20;
@@ -52,11 +52,11 @@ impl Rooms {
         let query = LogQuery {
             message: Some(id),
             subscription,
-            kind: Some("outcome".into()),
+            kind: "outcome".parse().ok(),
             text: Some("\"error\"".into()),
             ..LogQuery::default()
         };
-        for LogEntry { mut record, .. } in self.scan_log(query, None, REPLIES_MAX, true).await?.records {
+        for LogEntry { json: mut record, .. } in self.scan_log(query, None, REPLIES_MAX, true).await?.records {
             if let reply @ Value::String(_) = record["erasable"]["reply"].take() {
                 record["reply"] = reply;
                 content.replies.push(serde_json::from_value(record)?);
@@ -73,9 +73,10 @@ impl Rooms {
 
     async fn log_reading(&self, operator: &Operator, id: MessageId, act: &'static str) -> Result<Heading> {
         let log = self.store.write_as(operator, move |tx| {
-            let (message, _) = locate(tx, id)?;
-            let record = Record::of_channel(&tx.channel(message.channel)?, Event::Admin { act, about: None });
-            tx.log(&Record { message_id: Some(id), ..record.about(message.sequence, message.sequence) })?;
+            let message = locate(tx, id)?;
+            let event = Event::Admin { act: act.into(), about: None };
+            let record = Record::of_message(&tx.channel(message.channel)?, &message, event);
+            tx.log(&record)?;
             Ok(message)
         });
         log.await

@@ -9,17 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{recipient, typed};
+use super::{messages::locate, recipient, typed};
 use crate::{
-    model::{Interval, MessageId, NodeId, Outline, PageQuery, Refusal, Timestamp},
+    model::{Entry, Event, Heading, Interval, MessageId, NodeId, PageQuery, Refusal, Span, Timestamp},
     rooms::Rooms,
-    store::{Db, LogFilter, LogKey, Operator, Result, StoredRecord},
+    store::{Db, LogFilter, LogKey, Operator, Result},
     xroad::ClientId,
 };
 
 /// Only time, messages and acts are indexed, to spare deliveries. Any other search reads on for this long, then
 /// says how far it came.
 const SCAN_TIME: Duration = Duration::from_millis(80);
+const SPANS_SHOWN: usize = 6;
 
 /// A time as a person gives it.
 #[derive(Clone, Copy, Deserialize)]
@@ -44,6 +45,30 @@ impl TryFrom<String> for When {
     }
 }
 
+/// A record's `kind`, as a person gives it.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RecordKind(Box<str>);
+
+impl FromStr for RecordKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Event::KINDS.into_iter().find(|kind| kind.eq_ignore_ascii_case(text.trim()));
+        known
+            .map(|kind| Self(kind.into()))
+            .ok_or_else(|| format!("the kinds of record are {}", Event::KINDS.join(", ")))
+    }
+}
+
+impl TryFrom<String> for RecordKind {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
 pub struct LogQuery {
     #[serde(default, deserialize_with = "typed")]
@@ -53,7 +78,7 @@ pub struct LogQuery {
     #[serde(default, deserialize_with = "typed")]
     pub client: Option<ClientId>,
     pub subscription: Option<Uuid>,
-    pub kind: Option<String>,
+    pub kind: Option<RecordKind>,
     /// Anywhere in the record, but never in its erasable part.
     pub text: Option<String>,
     /// Only what was done with a token.
@@ -67,6 +92,7 @@ pub struct LogQuery {
 #[derive(Clone)]
 pub struct LogSearch {
     pub filter: LogFilter,
+    pub message: Option<Heading>,
     query: LogQuery,
     /// A record that matches holds each of these, which is far quicker to see than what it says.
     needles: Vec<String>,
@@ -77,43 +103,51 @@ impl LogQuery {
         let (since, until) = (self.since.map(|When(at)| at), self.until.map(|When(at)| at));
         let mut filter = LogFilter { since, until, acts: self.acts, ..LogFilter::default() };
         filter.channel = self.room.as_ref().map(|room| db.room(room)).transpose()?.map(|room| room.id);
-        if let Some(id) = self.message {
-            let (channel, sequence) = db.locate(id)?.ok_or_else(|| {
-                Refusal::Unknown(format!(
-                    "no message {id} was published here, unless its records are archived; `log export` searches those"
-                ))
-            })?;
+        let message = self.message.map(|id| locate(db, id)).transpose()?;
+        if let Some(Heading { channel, sequence, .. }) = message {
             // Of another room's message, nothing is found: sequences count from 1.
             let is_elsewhere = filter.channel.replace(channel).is_some_and(|room| room != channel);
             filter.sequence = Some(if is_elsewhere { 0 } else { sequence });
         }
         let ids = [self.client.as_ref().map(ClientId::to_string), self.subscription.map(|id| id.to_string())];
-        let needles = ids.into_iter().chain([self.kind.clone(), self.text.clone()]).flatten().collect();
-        Ok(LogSearch { filter, query: self, needles })
+        let needles = ids
+            .into_iter()
+            .chain([self.kind.as_ref().map(|kind| kind.0.to_string()), self.text.clone()])
+            .flatten()
+            .collect();
+        Ok(LogSearch { filter, message, query: self, needles })
     }
 }
 
 impl LogSearch {
     /// The record, if it matches.
-    pub fn pick(&self, stored: &StoredRecord, with_erasable: bool) -> Result<Option<LogEntry>> {
-        if str::from_utf8(&stored.bytes).is_ok_and(|text| !self.needles.iter().all(|needle| text.contains(needle))) {
+    pub fn pick(&self, bytes: &[u8], erasable: Option<&[u8]>) -> Result<Option<LogEntry>> {
+        if str::from_utf8(bytes).is_ok_and(|text| !self.needles.iter().all(|needle| text.contains(needle))) {
             return Ok(None);
         }
-        let (outline, query): (Outline, _) = (serde_json::from_slice(&stored.bytes)?, &self.query);
-        let is_clients = |wanted: &ClientId| outline.client.as_ref().is_some_and(|client| wanted.covers(client));
+        let entry = Entry::decode(bytes)?;
+        let (record, query) = (&entry.record, &self.query);
+        let is_clients = |wanted: &ClientId| record.client.as_ref().is_some_and(|client| wanted.covers(client));
+        let is_messages = |(id, sequence)| record.is_about(id, sequence);
         let is_match = query.client.as_ref().is_none_or(is_clients)
-            && query.subscription.is_none_or(|id| outline.subscription == Some(id))
-            && query.kind.as_ref().is_none_or(|kind| *kind == outline.kind)
-            && (!query.acts || outline.token.is_some())
-            && self.filter.sequence.is_none_or(|sequence| outline.is_about(sequence));
+            && query.subscription.is_none_or(|id| record.subscription == Some(id))
+            && query.kind.as_ref().is_none_or(|kind| *kind.0 == *record.event.kind())
+            && (!query.acts || record.token.is_some())
+            && query.message.zip(self.filter.sequence).is_none_or(is_messages);
         if !is_match {
             return Ok(None);
         }
-        let mut record: Value = serde_json::from_slice(&stored.bytes)?;
-        if let Some(erasable) = stored.erasable.as_ref().filter(|_| with_erasable) {
-            record["erasable"] = serde_json::from_slice(erasable)?;
+        let mut json: Value = serde_json::from_slice(bytes)?;
+        if let Some(erasable) = erasable {
+            json["erasable"] = serde_json::from_slice(erasable)?;
         }
-        Ok(Some(LogEntry { outline, record }))
+        Ok(Some(LogEntry { entry, json }))
+    }
+
+    /// The end of the archived records, if any of them might match.
+    fn archived_until(&self, db: &mut Db<'_>) -> Result<Option<Timestamp>> {
+        let since = self.filter.since.max(self.message.as_ref().map(|message| message.published));
+        Ok(db.archived_through()?.map(|through| through.at).filter(|until| since <= Some(*until)))
     }
 }
 
@@ -121,42 +155,74 @@ impl LogSearch {
 #[serde(transparent)]
 pub struct LogEntry {
     #[serde(skip)]
-    pub outline: Outline,
-    pub record: Value,
+    pub entry: Entry,
+    /// Exactly the fields that were stored.
+    pub json: Value,
 }
 
 impl LogEntry {
     pub fn field(&self, name: &str) -> Option<String> {
-        text_of(&self.record[name])
+        text_of(&self.json[name])
     }
 
     /// A field of the erasable part, if that was asked for.
     pub fn personal(&self, name: &str) -> Option<String> {
-        text_of(&self.record["erasable"][name])
+        text_of(&self.json["erasable"][name])
     }
 
-    /// The messages that it is about, like `#7` or `#7-9`.
+    /// The messages that it is about, like `#1, #5, #7-9`.
     pub fn range(&self) -> Option<String> {
-        let (first, last) = (self.outline.sequences.first()?.first, self.outline.sequences.last()?.last);
-        Some(if first == last { format!("#{first}") } else { format!("#{first}-{last}") })
+        self.first_spans(usize::MAX)
+    }
+
+    /// The same, for a narrow column.
+    pub fn short_range(&self) -> Option<String> {
+        self.first_spans(SPANS_SHOWN)
+    }
+
+    fn first_spans(&self, limit: usize) -> Option<String> {
+        let record = &self.entry.record;
+        let shown = record.sequences.iter().take(limit).map(Span::to_string).reduce(|all, next| all + ", " + &next)?;
+        Some(match record.event {
+            // Its range also spans what the filter dropped.
+            Event::DeadLetter { count, .. } if count < record.count() => format!("{count} of {shown}"),
+            _ if record.sequences.len() > limit => format!("{shown} and others, {} in all", record.count()),
+            _ => shown,
+        })
     }
 
     pub fn party(&self) -> Option<String> {
-        let client = self.outline.client.as_ref()?;
-        Some(
-            self.outline
-                .target
-                .as_ref()
-                .map_or_else(|| client.to_string(), |target| recipient(client, target.as_str())),
-        )
+        let record = &self.entry.record;
+        let client = record.client.as_ref()?;
+        Some(record.target.as_ref().map_or_else(|| client.to_string(), |target| recipient(client, target.as_str())))
+    }
+
+    pub fn is_failure(&self) -> bool {
+        matches!(self.entry.record.event, Event::Outcome { error: Some(_), .. } | Event::DeadLetter { .. })
     }
 
     pub fn details(&self) -> Vec<String> {
-        const TELLING: [&str; 12] = [
-            "act", "about", "sent", "result", "change", "state", "source", "status", "error", "reason", "version",
-            "backup",
-        ];
-        let names: &[&str] = if self.outline.kind == "revoke_key" { &["key_id", "from"] } else { &TELLING };
+        let names: &[&str] = match self.entry.record.event {
+            Event::Grant { floor: None, .. } => return vec!["access revoked".into()],
+            Event::Grant { .. } => &["source"],
+            Event::Attempt { .. } => &["sent"],
+            Event::Outcome { .. } => &["result", "status", "error"],
+            Event::DeadLetter { .. } => &["reason"],
+            Event::Subscription { .. } => &["change", "state"],
+            Event::Admin { .. } => &["act", "about"],
+            Event::Configure { .. } => &["version"],
+            Event::RevokeKey { .. } => &["key_id", "from"],
+            Event::Restore { .. } => &["backup"],
+            Event::Publish { .. }
+            | Event::Withdraw
+            | Event::Ack { .. }
+            | Event::Stream { .. }
+            | Event::Origin
+            | Event::Expire
+            | Event::Erase { .. }
+            | Event::Archive { .. }
+            | Event::Release { .. } => &[],
+        };
         names.iter().filter_map(|name| self.field(name)).collect()
     }
 }
@@ -168,6 +234,8 @@ pub struct LogPage {
     pub next: Option<String>,
     /// How far back the search came, if it is not over.
     pub searched_to: Option<Timestamp>,
+    /// On the last page: records up to this time are archived, and were not searched.
+    pub archived_until: Option<Timestamp>,
 }
 
 impl Rooms {
@@ -189,7 +257,7 @@ impl Rooms {
         let found = self.scan_log(query, page.after.clone(), page.limit()?, true).await?;
         if let Some((newest, oldest)) = found.records.first().zip(found.records.last()) {
             let about =
-                format!("{} record(s) from {} to {}{whose}", found.records.len(), oldest.outline.at, newest.outline.at);
+                format!("{} record(s) from {} to {}{whose}", found.records.len(), oldest.entry.at, newest.entry.at);
             self.store.log_act(operator, "read_personal_log", Some(about)).await?;
         }
         Ok(found)
@@ -211,7 +279,7 @@ impl Rooms {
                 let stored;
                 (stored, next) = db.search_log(LogFilter { newest_first: true, ..search.filter }, after)?;
                 for (index, record) in stored.iter().enumerate() {
-                    records.extend(search.pick(record, with_erasable)?);
+                    records.extend(search.pick(&record.bytes, record.erasable.as_deref().filter(|_| with_erasable))?);
                     if records.len() == limit && index + 1 < stored.len() {
                         next = Some(record.key);
                         break;
@@ -222,7 +290,8 @@ impl Rooms {
                 }
             }
             let key = |LogKey { at, node, n }| format!("{}.{}.{n}", at.0, node.0);
-            Ok(LogPage { records, next: next.map(key), searched_to: next.map(|key| key.at) })
+            let archived_until = search.archived_until(db)?.filter(|_| next.is_none());
+            Ok(LogPage { records, next: next.map(key), searched_to: next.map(|key| key.at), archived_until })
         });
         scan.await
     }

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Condition, Fate, Search, Step, explain::explain};
+use super::{Condition, Search, explain::explain};
 use crate::{
-    model::{Channel, CursorRow, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp},
-    rooms::{
-        Rooms,
-        ledger::{Delivery, Lane},
+    evidence::{Evidence, Gap, Lane, progress_towards},
+    model::{
+        Channel, CursorRow, Heading, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp,
+        history::{Delivery, DeliveryState, Progress, Step, StepKind},
     },
-    store::{Db, Heading, Result},
+    rooms::Rooms,
+    store::{Db, Result},
     xroad::{ClientId, Explanation},
 };
 
@@ -20,7 +21,7 @@ use crate::{
 pub struct JourneyQuery {
     pub search: Option<Search>,
     pub subscription: Option<Uuid>,
-    pub state: Option<Fate>,
+    pub state: Option<DeliveryState>,
 }
 
 /// One message across all subscribers.
@@ -32,8 +33,11 @@ pub struct Journey {
     pub room: ClientId,
     /// Retention has removed it, and only the log tells of it.
     pub expired: bool,
+    /// The archived periods that may tell more of it, but are not in their folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
     /// Over all subscribers, whatever the query.
-    pub totals: BTreeMap<Fate, u64>,
+    pub totals: BTreeMap<DeliveryState, u64>,
     pub deliveries: Vec<Leg>,
     pub next: Option<String>,
 }
@@ -44,7 +48,7 @@ pub struct Leg {
     pub subscription: Uuid,
     pub subscriber: ClientId,
     pub target: String,
-    pub state: Fate,
+    pub state: DeliveryState,
     pub attempts: u64,
     pub delivered: Option<Timestamp>,
     /// Why it has not arrived.
@@ -68,22 +72,28 @@ impl Rooms {
     }
 
     /// The deliveries that need attention come first.
-    pub async fn journey(&self, id: MessageId, query: JourneyQuery, page: PageQuery<String>) -> Result<Journey> {
+    pub async fn journey(
+        &self,
+        evidence: &Evidence,
+        id: MessageId,
+        query: JourneyQuery,
+        page: PageQuery<String>,
+    ) -> Result<Journey> {
         let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
         let read = self.store.read_aside(move |db| {
-            let (message, expired) = locate(db, id)?;
-            Ok((db.channel(message.channel)?, db.cursors_in(message.channel)?, message, expired))
+            let message = locate(db, id)?;
+            Ok((db.channel(message.channel)?, progress_towards(db, &message)?, message))
         });
-        let (channel, cursors, message, expired) = read.await?;
-        let mut deliveries = self.follow(&message, &cursors, Lane::Aside).await?;
-        let mut cursors: HashMap<_, _> = cursors.iter().map(|cursor| (cursor.public_id, cursor)).collect();
-        for cursor in cursors.values() {
-            deliveries.entry(cursor.public_id).or_insert_with(|| Delivery::not_due(cursor));
-        }
+        let (channel, subscriptions, message) = read.await?;
+        let (history, missing) = evidence.history(&message, Lane::Aside).await?;
+        let message = history.message().clone();
+        let deliveries = history.deliveries(&subscriptions);
+        let cursors: HashMap<_, _> =
+            subscriptions.iter().map(|Progress { cursor, .. }| (cursor.public_id, cursor)).collect();
 
-        let mut totals = BTreeMap::from(Fate::ALL.map(|fate| (fate, 0)));
-        deliveries.values().for_each(|delivery| *totals.entry(delivery.state).or_default() += 1);
-        let wanted = deliveries.into_values().filter(|delivery| {
+        let mut totals = BTreeMap::from(DeliveryState::ALL.map(|state| (state, 0)));
+        deliveries.iter().for_each(|delivery| *totals.entry(delivery.state).or_default() += 1);
+        let wanted = deliveries.into_iter().filter(|delivery| {
             query.search.as_ref().is_none_or(|search| search.finds(&delivery.subscriber, delivery.target.as_str()))
                 && query.subscription.is_none_or(|only| only == delivery.subscription)
                 && query.state.is_none_or(|only| only == delivery.state)
@@ -93,33 +103,23 @@ impl Rooms {
         let mut wanted: Vec<_> = wanted.map(|it| (key(&it), it)).filter(|(key, _)| *key > after).collect();
         wanted.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         let Page { items, next } = Page::new(wanted, limit, |(key, _)| key.clone());
-        let leg = |(_, it): (_, Delivery)| Leg::of(&channel, &message, cursors.remove(&it.subscription), it);
+        let leg = |(_, it): (_, Delivery)| Leg::of(&channel, &message, cursors.get(&it.subscription).copied(), it);
         let deliveries = items.into_iter().map(leg).collect();
-        Ok(Journey { kind: channel.kind.word(), room: channel.name, message, expired, totals, deliveries, next })
+        Ok(Journey {
+            kind: channel.kind.word(),
+            room: channel.name,
+            expired: message.is_expired,
+            message,
+            missing: missing.iter().map(Gap::to_string).collect(),
+            totals,
+            deliveries,
+            next,
+        })
     }
 }
 
-/// The message, and whether it has expired.
-pub(super) fn locate(db: &mut Db<'_>, id: MessageId) -> Result<(Heading, bool)> {
-    #[derive(Deserialize)]
-    struct Publish {
-        client: ClientId,
-        published: Timestamp,
-        event_type: Option<String>,
-        size: u64,
-    }
-    if let Some(message) = db.heading(id)? {
-        return Ok((message, false));
-    }
-    let record = db.publishes_from(id, 1)?.pop().filter(|record| record.published == Some(id));
-    let Some((channel, sequence, bytes)) = record.and_then(|it| Some((it.channel?, it.range.0?, it.bytes))) else {
-        let reason = format!(
-            "no message {id} was published here, unless its records are archived; its evidence can then still be exported"
-        );
-        return Err(Refusal::Unknown(reason).into());
-    };
-    let Publish { client: publisher, published, event_type, size } = serde_json::from_slice(&bytes)?;
-    Ok((Heading { channel, id, sequence, published, publisher, event_type, size, withdrawn: false }, true))
+pub(super) fn locate(db: &mut Db<'_>, id: MessageId) -> Result<Heading> {
+    Ok(db.find_message(id)?.ok_or_else(|| Refusal::Unknown(format!("no message {id} was published here")))?)
 }
 
 impl Leg {
@@ -127,17 +127,16 @@ impl Leg {
         let condition = cursor.map(|it| Condition::of(channel, it, channel.head.saturating_sub(it.place.position)));
         let own_error = || delivery.steps.iter().rev().find_map(|step| step.error.clone());
         let (why, error) = match (delivery.state, cursor.zip(condition)) {
-            (Fate::Delivered, _) => (None, None),
+            (DeliveryState::Delivered, _) => (None, None),
             _ if delivery.subscription.is_nil() => {
                 (Some("No reply is known, and a proxied call is not retried.".into()), own_error())
             }
-            (Fate::Dead, _) => {
+            (DeliveryState::Dead, _) => {
                 (Some("It is a dead letter, and is not tried again unless it is replayed.".into()), own_error())
             }
-            (Fate::Skipped, _) if message.withdrawn => (Some("It was withdrawn or erased first.".into()), None),
-            (Fate::Skipped, _) | (_, None) => (Some(why_skipped(&delivery).into()), None),
-            (Fate::NotDue, Some((cursor, _))) => (Some(why_not_due(message, cursor)), None),
-            (Fate::Pending, Some((cursor, condition))) => {
+            (DeliveryState::Skipped, _) | (_, None) => (Some(why_skipped(message, &delivery)), None),
+            (DeliveryState::NotDue, Some((cursor, _))) => (Some(why_not_due(message, cursor)), None),
+            (DeliveryState::Pending, Some((cursor, condition))) => {
                 let error = cursor.health.last_error.clone().filter(|_| condition <= Condition::Suspended);
                 (Some(why_waiting(cursor, condition, delivery.attempts).into()), error)
             }
@@ -173,13 +172,20 @@ fn why_waiting(cursor: &CursorRow, condition: Condition, attempts: u64) -> &'sta
     }
 }
 
-fn why_skipped(delivery: &Delivery) -> &'static str {
-    match delivery.steps.last().map(|step| step.what) {
-        Some("seek") => "The subscription was moved past it.",
-        Some("discard") => "Its dead letter was discarded.",
-        Some("revoke") => "The subscriber's access was revoked first.",
-        _ => "The subscription ended, or lost its access, first.",
-    }
+fn why_skipped(message: &Heading, delivery: &Delivery) -> String {
+    let was_passed = |step: &&Step| {
+        matches!(step.what, StepKind::Seek | StepKind::Discard | StepKind::Revoke | StepKind::Unsubscribe)
+    };
+    let cause = match delivery.steps.iter().rfind(was_passed).map(|step| step.what) {
+        Some(StepKind::Seek) => "The subscription was moved past it.",
+        Some(StepKind::Discard) => "Its dead letter was discarded.",
+        _ if message.withdrawn && delivery.attempts > 0 => "It was withdrawn or erased after it had been sent.",
+        _ if message.withdrawn => "It was withdrawn or erased first.",
+        Some(StepKind::Revoke) => "The subscriber's access was revoked.",
+        _ => "The subscription ended, lost its access, or went on without it.",
+    };
+    let is_refused = delivery.steps.iter().any(|step| step.what == StepKind::Dead && step.status.is_some());
+    if delivery.attempts > 0 && !is_refused { format!("{cause} It may have arrived.") } else { cause.into() }
 }
 
 fn why_not_due(message: &Heading, cursor: &CursorRow) -> String {
@@ -193,6 +199,6 @@ fn why_not_due(message: &Heading, cursor: &CursorRow) -> String {
     } else if cursor.floor >= message.sequence {
         "The subscriber was let in after it was published.".into()
     } else {
-        "The log in the database shows no attempt: the subscription passed it by, or the records are archived.".into()
+        "The log shows no attempt: the subscription started after it, or had another filter then.".into()
     }
 }

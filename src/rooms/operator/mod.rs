@@ -13,17 +13,13 @@ mod subscriptions;
 
 pub use content::Content;
 pub use dead_letters::{DeadLetters, Letter, Selection};
-pub use log::{LogEntry, LogPage, LogQuery, When};
+pub use log::{LogEntry, LogPage, LogQuery, RecordKind, When};
 pub use messages::Journey;
 use serde::{Deserialize, Deserializer, de::Error};
 pub use status::{Census, NodeStatus, Whose, recipient};
 pub use subscriptions::{Action, Condition, SubscriptionQuery, SubscriptionStatus};
 
-pub use super::{
-    access::Applicant,
-    ledger::{Fate, Step},
-    overview::RoomStatus,
-};
+pub use super::{access::Applicant, overview::RoomStatus};
 use crate::{model::CursorRow, xroad::ClientId};
 
 /// For a field that holds an id as a person types it.

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{Search, Whose, explain::explain, typed};
 use crate::{
+    model::Heading,
     model::{
         Actor, Change, Channel, CursorRow, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt, State,
         Timestamp,
@@ -17,7 +18,7 @@ use crate::{
         progress,
         view::lag,
     },
-    store::{Db, Heading, Impact, Operator, Result, Tx},
+    store::{Db, Impact, Operator, Result, Tx},
     xroad::{ClientId, Explanation},
 };
 

@@ -19,6 +19,7 @@ const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [
     include_str!("../../../migrations/postgres/0001_core.sql"),
     include_str!("../../../migrations/postgres/0002_exchanges.sql"),
     include_str!("../../../migrations/postgres/0003_operators.sql"),
+    include_str!("../../../migrations/postgres/0004_indexes.sql"),
 ];
 const SERVER_VERSION_MIN: u32 = 14_00_00;
 
@@ -70,7 +71,7 @@ fn version(database: &mut Postgres) -> Result<usize> {
 
 /// Under the lock that stops all writers, so nodes that start together migrate once.
 fn migrate(database: &mut Postgres) -> Result<()> {
-    database.begin_write(Scope::Any)?;
+    let now = database.begin_write(Scope::Any)?;
     let server = database.script("SHOW server_version_num")?.and_then(|number| number.parse().ok());
     ensure!(server >= Some(SERVER_VERSION_MIN), "PostgreSQL 14 or later is needed");
     let (from, to) = (version(database)?, MIGRATIONS.len());
@@ -78,6 +79,14 @@ fn migrate(database: &mut Postgres) -> Result<()> {
         database.script(
             "CREATE TABLE installation (version BIGINT NOT NULL, origin TEXT); INSERT INTO installation VALUES (0)",
         )?;
+    }
+    if (1..to).contains(&from) {
+        // An old node would store messages that erasure cannot find.
+        let running = Db::new(database).value::<u64>("SELECT COUNT(*) FROM nodes WHERE alive_until > $1", &[&now])?;
+        ensure!(
+            running == Some(0),
+            "a node of an older release is running; stop every node first, and wait six seconds if one has crashed"
+        );
     }
     if from < to {
         let failed = || format!("cannot migrate from schema {from} to {to}; nothing was changed");

@@ -220,7 +220,11 @@ async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_veri
         let mut scene = Scene::new(|_| {}).await;
         let archives = if is_archived { scene.archive().await } else { Vec::new() };
         scene.seal().await;
-        let words = if is_archived { ["erase", "--message", &scene.message] } else { ["erase", "--key", PERSON] };
+        let words = if is_archived {
+            ["erase", "--yes", "--message", &scene.message]
+        } else {
+            ["erase", "--yes", "--key", PERSON]
+        };
         let told = scene.world.server.run(&words).await.expect_success().stdout;
         for line in [
             &*format!("Erased message {}", scene.message),
@@ -230,7 +234,7 @@ async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_veri
         ] {
             assert!(told.contains(line), "no {line:?} in\n{told}");
         }
-        scene.world.server.run(&["erase", "--key", PERSON]).await.expect_failure("no message matches");
+        scene.world.server.run(&["erase", "--yes", "--key", PERSON]).await.expect_failure("no message matches");
 
         // While the server runs, and so with its WAL.
         let files = scene.world.state_dir().read_dir().unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
@@ -257,6 +261,6 @@ async fn whoever_got_only_a_tombstone_gets_no_evidence_and_is_no_recipient() {
     subscription.ack(&subscription.pull().await).await;
     world.admin("POST", "/api/v1/seal").send().await.expect(200);
     member.call("GET", &format!("{path}/evidence")).send().await.expect(404);
-    let told = world.server.run(&["erase", "--message", text(&receipt["id"])]).await.expect_success().stdout;
+    let told = world.server.run(&["erase", "--yes", "--message", text(&receipt["id"])]).await.expect_success().stdout;
     assert!(told.contains("Erased") && !told.contains(BENEFITS), "{told}");
 }

@@ -76,7 +76,8 @@ async fn its_sqlite_database_is_migrated_after_a_snapshot() {
     assert_whole(&world, &members).await;
 
     let snapshot = world.state_dir().join("messageroom.db.schema-1");
-    assert_eq!(world.server.log(&["--database", snapshot.to_str().unwrap(), "--kind", "publish"]).await.len(), 2);
+    let publishes = world.server.log(&["--database", snapshot.to_str().unwrap(), "--kind", "publish"]).await;
+    assert_eq!(publishes.len(), 3 + 2, "those in the archive, and those in the file");
 }
 
 #[tokio::test]

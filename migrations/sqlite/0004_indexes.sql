@@ -1,0 +1,129 @@
+-- What must outlive retention, archiving, a revocation or a restart.
+
+-- The server makes one row. Keys and message ids are HMACs under it, and backups keep it.
+CREATE TABLE secrets (
+    name  TEXT NOT NULL PRIMARY KEY,
+    bytes BLOB NOT NULL
+) STRICT;
+
+-- What is known of a message that has left `messages`, or was never stored there. None of it is personal.
+CREATE TABLE expired_messages (
+    message    BLOB NOT NULL PRIMARY KEY,
+    channel    INTEGER NOT NULL,
+    sequence   INTEGER NOT NULL,
+    published  INTEGER NOT NULL,
+    publisher  TEXT NOT NULL,
+    event_type TEXT,
+    size       INTEGER NOT NULL,
+    withdrawn  INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Whom each message is about.
+CREATE TABLE message_keys (
+    message BLOB NOT NULL,
+    hmac    BLOB NOT NULL,
+    PRIMARY KEY (message, hmac)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX message_keys_by_hmac ON message_keys (hmac);
+
+-- `derived` holds some of what `source` held: it is a bridge's copy, part or aggregate, or a reply.
+CREATE TABLE derivations (
+    source  BLOB NOT NULL,
+    derived BLOB NOT NULL,
+    PRIMARY KEY (source, derived)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX derivations_by_derived ON derivations (derived);
+
+CREATE TABLE erasures (
+    message     BLOB NOT NULL PRIMARY KEY,
+    number      INTEGER NOT NULL UNIQUE, -- rises with each erasure, also of the same message again
+    channel     INTEGER NOT NULL,
+    sequence    INTEGER NOT NULL,
+    is_finished INTEGER NOT NULL         -- whether the database's records have lost their erasable parts
+) STRICT;
+CREATE INDEX erasures_by_sequence ON erasures (channel, sequence);
+CREATE INDEX erasures_unfinished ON erasures (number) WHERE is_finished = 0;
+
+-- The archive files, whether or not they are still in their folder.
+CREATE TABLE archives (
+    first_seal     INTEGER NOT NULL PRIMARY KEY,
+    last_seal      INTEGER NOT NULL,
+    since          INTEGER NOT NULL,
+    until          INTEGER NOT NULL,
+    erased_through INTEGER NOT NULL -- the erasures up to this number have reached the file
+) STRICT;
+
+-- The messages that each file has records about.
+CREATE TABLE archived_ranges (
+    channel    INTEGER NOT NULL,
+    first_seal INTEGER NOT NULL,
+    first      INTEGER NOT NULL,
+    last       INTEGER NOT NULL,
+    PRIMARY KEY (channel, first_seal)
+) STRICT;
+
+-- With these apart, a search for one message's records need not look far beyond it.
+CREATE INDEX records_of_wide_ranges ON records (channel, last, first) WHERE last - first > 2048;
+
+-- A call's place in its fan-out.
+ALTER TABLE copies ADD COLUMN place INTEGER NOT NULL DEFAULT 0;
+
+-- What a cursor's pulls have shown and its owner has not yet acknowledged.
+CREATE TABLE served (
+    cursor     INTEGER NOT NULL PRIMARY KEY,
+    run        BLOB NOT NULL,
+    spans_json TEXT NOT NULL
+) STRICT;
+
+-- Where a subscription stood when its access ended, until it is reinstated or dismissed.
+CREATE TABLE revoked_backlogs (
+    cursor   INTEGER NOT NULL PRIMARY KEY,
+    alarm    INTEGER NOT NULL, -- the configuration did it, and not an operator
+    state    TEXT NOT NULL,
+    floor    INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    resumed  INTEGER,          -- where it went on, once it was let in again
+    expired  INTEGER NOT NULL  -- the due messages that retention has since removed
+) STRICT;
+INSERT INTO revoked_backlogs
+SELECT c.id, 0, 'active', c.floor, c.position, NULL, CASE WHEN h.tail > c.position THEN h.tail - c.position ELSE 0 END
+FROM cursors c JOIN channels h ON h.id = c.channel WHERE c.state = 'revoked' AND c.target NOT LIKE 'bridge:%';
+
+-- Its rows of `exceptions`, for as long.
+CREATE TABLE revoked_dead_letters (
+    cursor INTEGER NOT NULL,
+    first  INTEGER NOT NULL,
+    last   INTEGER NOT NULL,
+    count  INTEGER NOT NULL,
+    state  TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    at     INTEGER NOT NULL,
+    run    BLOB,
+    PRIMARY KEY (cursor, first)
+) STRICT;
+
+-- One row: the running time, which stands still while no server runs, and the time of day that was then believed.
+CREATE TABLE clock (
+    id      INTEGER NOT NULL PRIMARY KEY,
+    running INTEGER NOT NULL,
+    trusted INTEGER NOT NULL
+) STRICT;
+
+-- The running time at which it was stored, from which retention counts. If null, `kept_from`.
+ALTER TABLE messages ADD COLUMN stored INTEGER;
+
+CREATE TABLE restores (
+    node         INTEGER NOT NULL PRIMARY KEY, -- the stream that it began
+    replaced     TEXT,                         -- the file that keeps the database which it replaced
+    brought_json TEXT,                         -- the access that came back, until it is checked against that file
+    is_released  INTEGER NOT NULL
+) STRICT;
+
+-- The tables whose older rows the server has yet to enter above, and the last message that it has entered.
+CREATE TABLE unindexed (
+    name    TEXT NOT NULL PRIMARY KEY,
+    message BLOB
+) STRICT;
+INSERT INTO unindexed (name) SELECT DISTINCT 'messages' FROM channels;
+INSERT INTO unindexed (name) SELECT DISTINCT 'records' FROM channels;
+INSERT INTO unindexed (name) SELECT DISTINCT 'bridges' FROM channels;

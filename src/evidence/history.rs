@@ -1,0 +1,79 @@
+//! A message's history, as a running server reads it.
+
+use tokio::task::spawn_blocking;
+
+use super::{
+    Evidence, WholeLog,
+    catalogue::{Catalogue, Gap},
+    search::sort_as_written,
+};
+use crate::{
+    model::{
+        Entry, Heading,
+        history::{MessageHistory, Progress},
+    },
+    store::{Db, Error, LogFilter, LogKey, Result, offline::Reader},
+};
+
+/// Whose turn at the database a read takes.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Shared,
+    Aside,
+}
+
+/// How each of a channel's subscriptions stands towards one of its messages.
+pub fn progress_towards(db: &mut Db<'_>, message: &Heading) -> Result<Vec<Progress>> {
+    let mut letters = db.letters_at(message.channel, message.sequence)?;
+    let cursors = db.cursors_in(message.channel)?;
+    Ok(cursors.into_iter().map(|cursor| Progress { letter: letters.remove(&cursor.id), cursor }).collect())
+}
+
+impl Evidence {
+    /// With the archived periods that it lacks.
+    pub async fn history(&self, message: &Heading, lane: Lane) -> Result<(MessageHistory, Vec<Gap>)> {
+        let mut history = MessageHistory::new(message.clone());
+        let mut after = LogKey::START;
+        loop {
+            let read = move |db: &mut Db<'_>| read_page(db, history, after);
+            let page = match lane {
+                Lane::Shared => self.store.read(read).await?,
+                Lane::Aside => self.store.read_aside(read).await?,
+            };
+            (history, after) = match page {
+                Some((history, Some(next))) => (history, next),
+                Some((history, None)) => return Ok((history, Vec::new())),
+                None => return self.history_with_archives(message.clone()).await,
+            };
+        }
+    }
+
+    async fn history_with_archives(&self, message: Heading) -> Result<(MessageHistory, Vec<Gap>)> {
+        let turn = self.reading_turn().await?;
+        let location = self.location.clone();
+        let settings = self.settings.load_full();
+        let read = spawn_blocking(move || {
+            let _turn = turn;
+            WholeLog { reader: &mut Reader::open(&location)?, folder: Some(&settings.archive_dir) }.history(&message)
+        });
+        read.await.map_err(anyhow::Error::from).flatten().map_err(|error| Error::Failed(format!("{error:#}")))
+    }
+}
+
+/// `None` if some of the message's records are archived.
+fn read_page(
+    db: &mut Db<'_>,
+    mut history: MessageHistory,
+    after: LogKey,
+) -> Result<Option<(MessageHistory, Option<LogKey>)>> {
+    let message = history.message();
+    if !Catalogue::of_messages(db, [message])?.is_empty() {
+        return Ok(None);
+    }
+    let (mut records, next) = db.search_log(LogFilter::about(message.channel, message.sequence), after)?;
+    sort_as_written(&mut records);
+    for record in records {
+        history.enter(&Entry::decode(&record.bytes)?);
+    }
+    Ok(Some((history, next)))
+}

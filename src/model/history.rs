@@ -1,0 +1,295 @@
+//! What became of one message with each subscriber. Status, the console, exports and erasure all ask this one fold.
+
+use std::{collections::HashMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Change, CursorRow, DeadLetter, DeadState, Entry, Event, Heading, Run, Target, Timestamp, Verdict};
+use crate::xroad::ClientId;
+
+/// A long timeline keeps its first and its latest steps.
+const STEPS_FIRST: usize = 2;
+const STEPS_MAX: usize = 12;
+
+/// What needs attention comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[clap(rename_all = "snake_case")]
+pub enum DeliveryState {
+    Dead,
+    Pending,
+    /// By a seek, a discard, a withdrawal or the end of the subscription.
+    Skipped,
+    Delivered,
+    /// It was never meant for this subscription. Only the operator is told of these.
+    NotDue,
+}
+
+impl DeliveryState {
+    pub const ALL: [Self; 5] = [Self::Dead, Self::Pending, Self::Skipped, Self::Delivered, Self::NotDue];
+}
+
+impl fmt::Display for DeliveryState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Sent,
+    Acknowledged,
+    Delivered,
+    Failed,
+    Suspended,
+    Dead,
+    Replay,
+    Discard,
+    Seek,
+    Revoke,
+    Reinstate,
+    Unsubscribe,
+    Change,
+}
+
+impl StepKind {
+    /// `None` for what says nothing of a delivery.
+    fn of(event: &Event) -> Option<Self> {
+        Some(match event {
+            Event::Attempt { .. } => Self::Sent,
+            Event::Ack { .. } => Self::Acknowledged,
+            Event::Outcome { result: Verdict::Delivered, .. } => Self::Delivered,
+            Event::Outcome { result: Verdict::Failed, .. } => Self::Failed,
+            Event::Outcome { result: Verdict::Suspended, .. } => Self::Suspended,
+            Event::Outcome { result: Verdict::Dead, .. } | Event::DeadLetter { .. } => Self::Dead,
+            Event::Subscription { change: Change::Replay, .. } => Self::Replay,
+            Event::Subscription { change: Change::Discard, .. } => Self::Discard,
+            Event::Subscription { change: Change::Seek, .. } => Self::Seek,
+            Event::Subscription { change: Change::Revoke, .. } => Self::Revoke,
+            Event::Subscription { change: Change::Reinstate, .. } => Self::Reinstate,
+            Event::Subscription { change: Change::Unsubscribe, .. } => Self::Unsubscribe,
+            Event::Subscription { .. } => Self::Change,
+            _ => return None,
+        })
+    }
+}
+
+/// One record on a message's way to one subscriber.
+#[derive(Serialize)]
+pub struct Step {
+    pub at: Timestamp,
+    pub what: StepKind,
+    pub status: Option<u16>,
+    pub error: Option<String>,
+    /// Set if an operator did it.
+    pub token: Option<String>,
+    /// The record's own account, from which a failure is explained.
+    #[serde(skip)]
+    pub event: Event,
+}
+
+/// The latest attempt for one subscriber.
+#[derive(Clone, Copy)]
+struct Sent {
+    /// What leaves after a withdrawal is only the tombstone.
+    has_body: bool,
+    pulled: bool,
+}
+
+#[derive(Serialize)]
+pub struct Delivery {
+    /// Nil for a proxied call, which has no subscription.
+    pub subscription: Uuid,
+    pub subscriber: ClientId,
+    pub target: Target,
+    pub state: DeliveryState,
+    /// Each may have arrived, even if none is known to have.
+    pub attempts: u64,
+    pub delivered: Option<Timestamp>,
+    #[serde(skip)]
+    pub steps: Vec<Step>,
+    #[serde(skip)]
+    pub steps_omitted: u64,
+    /// The runs in which its body left, which an acknowledgement must match.
+    #[serde(skip)]
+    runs: Vec<Run>,
+    #[serde(skip)]
+    last_sent: Option<Sent>,
+}
+
+impl Delivery {
+    fn new(subscription: Uuid, subscriber: ClientId, target: Target) -> Self {
+        Self {
+            subscription,
+            subscriber,
+            target,
+            state: DeliveryState::NotDue,
+            attempts: 0,
+            delivered: None,
+            steps: Vec::new(),
+            steps_omitted: 0,
+            runs: Vec::new(),
+            last_sent: None,
+        }
+    }
+
+    fn add_step(&mut self, step: Step) {
+        if self.steps.len() == STEPS_MAX {
+            self.steps.remove(STEPS_FIRST);
+            self.steps_omitted += 1;
+        }
+        self.steps.push(step);
+    }
+
+    /// By the log alone, which does not know of cursors that have moved without a record.
+    fn logged_state(&self) -> DeliveryState {
+        match self.steps.last().map(|step| step.what) {
+            _ if self.delivered.is_some() => DeliveryState::Delivered,
+            Some(StepKind::Dead) => DeliveryState::Dead,
+            Some(StepKind::Sent | StepKind::Failed | StepKind::Suspended | StepKind::Replay) => DeliveryState::Pending,
+            Some(_) => DeliveryState::Skipped,
+            None => DeliveryState::NotDue,
+        }
+    }
+
+    /// The log says what has happened, and the cursor says what still can.
+    fn state_with(&self, message: &Heading, Progress { cursor, letter }: &Progress) -> DeliveryState {
+        if self.delivered.is_some() {
+            return DeliveryState::Delivered;
+        }
+        let is_logged = !self.steps.is_empty();
+        // A bridge that is left out of the configuration keeps its place and its dead letters.
+        if !cursor.state.is_admitted() && !matches!(cursor.target, Target::Bridge(_)) {
+            return if is_logged { DeliveryState::Skipped } else { DeliveryState::NotDue };
+        }
+
+        let passes = cursor.options.event_types.passes(message.event_type.as_deref());
+        let is_filtered = !passes && self.is_only_in_a_range();
+        // An expired range also spans what the filter dropped, what was withdrawn and, once merged, what was discarded.
+        let is_its_letter = |letter: &&DeadLetter| {
+            letter.first == letter.last || (self.logged_state() == DeliveryState::Dead && !is_filtered)
+        };
+        let is_waiting = match letter.as_ref().filter(is_its_letter).map(|letter| letter.state) {
+            Some(DeadState::Dead | DeadState::Expired) => return DeliveryState::Dead,
+            Some(DeadState::Replaying) => true,
+            None => {
+                let is_in_doubt = is_logged && cursor.health.in_doubt.is_some_and(|first| first <= message.sequence);
+                is_in_doubt || (passes && cursor.place.position < message.sequence)
+            }
+        };
+        if is_waiting {
+            let may_be_acknowledged = self.last_sent.is_some_and(|sent| sent.pulled && sent.has_body);
+            let is_called_off = message.withdrawn && !may_be_acknowledged;
+            return if is_called_off { DeliveryState::Skipped } else { DeliveryState::Pending };
+        }
+
+        // A cursor passes a withdrawn message without a record.
+        let was_due = passes && cursor.floor < message.sequence && cursor.created <= message.published;
+        let was_dropped = (is_logged && !is_filtered) || (was_due && message.withdrawn);
+        if was_dropped { DeliveryState::Skipped } else { DeliveryState::NotDue }
+    }
+
+    /// An older record names a whole expired range, whatever the filter dropped from it.
+    fn is_only_in_a_range(&self) -> bool {
+        self.steps.iter().all(|step| matches!(step.event, Event::DeadLetter { count: 2.., .. }))
+    }
+}
+
+/// How a subscription stands now.
+pub struct Progress {
+    pub cursor: CursorRow,
+    /// The one whose range has the message.
+    pub letter: Option<DeadLetter>,
+}
+
+pub struct MessageHistory {
+    message: Heading,
+    /// Whether the records so far have a withdrawal or an erasure.
+    is_emptied: bool,
+    deliveries: HashMap<Uuid, Delivery>,
+}
+
+impl MessageHistory {
+    pub fn new(message: Heading) -> Self {
+        Self { message, is_emptied: false, deliveries: HashMap::new() }
+    }
+
+    pub fn message(&self) -> &Heading {
+        &self.message
+    }
+
+    /// Takes the records of the message's channel, oldest first.
+    pub fn enter(&mut self, Entry { at, record, .. }: &Entry) {
+        if !record.is_about(self.message.id, self.message.sequence) {
+            return;
+        }
+        self.is_emptied |= matches!(record.event, Event::Withdraw | Event::Erase { .. });
+        self.message.withdrawn |= self.is_emptied;
+        let (Some(what), Some(client), Some(target)) = (StepKind::of(&record.event), &record.client, &record.target)
+        else {
+            return;
+        };
+        let subscription = record.subscription.unwrap_or_default();
+        let known = self.deliveries.get(&subscription);
+        // These name a whole range, with what was never sent or due.
+        let concerns_it = match &record.event {
+            Event::Ack { run } => known.is_some_and(|delivery| delivery.runs.contains(run)),
+            Event::Subscription { options, .. } => {
+                known.is_some() || options.event_types.passes(self.message.event_type.as_deref())
+            }
+            _ => true,
+        };
+        if !concerns_it {
+            return;
+        }
+
+        let new = || Delivery::new(subscription, client.clone(), target.clone());
+        let delivery = self.deliveries.entry(subscription).or_insert_with(new);
+        let (mut status, mut error) = (None, None);
+        match &record.event {
+            Event::Attempt { run, pulled, .. } => {
+                delivery.last_sent = Some(Sent { has_body: !self.is_emptied, pulled: *pulled });
+                if !self.is_emptied {
+                    delivery.attempts += 1;
+                    delivery.runs.extend((delivery.runs.last() != Some(run)).then_some(*run));
+                }
+            }
+            Event::Outcome { status: answered, error: said, .. } => (status, error) = (*answered, said.clone()),
+            Event::DeadLetter { reason, .. } => error = Some(reason.clone()),
+            _ => {}
+        }
+        let is_accepted = matches!(what, StepKind::Acknowledged | StepKind::Delivered);
+        if is_accepted && delivery.last_sent.is_some_and(|sent| sent.has_body) {
+            delivery.delivered.get_or_insert(*at);
+        }
+        let token = record.token.as_deref().map(str::to_owned);
+        delivery.add_step(Step { at: *at, what, status, error, token, event: record.event.clone() });
+    }
+
+    /// The deliveries in which the body left. Each may have arrived.
+    pub fn sent(&self) -> impl Iterator<Item = &Delivery> {
+        self.deliveries.values().filter(|delivery| delivery.attempts > 0)
+    }
+
+    /// One for each subscription that exists or that the log names. Read `subscriptions` before the log: a
+    /// delivery that ends in between is then seen, and never missed.
+    pub fn deliveries(mut self, subscriptions: &[Progress]) -> Vec<Delivery> {
+        for delivery in self.deliveries.values_mut() {
+            delivery.state = match delivery.logged_state() {
+                // Unless it is among `subscriptions`, it has ended.
+                DeliveryState::Dead | DeliveryState::Pending if !delivery.subscription.is_nil() => {
+                    DeliveryState::Skipped
+                }
+                state => state,
+            };
+        }
+        for progress @ Progress { cursor, .. } in subscriptions {
+            let new = || Delivery::new(cursor.public_id, cursor.owner.clone(), cursor.target.clone());
+            let delivery = self.deliveries.entry(cursor.public_id).or_insert_with(new);
+            delivery.state = delivery.state_with(&self.message, progress);
+        }
+        self.deliveries.into_values().collect()
+    }
+}

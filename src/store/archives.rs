@@ -1,0 +1,81 @@
+//! What the database knows of the archive files: which seals, times and messages each one holds.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use super::{Db, Result, Tx};
+use crate::model::{ChannelId, ChannelName, Sequence, Timestamp};
+
+#[derive(Clone)]
+pub struct ArchiveRow {
+    pub seals: RangeInclusive<u64>,
+    /// The times of its oldest and its newest record.
+    pub period: RangeInclusive<Timestamp>,
+    /// The erasures up to this number have reached the file.
+    pub erased_through: u64,
+}
+
+/// The newest seal whose records have left the database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ArchivedThrough {
+    pub seal: u64,
+    pub at: Timestamp,
+}
+
+impl Db<'_> {
+    /// Oldest first.
+    pub fn archives(&mut self) -> Result<Vec<ArchiveRow>> {
+        self.all("SELECT first_seal, last_seal, since, until, erased_through FROM archives ORDER BY 1", &[], |row| {
+            Ok(ArchiveRow {
+                seals: row.take()?..=row.take()?,
+                period: row.take()?..=row.take()?,
+                erased_through: row.take()?,
+            })
+        })
+    }
+
+    /// The first seals of the archives that may have records about a message.
+    pub fn archives_about(&mut self, channel: ChannelId, sequence: Sequence) -> Result<Vec<u64>> {
+        let sql = "SELECT first_seal FROM archived_ranges WHERE channel = $1 AND first <= $2 AND last >= $2";
+        self.all(sql, &[&channel, &sequence], |row| row.take())
+    }
+
+    /// The seal that was archived last stays in the database, without its records.
+    pub fn archived_through(&mut self) -> Result<Option<ArchivedThrough>> {
+        self.one(
+            "SELECT number, at FROM seals s WHERE number = (SELECT MIN(number) FROM seals)
+             AND NOT EXISTS (SELECT 1 FROM records WHERE node = s.node AND n BETWEEN s.first AND s.last)",
+            &[],
+            |row| Ok(ArchivedThrough { seal: row.take()?, at: row.take()? }),
+        )
+    }
+}
+
+impl Tx<'_> {
+    pub fn add_archive(
+        &mut self,
+        archive: &ArchiveRow,
+        ranges: &BTreeMap<ChannelName, RangeInclusive<Sequence>>,
+    ) -> Result<()> {
+        let ArchiveRow { seals, period, erased_through } = archive;
+        self.execute("DELETE FROM archives WHERE first_seal = $1", &[seals.start()])?;
+        self.execute("DELETE FROM archived_ranges WHERE first_seal = $1", &[seals.start()])?;
+        self.execute(
+            "INSERT INTO archives (first_seal, last_seal, since, until, erased_through) VALUES ($1, $2, $3, $4, $5)",
+            &[seals.start(), seals.end(), period.start(), period.end(), erased_through],
+        )?;
+        for ((name, kind), range) in ranges {
+            // A file from before a restore may name a channel that the backup lacks.
+            let Some(channel) = self.find_channel(name, kind)? else { continue };
+            self.execute(
+                "INSERT INTO archived_ranges (channel, first_seal, first, last) VALUES ($1, $2, $3, $4)",
+                &[&channel.id, seals.start(), range.start(), range.end()],
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn set_archive_erased_through(&mut self, first_seal: u64, erasure: u64) -> Result<()> {
+        self.execute("UPDATE archives SET erased_through = $2 WHERE first_seal = $1", &[&first_seal, &erasure])
+            .map(drop)
+    }
+}

@@ -1,0 +1,92 @@
+//! The `erasures` table. An erasure takes the bodies at once, and stays here until it has reached every record.
+
+use super::{Db, Reached, Result, Tx, TypedKey, sql::Row, tx::Notice};
+use crate::model::{Actor, ChannelId, ChannelKind, Event, Heading, MessageId, NodeId, Record, Sequence};
+
+#[derive(Clone, Copy)]
+pub struct Erasure {
+    pub message: MessageId,
+    pub number: u64,
+    pub channel: ChannelId,
+    pub sequence: Sequence,
+}
+
+const SELECT: &str = "SELECT e.message, e.number, e.channel, e.sequence FROM erasures e";
+
+fn erasure(row: &mut Row<'_>) -> Result<Erasure> {
+    Ok(Erasure { message: row.take()?, number: row.take()?, channel: row.take()?, sequence: row.take()? })
+}
+
+impl Db<'_> {
+    pub fn is_erased(&mut self, message: MessageId) -> Result<bool> {
+        Ok(self.value::<u64>("SELECT number FROM erasures WHERE message = $1", &[&message])?.is_some())
+    }
+
+    pub fn last_erasure(&mut self) -> Result<u64> {
+        Ok(self.value("SELECT MAX(number) FROM erasures", &[])?.unwrap_or(0))
+    }
+
+    pub fn unfinished_erasures(&mut self, limit: usize) -> Result<Vec<Erasure>> {
+        self.all(&format!("{SELECT} WHERE is_finished = 0 ORDER BY number LIMIT $1"), &[&limit], erasure)
+    }
+
+    pub fn erasures_between(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<Vec<Erasure>> {
+        let sql = format!("{SELECT} WHERE channel = $1 AND sequence BETWEEN $2 AND $3");
+        self.all(&sql, &[&channel, &first, &last], erasure)
+    }
+
+    /// Those of messages that this archive has records about.
+    pub fn erasures_in_archive(&mut self, first_seal: u64) -> Result<Vec<Erasure>> {
+        let sql = format!(
+            "{SELECT} JOIN archived_ranges r ON e.channel = r.channel AND e.sequence BETWEEN r.first AND r.last
+             WHERE r.first_seal = $1"
+        );
+        self.all(&sql, &[&first_seal], erasure)
+    }
+}
+
+impl Tx<'_> {
+    /// Takes the bodies of `roots` and of all that was made of them, and returns those messages. With `key`, the
+    /// roots were found by it. The server then removes the erasable parts of their records, also after a crash.
+    pub fn erase(&mut self, roots: &[MessageId], key: Option<&TypedKey>) -> Result<Vec<Heading>> {
+        let reached = self.reach(roots, key)?;
+        self.erase_reached(reached)
+    }
+
+    pub(super) fn erase_reached(&mut self, reached: Vec<Reached>) -> Result<Vec<Heading>> {
+        let mut erased = Vec::new();
+        let first_number = self.last_erasure()? + 1;
+        for (reached, number) in reached.into_iter().zip(first_number..) {
+            let channel = self.empty(&reached)?;
+            let message = reached.message;
+            // A publisher's key may name a person. A reply's is ours, and tells that its call was delivered.
+            if !matches!(channel.kind, ChannelKind::Replies(_)) {
+                self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message.id])?;
+            }
+            self.execute(
+                "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, $3, $4, 0)
+                 ON CONFLICT (message) DO UPDATE SET number = excluded.number, is_finished = 0",
+                &[&message.id, &number, &channel.id, &message.sequence],
+            )?;
+            self.log(&Record::of_message(&channel, &message, Event::Erase { by: Actor::Operator }))?;
+            erased.push(message);
+        }
+        Ok(erased)
+    }
+
+    pub fn erase_part(&mut self, node: NodeId, n: u64) -> Result<()> {
+        self.execute("UPDATE records SET erasable = NULL WHERE node = $1 AND n = $2", &[&node, &n]).map(drop)
+    }
+
+    /// The message's keys go last, so that an erasure which was cut short can be repeated by key.
+    pub fn finish_erasure(&mut self, erasure: &Erasure) -> Result<()> {
+        self.execute("DELETE FROM message_keys WHERE message = $1", &[&erasure.message])?;
+        self.execute("UPDATE erasures SET is_finished = 1 WHERE number = $1", &[&erasure.number]).map(drop)
+    }
+
+    /// Once this commits, the database's working files are emptied of what was erased.
+    pub fn scrub(&mut self) -> Result<()> {
+        self.notices.push(Notice::Erased);
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! Choosing a message's id. Whatever may be sent to us again after a restore gets the same id again, so that
+//! subscribers can drop the duplicate.
+
+use uuid::Uuid;
+
+use super::{Db, Result};
+use crate::model::{Channel, Draft, MessageId, Refusal};
+
+/// After the same message has been stored this often under one key, it gets a random id.
+const REPEATS_MAX: u8 = 100;
+
+impl Db<'_> {
+    /// An idempotency key is free again once its message has expired, and the next such message needs another id.
+    pub(super) fn id_for(&mut self, channel: &Channel, draft: &Draft) -> Result<MessageId> {
+        let Some(key) = &draft.idempotency_key else { return Ok(MessageId::now_v7()) };
+        let envelope = &draft.envelope;
+        let message = (&channel.name, &channel.kind, &envelope.publisher, key);
+        let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
+        for repeat in 0..REPEATS_MAX {
+            let id = self.derive_id(&seed, repeat)?;
+            match self.find_message(id)? {
+                // It was published and erased after the backup that has been restored.
+                None if self.is_erased(id)? => return Err(Refusal::KeyReused.into()),
+                None => return Ok(id),
+                Some(earlier) if earlier.is_expired => {}
+                // Erasure has taken its idempotency key. A publisher's retry must not bring it back.
+                Some(_) => return Err(Refusal::KeyReused.into()),
+            }
+        }
+        Ok(MessageId::now_v7())
+    }
+
+    /// For the `part`-th message that a bridge makes of `sources`. After a seek it makes them again, as new ones.
+    pub(super) fn id_for_derived(&mut self, into: &Channel, sources: &[MessageId], part: usize) -> Result<MessageId> {
+        let seed = serde_json::to_vec(&(&into.name, &into.kind, sources, part))?;
+        for repeat in 0..REPEATS_MAX {
+            let id = self.derive_id(&seed, repeat)?;
+            if self.find_message(id)?.is_none() {
+                return Ok(id);
+            }
+        }
+        Ok(MessageId::now_v7())
+    }
+
+    fn derive_id(&mut self, seed: &[u8], repeat: u8) -> Result<MessageId> {
+        Ok(uuid::Builder::from_custom_bytes(self.hmac("message id", &[seed, &[repeat]])?).into_uuid())
+    }
+
+    /// A fan-out's id follows from its first call's, and so is the same again whenever that is.
+    pub(super) fn id_for_fan_out(&mut self, first_call: MessageId) -> Result<Uuid> {
+        Ok(uuid::Builder::from_custom_bytes(self.hmac("fan-out id", &[first_call.as_bytes()])?).into_uuid())
+    }
+}

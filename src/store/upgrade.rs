@@ -1,0 +1,161 @@
+//! Entering what schema 3 stored into the tables of schema 4, which takes more than SQL.
+
+use super::{Db, Result, Tx, messages::checksum};
+use crate::model::{
+    Channel, ChannelKind, Entry, Envelope, Heading, Member, Message, MessageId, Sequence, Target, aggregate,
+    cloud_event,
+};
+
+const PAGE: usize = 500;
+
+/// A table that has older rows.
+#[derive(Clone, Copy)]
+enum Table {
+    Messages,
+    Records,
+}
+
+impl Table {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Messages => "messages",
+            Self::Records => "records",
+        }
+    }
+}
+
+/// A message that is not yet in the index.
+pub struct Unindexed {
+    pub message: Heading,
+    pub keys: Vec<String>,
+}
+
+/// Reading a page may parse bodies, so it is apart from writing it.
+pub struct UnindexedPage {
+    table: Table,
+    messages: Vec<Unindexed>,
+    /// Where the next page starts, unless this is the last.
+    next: Option<MessageId>,
+}
+
+impl Db<'_> {
+    /// `None` once all is indexed.
+    pub fn next_unindexed(&mut self) -> Result<Option<UnindexedPage>> {
+        for table in [Table::Messages, Table::Records] {
+            let progress =
+                self.one("SELECT message FROM unindexed WHERE name = $1", &[&table.name()], |row| row.take())?;
+            let Some(after) = progress.map(Option::<MessageId>::unwrap_or_default) else { continue };
+            let sql = match table {
+                Table::Messages => "SELECT id FROM messages WHERE id > $1 ORDER BY id LIMIT $2",
+                Table::Records => "SELECT published FROM records WHERE published > $1 ORDER BY published LIMIT $2",
+            };
+            let ids: Vec<MessageId> = self.all(sql, &[&after, &PAGE], |row| row.take())?;
+            let mut messages = Vec::new();
+            for id in &ids {
+                messages.extend(match table {
+                    Table::Messages => self.unindexed_message(*id)?,
+                    Table::Records => self.unindexed_record(*id)?,
+                });
+            }
+            return Ok(Some(UnindexedPage { table, messages, next: ids.get(PAGE - 1).copied() }));
+        }
+        Ok(None)
+    }
+
+    /// One that is damaged is left out here and below, so that it cannot stop the others.
+    fn unindexed_message(&mut self, id: MessageId) -> Result<Option<Unindexed>> {
+        let sql = "SELECT envelope_json FROM messages WHERE id = $1";
+        let envelope = self.one(sql, &[&id], |row| Ok(row.take_json::<Envelope>().ok()))?.flatten();
+        let Some((message, envelope)) = self.heading(id)?.zip(envelope) else { return Ok(None) };
+        let body = if cloud_event::Format::of(&envelope).is_some() { self.body(id)? } else { None };
+        Ok(Some(Unindexed { message, keys: cloud_event::keys_of(&envelope, &body.unwrap_or_default()) }))
+    }
+
+    fn unindexed_record(&mut self, id: MessageId) -> Result<Option<Unindexed>> {
+        let found = self.one("SELECT channel, bytes, erasable FROM records WHERE published = $1", &[&id], |row| {
+            let channel = row.take()?;
+            let message = row.take_json::<Entry>().ok().and_then(|entry| Heading::of_publish(channel, &entry.record));
+            let keys = Envelope::keys_in_record(row.take()?);
+            Ok(message.map(|message| Unindexed { message, keys }))
+        });
+        Ok(found?.flatten())
+    }
+}
+
+impl Tx<'_> {
+    pub fn index_page(&mut self, page: &UnindexedPage) -> Result<()> {
+        page.messages.iter().try_for_each(|message| self.index_old(message))?;
+        match page.next {
+            Some(next) => {
+                self.execute("UPDATE unindexed SET message = $2 WHERE name = $1", &[&page.table.name(), &next])
+            }
+            None => self.execute("DELETE FROM unindexed WHERE name = $1", &[&page.table.name()]),
+        }
+        .map(drop)
+    }
+
+    pub fn index_old(&mut self, Unindexed { message, keys }: &Unindexed) -> Result<()> {
+        self.index_expired(message)?;
+        if self.is_erased(message.id)? { Ok(()) } else { self.index_keys(message.id, keys) }
+    }
+
+    /// Schema 3 named the sources of an outward bridge's parts and aggregates in their idempotency keys. They are
+    /// linked before the server starts, so that no withdrawal misses them.
+    pub(super) fn link_old_derived(&mut self) -> Result<()> {
+        if self.execute("DELETE FROM unindexed WHERE name = 'bridges'", &[])? == 0 {
+            return Ok(());
+        }
+        for hidden in self.all_channels()? {
+            let ChannelKind::Bridge(name) = &hidden.kind else { continue };
+            let room = self.room(&hidden.name)?;
+            let feeder = self.cursor_for(room.id, &room.name, &Target::bridge(name))?;
+            let filter = feeder.map(|feeder| feeder.options.event_types).unwrap_or_default();
+            let derived: Vec<(MessageId, String)> = self.all(
+                "SELECT id, idempotency_key FROM messages
+                 WHERE channel = $1 AND idempotency_key IS NOT NULL AND body IS NOT NULL",
+                &[&hidden.id],
+                |row| Ok((row.take()?, row.take()?)),
+            )?;
+            for (id, key) in derived {
+                let Some((first, last)) = sources_in(&key) else { continue };
+                // Those that have expired can no longer be withdrawn, but keep their places in an aggregate.
+                let mut members = Vec::new();
+                for listed in self.list_messages(room.id, first.saturating_sub(1), last)? {
+                    let is_member = !listed.is_withdrawn && filter.passes(listed.event_type.as_deref());
+                    let Some(source) = self.heading_at(room.id, listed.sequence)?.filter(|_| is_member) else {
+                        continue;
+                    };
+                    self.link(source.id, id)?;
+                    let keys = self.unindexed_message(source.id)?.map(|it| it.keys).unwrap_or_default();
+                    members.push(Member { source: Some(source.id), keys });
+                }
+                if first < last {
+                    self.name_members(&hidden, id, members)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `newest` are the members that have not expired.
+    fn name_members(&mut self, hidden: &Channel, id: MessageId, newest: Vec<Member>) -> Result<()> {
+        let Message { sequence, published, mut envelope, .. } = self.message(hidden.id, id)?;
+        let count = aggregate::count(&envelope, &self.body(id)?.unwrap_or_default());
+        let expired = Member { source: None, keys: Vec::new() };
+        let before = checksum(sequence, id, published, &serde_json::to_vec(&envelope)?);
+        envelope.members = [vec![expired; count.saturating_sub(newest.len())], newest].concat();
+        let json = serde_json::to_vec(&envelope)?;
+        let after = checksum(sequence, id, published, &json);
+        self.index_keys(id, envelope.keys())?;
+        // A damaged one must not get a checksum that fits.
+        let sql = "UPDATE messages SET envelope_json = $2, checksum = $3 WHERE id = $1 AND checksum = $4";
+        self.execute(sql, &[&id, &json, &after.as_bytes(), &before.as_bytes()]).map(drop)
+    }
+}
+
+/// The key was `{last} {first} {random}`.
+fn sources_in(key: &str) -> Option<(Sequence, Sequence)> {
+    let mut words = key.split(' ').map(str::parse);
+    let last = words.next()?.ok()?;
+    Some((words.next()?.ok()?, last))
+}

@@ -1,0 +1,129 @@
+//! What local bridges have made of a message goes with it.
+
+use serde_json::json;
+
+use super::{erase, ids, publish_about, withdraw};
+use crate::support::{
+    bridge::{COPY, Watcher, room},
+    *,
+};
+
+const AGGREGATE: &str = "aggregate = { count = 3, wait = '1h' }";
+
+/// The watcher reads the last room, once it is asked to.
+async fn chain(transforms: &[&str], prepare: impl FnOnce(&mut World)) -> (World, Watcher) {
+    let rooms = [ROOM, COPY, DEATHS];
+    let (world, member) = World::direct(|world| {
+        for (index, transform) in transforms.iter().enumerate() {
+            world.add_room(rooms[index + 1], "public");
+            world.add_bridge(&format!("hop{index}"), room(rooms[index]), room(rooms[index + 1]), transform);
+        }
+        prepare(world);
+    })
+    .await;
+    let watcher = member.watch(rooms[transforms.len()]).await;
+    (world, watcher)
+}
+
+async fn all_bodies(world: &World, watcher: &mut Watcher) -> Vec<String> {
+    world.until_bridges_idle().await;
+    watcher.read().await.iter().map(|message| text(&message["body"]).to_owned()).collect()
+}
+
+fn holds(world: &World, word: &str) -> bool {
+    world.rows(&format!("bodies WHERE {} LIKE '%{word}%'", world.as_text("bytes"))) > 0
+}
+
+#[tokio::test]
+async fn a_withdrawal_crosses_every_local_bridge_and_spares_the_others() {
+    let split = "split.by = 'json-array'";
+    for (transforms, expected) in [
+        (&[""][..], &["[1]", "[3]"][..]),
+        (&["", ""], &["[1]", "[3]"]),
+        (&[split], &["1", "3"]),
+        (&[AGGREGATE], &["[[1]]", "[[3]]"]),
+        (&["", AGGREGATE], &["[[1]]", "[[3]]"]),
+    ] {
+        let (world, mut watcher) = chain(transforms, |_| {}).await;
+        publish_about(&world, "anna", "[1]").await;
+        let mistake = publish_about(&world, "boris", r#"["secret",2]"#).await;
+        publish_about(&world, "carl", "[3]").await;
+        world.until_bridges_idle().await;
+
+        withdraw(&world, &mistake).await.expect(200);
+        assert!(!holds(&world, "secret"), "{transforms:?}");
+        assert_eq!(all_bodies(&world, &mut watcher).await, expected, "{transforms:?}");
+    }
+}
+
+#[tokio::test]
+async fn each_member_of_an_aggregate_can_be_withdrawn_in_turn() {
+    let (world, mut watcher) = chain(&[AGGREGATE, "split.by = 'json-array'"], |_| {}).await;
+    let first = publish_about(&world, "anna", "\"secret 1\"").await;
+    let second = publish_about(&world, "boris", "\"secret 2\"").await;
+    publish_about(&world, "carl", "3").await;
+    for receipt in [first, second] {
+        world.until_bridges_idle().await;
+        withdraw(&world, &receipt).await.expect(200);
+    }
+    assert!(!holds(&world, "secret"));
+    let mut bodies = all_bodies(&world, &mut watcher).await;
+    bodies.dedup();
+    assert_eq!(bodies, ["3"]);
+}
+
+#[tokio::test]
+async fn a_message_that_has_expired_is_still_withdrawn_beyond_the_bridge() {
+    let (mut world, mut watcher) = chain(&[""], |_| {}).await;
+    let mistake = publish_about(&world, "anna", "1").await;
+    world.until_bridges_idle().await;
+    world.set_room(ROOM, "retention", "100ms");
+    world.reload().await;
+    eventually("only the copy is left", async || world.rows("messages") == 1).await;
+
+    withdraw(&world, &mistake).await.expect(200);
+    assert!(all_bodies(&world, &mut watcher).await.is_empty());
+    withdraw(&world, &mistake).await.expect(404);
+}
+
+#[tokio::test]
+async fn erasure_reaches_parts_and_aggregates_by_id_and_by_key() {
+    for (transform, expected) in [("split.by = 'json-array'", ["1", "3"]), (AGGREGATE, ["[[1]]", "[[3]]"])] {
+        for by_key in [false, true] {
+            let (world, mut watcher) = chain(&[transform], |_| {}).await;
+            publish_about(&world, "anna", "[1]").await;
+            let receipt = publish_about(&world, "boris-key", r#"["secret",2]"#).await;
+            publish_about(&world, "carl", "[3]").await;
+            world.until_bridges_idle().await;
+
+            erase(&world, &if by_key { ["--key", "boris-key"] } else { ["--message", text(&receipt["id"])] }).await;
+            assert!(!holds(&world, "secret"));
+            assert!(!json!(world.server.log(&[]).await).to_string().contains("boris-key"));
+            assert_eq!(all_bodies(&world, &mut watcher).await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn erasing_one_person_of_a_split_batch_of_events_takes_the_whole_but_not_the_other_parts() {
+    let (world, mut watcher) = chain(&["split.by = 'json-array'"], |_| {}).await;
+    let event =
+        |subject| json!({ "specversion": "1.0", "id": subject, "source": "/s", "type": "t", "subject": subject });
+    let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
+    request.body(json!([event("anna"), event("boris")]).to_string()).send().await.expect(200);
+    world.until_bridges_idle().await;
+
+    assert_eq!(ids(&erase(&world, &["--key", "anna"]).await).as_array().unwrap().len(), 2);
+    assert!(!holds(&world, "anna"));
+    assert_eq!(all_bodies(&world, &mut watcher).await, [event("boris").to_string()]);
+}
+
+#[tokio::test]
+async fn erasing_a_copy_names_the_original_that_is_left() {
+    let (world, mut watcher) = chain(&[""], |_| {}).await;
+    let original = publish_about(&world, "anna", "1").await;
+    let copy = watcher.wait_for(1).await.remove(0);
+    let erased = erase(&world, &["--message", text(&copy["id"])]).await;
+    assert_eq!(ids(&erased), json!([copy["id"]]));
+    assert!(erased["beyond_reach"].to_string().contains(text(&original["id"])), "{erased}");
+}
