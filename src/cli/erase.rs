@@ -25,7 +25,7 @@ pub struct Erase {
     /// Every message that was published with this X-Road-Room-Key, or CloudEvent subject or partitionkey
     #[arg(long)]
     key: Option<String>,
-    /// Only in this room
+    /// Only in this room, and what bridges have made of its messages
     #[arg(long, value_name = "ID", value_parser = ClientId::from_typed)]
     room: Option<ClientId>,
     /// Only list what would be erased

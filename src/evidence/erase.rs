@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{Address, ChannelKind, Entry, Heading, MessageId, Refusal, history::MessageHistory},
-    store::{self, Db, LogFilter, LogKey, Operator, TypedKey, offline::Reader},
+    store::{self, Db, FoundBy, LogFilter, LogKey, Operator, TypedKey, offline::Reader},
     xroad::ClientId,
 };
 
@@ -55,6 +55,14 @@ pub struct ErasedMessage {
 }
 
 impl Whom {
+    fn found_by(&self) -> FoundBy {
+        match (self.key.clone().map(TypedKey), &self.room) {
+            (None, _) => FoundBy::Id,
+            (Some(key), None) => FoundBy::Key(key),
+            (Some(key), Some(_)) => FoundBy::KeyInRoom(key),
+        }
+    }
+
     /// The messages that it names itself, without what was made of them.
     fn find(&self, db: &mut Db<'_>) -> store::Result<Vec<MessageId>> {
         let mut ids = match (self.message, &self.key) {
@@ -122,12 +130,12 @@ impl Evidence {
         let mut messages = Vec::new();
         for roots in roots.chunks(MESSAGES_PER_COMMIT) {
             let roots: Vec<_> = roots.iter().copied().filter(|id| !seen.contains(id)).collect();
-            let key = whom.key.clone().map(TypedKey);
+            let found_by = whom.found_by();
             let found = if whom.dry_run {
-                let reached = self.store.read_aside(move |db| db.reach(&roots, key.as_ref())).await?;
+                let reached = self.store.read_aside(move |db| db.reach(&roots, &found_by)).await?;
                 reached.into_iter().map(|reached| reached.message).collect()
             } else {
-                self.store.write_as(operator, move |tx| tx.erase(&roots, key.as_ref())).await?
+                self.store.write_as(operator, move |tx| tx.erase(&roots, &found_by)).await?
             };
             messages.extend(found.into_iter().filter(|message| seen.insert(message.id)));
         }

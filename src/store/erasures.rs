@@ -1,6 +1,6 @@
 //! The `erasures` table. An erasure takes the bodies at once, and stays here until it has reached every record.
 
-use super::{Db, Reached, Result, Tx, TypedKey, sql::Row, tx::Notice};
+use super::{Db, FoundBy, Reached, Result, Tx, sql::Row, tx::Notice};
 use crate::model::{Actor, ChannelId, ChannelKind, Event, Heading, MessageId, NodeId, Record, Sequence};
 
 #[derive(Clone, Copy)]
@@ -46,10 +46,10 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// Takes the bodies of `roots` and of all that was made of them, and returns those messages. With `key`, the
-    /// roots were found by it. The server then removes the erasable parts of their records, also after a crash.
-    pub fn erase(&mut self, roots: &[MessageId], key: Option<&TypedKey>) -> Result<Vec<Heading>> {
-        let reached = self.reach(roots, key)?;
+    /// Takes the bodies of `roots` and of all that was made of them, and returns those messages. The server then
+    /// removes the erasable parts of their records, also after a crash.
+    pub fn erase(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Heading>> {
+        let reached = self.reach(roots, found_by)?;
         self.erase_reached(reached)
     }
 

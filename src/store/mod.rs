@@ -57,7 +57,7 @@ pub use index::TypedKey;
 pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
-pub use reach::Reached;
+pub use reach::{FoundBy, Reached};
 pub use records::{LogFilter, LogKey, StoredRecord};
 pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;

@@ -11,6 +11,25 @@ pub struct Reached {
     pub(super) other_members: Vec<(usize, Member)>,
 }
 
+/// How the messages that a search starts from were chosen.
+#[derive(Clone)]
+pub enum FoundBy {
+    Id,
+    /// What is only about other people is left alone. The message from which a part was cut goes too.
+    Key(TypedKey),
+    /// The same, but the search does not go back over a bridge.
+    KeyInRoom(TypedKey),
+}
+
+impl FoundBy {
+    pub fn key(&self) -> Option<&TypedKey> {
+        match self {
+            Self::Id => None,
+            Self::Key(key) | Self::KeyInRoom(key) => Some(key),
+        }
+    }
+}
+
 /// How the search came to a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Through {
@@ -21,9 +40,9 @@ enum Through {
 }
 
 impl Db<'_> {
-    /// `roots` and all that was made of them. With `key`, they were found by it: what is only about other people is
-    /// then left alone, and the message from which a part was cut goes too.
-    pub fn reach(&mut self, roots: &[MessageId], key: Option<&TypedKey>) -> Result<Vec<Reached>> {
+    /// `roots` and all that was made of them.
+    pub fn reach(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Reached>> {
+        let key = found_by.key();
         let start = if key.is_some() { Through::Part } else { Through::Whole };
         let mut waiting: VecDeque<_> = roots.iter().map(|id| (*id, start)).collect();
         let mut ids = HashSet::new();
@@ -42,7 +61,7 @@ impl Db<'_> {
             let is_aggregate = has_leaving_member || (members.is_empty() && sources.len() > 1);
             let onward = if is_aggregate { Through::Part } else { through };
             waiting.extend(self.derived_from(id)?.into_iter().map(|derived| (derived, onward)));
-            if let (Some(_), [source]) = (key, &sources[..]) {
+            if let (FoundBy::Key(_), [source]) = (found_by, &sources[..]) {
                 waiting.push_back((*source, Through::Part));
             }
             ids.insert(id);

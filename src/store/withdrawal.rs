@@ -1,6 +1,6 @@
 //! Taking a message back: its body goes, here and wherever a bridge has put it.
 
-use super::{Reached, Result, Tx, messages::checksum, tx::Notice};
+use super::{FoundBy, Reached, Result, Tx, messages::checksum, tx::Notice};
 use crate::{
     model::{Channel, ChannelId, Event, Heading, Member, Message, MessageId, Record, Sequence, aggregate},
     signing::Digest,
@@ -10,7 +10,7 @@ use crate::{
 impl Tx<'_> {
     /// Withdraws a message, expired or not, and all that was made of it. Returns whether any of those had a body left.
     pub fn withdraw(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
-        let mut reached = self.reach(&[id], None)?;
+        let mut reached = self.reach(&[id], &FoundBy::Id)?;
         reached.retain(|Reached { message, .. }| !message.is_expired && !message.withdrawn);
         for reached in &reached {
             let channel = self.empty(reached)?;

@@ -120,10 +120,13 @@ async fn erasing_one_person_of_a_split_batch_of_events_takes_the_whole_but_not_t
 
 #[tokio::test]
 async fn erasing_a_copy_names_the_original_that_is_left() {
-    let (world, mut watcher) = chain(&[""], |_| {}).await;
-    let original = publish_about(&world, "anna", "1").await;
-    let copy = watcher.wait_for(1).await.remove(0);
-    let erased = erase(&world, &["--message", text(&copy["id"])]).await;
-    assert_eq!(ids(&erased), json!([copy["id"]]));
-    assert!(erased["beyond_reach"].to_string().contains(text(&original["id"])), "{erased}");
+    for by_key in [false, true] {
+        let (world, mut watcher) = chain(&[""], |_| {}).await;
+        let original = publish_about(&world, "anna", "1").await;
+        let copy = watcher.wait_for(1).await.remove(0);
+        let whom = if by_key { ["--key", "anna"] } else { ["--message", text(&copy["id"])] };
+        let erased = erase(&world, &[&whom[..], &["--room", COPY]].concat()).await;
+        assert_eq!(ids(&erased), json!([copy["id"]]));
+        assert!(erased["beyond_reach"].to_string().contains(text(&original["id"])), "{erased}");
+    }
 }
