@@ -127,3 +127,23 @@ CREATE TABLE unindexed (
 INSERT INTO unindexed (name) SELECT DISTINCT 'messages' FROM channels;
 INSERT INTO unindexed (name) SELECT DISTINCT 'records' FROM channels;
 INSERT INTO unindexed (name) SELECT DISTINCT 'bridges' FROM channels;
+
+-- A dead letter's reason is now a code in JSON. What is not JSON is shown as it is.
+UPDATE exceptions SET reason = CASE
+    WHEN reason LIKE 'the subscriber answered ___%' THEN '{"code":"answered","status":' || substr(reason, 25, 3) || '}'
+    WHEN reason LIKE 'passed the room''s retention%' THEN '{"code":"expired"}'
+    WHEN reason = 'its deadline passed before it was delivered' THEN '{"code":"deadline_passed"}'
+    WHEN reason = 'skipped by the subscriber' THEN '{"code":"skipped_by_subscriber"}'
+    WHEN reason = 'skipped by the operator' THEN '{"code":"skipped_by_operator"}'
+    WHEN reason = 'the subscriber refused it on a stream' THEN '{"code":"refused_on_stream"}'
+    WHEN reason = 'the stored message is damaged, and was not sent' THEN '{"code":"damaged"}'
+    -- These quote a call's path, out of the reach of erasure.
+    WHEN reason LIKE '_erver.%: Illegal character in %' OR reason LIKE '_erver.%: Malformed escape pair%'
+        THEN '{"code":"fault","cause":"invalid_call"}'
+    ELSE reason
+END;
+UPDATE cursors SET health_json = json_set(health_json, '$.last_error', json_object(
+    'code', 'answered', 'status', CAST(substr(health_json ->> 'last_error', 25, 3) AS INTEGER)))
+WHERE health_json LIKE '%"last_error":"the subscriber answered %';
+UPDATE cursors SET health_json = json_set(health_json, '$.last_error', json('{"code":"fault","cause":"invalid_call"}'))
+WHERE health_json LIKE '%: Illegal character in %' OR health_json LIKE '%: Malformed escape pair%';

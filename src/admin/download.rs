@@ -59,7 +59,8 @@ impl Admin {
             let (id, state) = (letter.message_id.map(|id| id.to_string()), serde_json::json!(letter.state));
             let texts: [&dyn ToString; 7] =
                 [&letter.at, &whose.room, &whose.client, &whose.target, &subscription, &letter.first, &letter.last];
-            let rest = [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.clone()];
+            let rest =
+                [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.to_string()];
             texts.map(ToString::to_string).into_iter().chain(rest).chain([letter.count.to_string()]).collect()
         };
         let rooms = self.rooms.clone();

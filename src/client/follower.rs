@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{ANSWER_BYTES_MAX, Client, Keys, Verified};
 use crate::{
     model::{BATCH_MAX, excerpt},
-    outbound::{StreamUrl, dial},
+    outbound::{StreamUrl, USER_AGENT, dial},
     stream::{Ended, Link, Mark, Offer, Opening, Wish},
     tls::{self, Identity, Trust},
     xroad::ClientId,
@@ -42,6 +42,7 @@ impl Client {
         let socket = dial(&url, tls).await.with_context(|| format!("cannot connect to {url}"))?;
         let mut request = url.to_string().into_client_request()?;
         request.headers_mut().insert(AUTHORIZATION, format!("Bearer {}", offer.ticket).try_into()?);
+        request.headers_mut().insert(http::header::USER_AGENT, USER_AGENT);
         let upgrade = client_async_with_config(request, socket, Some(Link::config(ANSWER_BYTES_MAX)));
         let socket = match timeout(UPGRADE_TIMEOUT, upgrade).await.with_context(|| format!("{url} does not answer"))? {
             Err(tungstenite::Error::Http(answer)) => {

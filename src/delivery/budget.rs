@@ -53,8 +53,7 @@ impl Budget {
         member: ClientId,
         priority: Priority,
     ) -> Slot {
-        let gap = rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
-        let slot = self.enqueue(slots, gap, member, priority);
+        let slot = self.enqueue(slots, gap_at(rate), member, priority);
         slot.bell.notified().await;
         slot
     }
@@ -108,6 +107,11 @@ impl Drop for Slot {
         state.schedule.release(self.ticket, &self.member, now());
         state.grant();
     }
+}
+
+/// The least time between two calls, at so many a second.
+pub fn gap_at(rate: Option<f64>) -> Duration {
+    rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate))
 }
 
 fn now() -> std::time::Instant {

@@ -6,26 +6,31 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use http::{HeaderValue, Method, header::ACCEPT};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, header::ACCEPT};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
     Delivery,
     budget::{Budget, Slot},
-    outcome::{Blame, Outcome, Report, Way},
+    diagnosis::{Sent, Way, needs_probe, with_probe},
+    outcome::{Outcome, Report},
     prepare::Prepared,
     schedule::Priority,
 };
 use crate::{
     alarms::{Alarms, Subject},
-    model::{batch::Batch, call::BODY_BYTES_MAX, excerpt},
-    outbound::{Answer, Call, Reading, Unreachable},
-    xroad::{ClientId, ServiceId},
+    model::{Blame, Code, Failure, batch::Batch, call::BODY_BYTES_MAX},
+    outbound::{Answer, Call, Endpoint, Gateway, Reading, Unreachable},
+    xroad::{ClientId, ServiceId, header},
 };
 
 /// A direct client is the only member in its budget, and so gets half of these.
 const DIRECT_SLOTS: usize = 256;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Or a gateway may write its fault in XML.
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 /// Somewhere that a driver can send. Holding one is leave to send once.
 pub trait Sink {
@@ -46,33 +51,24 @@ pub struct Courier {
     direct: Mutex<HashMap<ClientId, Arc<Budget>>>,
     /// The room that last met a fault of our gateway, and when.
     gateway_fault: Mutex<Option<(ClientId, Instant)>>,
-    /// A member whose call has timed out since the gateway last answered any.
-    unanswered: Mutex<Option<ClientId>>,
     alarms: Alarms,
 }
 
 impl Courier {
     pub fn new(alarms: Alarms) -> Self {
-        Self {
-            gateway: Arc::default(),
-            direct: Mutex::default(),
-            gateway_fault: Mutex::default(),
-            unanswered: Mutex::default(),
-            alarms,
-        }
+        Self { gateway: Arc::default(), direct: Mutex::default(), gateway_fault: Mutex::default(), alarms }
+    }
+
+    fn gateway_failed(&self, room: &ClientId, failure: &Failure) {
+        let mut fault = self.gateway_fault.lock();
+        *fault = Some((room.clone(), Instant::now()));
+        self.alarms.raise(Subject::Gateway, format!("{failure}; run `messageroom gateway check`"));
     }
 
     /// Some faults hit one room only, so another room's success clears the alarm only once the first has gone quiet.
-    fn note_gateway(&self, room: &ClientId, member: ClientId, report: &Report, quiet: Duration) {
-        let mut unanswered = self.unanswered.lock();
-        unanswered.take_if(|_| report.status.is_some());
-        let is_silent = report.status.is_none() && *unanswered.get_or_insert_with(|| member.clone()) != member;
+    fn gateway_worked(&self, room: &ClientId, quiet: Duration) {
         let mut fault = self.gateway_fault.lock();
-        if report.blames_gateway() || is_silent {
-            *fault = Some((room.clone(), Instant::now()));
-            let error = report.error.as_deref().unwrap_or_default();
-            self.alarms.raise(Subject::Gateway, format!("{error}; run `messageroom gateway check`"));
-        } else if report.status.is_some() && fault.take_if(|(hit, at)| hit == room || at.elapsed() > quiet).is_some() {
+        if fault.take_if(|(hit, at)| hit == room || at.elapsed() > quiet).is_some() {
             self.alarms.clear(&Subject::Gateway);
         }
     }
@@ -106,56 +102,93 @@ impl Delivery {
     pub async fn relay_batch(&self, room: ClientId, service: ServiceId, signed: Prepared) -> Report {
         let Ok(sink) = timeout(self.settings.load_full().timeout, self.sink(room, service, Priority::Live)).await
         else {
-            return Report::outage(Blame::Unknown, "no slot to call that site came free in time");
+            return Report::failed(Failure::NoSlot);
         };
         let report = sink.send_within(signed, Duration::MAX).await;
         // Its message may quote ours, but the type is a code.
         let problem = report.reply.as_deref().and_then(|reply| serde_json::from_str::<serde_json::Value>(reply).ok());
-        let kind =
-            problem.as_ref().and_then(|problem| problem["type"].as_str()).map(|kind| excerpt(kind.as_bytes(), 64));
-        let error = kind.zip(report.status).map(|(kind, status)| format!("that room answered {status} {kind}"));
+        let problem = problem.as_ref().and_then(|problem| Code::new(problem["type"].as_str()?));
+        let failure = match (report.failure, problem) {
+            (Some(Failure::Answered { status }), Some(problem)) => Some(Failure::RoomAnswered { status, problem }),
+            (failure, _) => failure,
+        };
         let outcome = if report.outcome == Outcome::Refused { Outcome::Declined } else { report.outcome };
-        Report { outcome, error: error.or(report.error), ..report }
+        Report { outcome, failure, ..report }
     }
+}
+
+/// What came back, and what it means.
+struct Exchange {
+    result: Result<Answer, Unreachable>,
+    way: Way,
+    report: Report,
 }
 
 impl HttpSink<'_> {
     pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
         let settings = self.delivery.settings.load_full();
-        let Prepared { mut headers, body, path, call: request, .. } = prepared;
-        // Or a gateway may write its fault in XML.
+        let Prepared { mut headers, body, path, call: request, is_uncarriable, .. } = prepared;
         if request.is_none() {
-            headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+            headers.insert(ACCEPT, JSON);
         }
-        let reading = request.as_ref().map_or(Reading::Excerpt, |_| Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX });
-        let method = request.clone().unwrap_or(Method::POST);
-        let (path, timeout) = (&["/r1/", self.service.as_str(), &path].concat(), timeout.min(settings.timeout));
-        let call = Call { method, path, headers, body, timeout, reading };
-        let (result, way) = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
-            (Some(endpoint), _) => (self.slot.run(endpoint.call(call)).await, Way::Direct),
-            (None, Some(gateway)) => (self.slot.run(gateway.call(call, is_our_gateways_fault)).await, Way::Gateway),
-            (None, None) => {
-                let error =
-                    "this server has neither a [gateway] nor a `url` for the subscriber; its operator must add one";
-                return Report::outage(Blame::Unknown, error);
+        let sent = Sent { body_bytes: body.len(), is_call: request.is_some(), is_uncarriable };
+        let call = Call {
+            method: request.clone().unwrap_or(Method::POST),
+            path: &["/r1/", self.service.as_str(), &path].concat(),
+            headers,
+            body,
+            timeout: timeout.min(settings.timeout),
+            reading: if sent.is_call { Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX } } else { Reading::Excerpt },
+        };
+        let exchange = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
+            (Some(endpoint), _) => self.slot.run(call_directly(endpoint, call, sent)).await,
+            (None, Some(gateway)) => self.slot.run(self.call_through(gateway, call, sent)).await,
+            (None, None) => return Report::failed(Failure::NoRoute),
+        };
+        match (exchange, request) {
+            (None, _) => Report::failed(Failure::CutShort),
+            (Some(Exchange { result, way, report }), Some(method)) => report.of_call(result, &method, way),
+            (Some(Exchange { report, .. }), None) => report,
+        }
+    }
+
+    async fn call_through(&self, gateway: &Gateway, call: Call<'_>, sent: Sent) -> Exchange {
+        let probe_timeout = call.timeout.min(PROBE_TIMEOUT);
+        let (endpoint, result) = gateway.call(call).await;
+        let mut report = Report::read(&result, Way::Gateway, sent, SystemTime::now());
+        if let Some(endpoint) = endpoint
+            && let Some(failure) = report.failure.take_if(|failure| needs_probe(failure))
+        {
+            // Boxed, to keep the usual call small.
+            let probe = Box::pin(probe(endpoint, &self.room, probe_timeout)).await;
+            report = report.because(with_probe(failure, &probe));
+        }
+        let courier = &self.delivery.courier;
+        match report.failure.as_ref().filter(|failure| failure.blame() == Blame::Gateway) {
+            Some(failure) => {
+                courier.gateway_failed(&self.room, failure);
+                endpoint.inspect(|endpoint| gateway.fail_over(endpoint));
             }
-        };
-        let Some(result) = result else {
-            return Report::outage(Blame::Unknown, "no prompt answer while other members were waiting");
-        };
-        let report = match request {
-            Some(method) => Report::read_call(result, &method, way, SystemTime::now()),
-            None => Report::read(&result, way, SystemTime::now()),
-        };
-        if way == Way::Gateway {
-            self.delivery.courier.note_gateway(&self.room, self.owner.member(), &report, settings.policy.max_retry * 2);
+            None => courier.gateway_worked(&self.room, self.delivery.settings.load().policy.max_retry * 2),
         }
-        report
+        Exchange { result, way: Way::Gateway, report }
     }
 }
 
-fn is_our_gateways_fault(result: &Result<Answer, Unreachable>) -> bool {
-    Report::read(result, Way::Gateway, SystemTime::now()).blames_gateway()
+async fn call_directly(endpoint: &Endpoint, call: Call<'_>, sent: Sent) -> Exchange {
+    let result = endpoint.call(call).await;
+    let report = Report::read(&result, Way::Direct, sent, SystemTime::now());
+    Exchange { result, way: Way::Direct, report }
+}
+
+/// The room asks for its own services. That takes no access right, and passes through our gateway alone.
+async fn probe(gateway: &Endpoint, room: &ClientId, timeout: Duration) -> Result<Answer, Unreachable> {
+    let mut headers = HeaderMap::from_iter([(ACCEPT, JSON)]);
+    headers.extend(HeaderValue::from_str(room.as_str()).ok().map(|room| (header::CLIENT, room)));
+    let path = &format!("/r1/{room}/listMethods");
+    gateway
+        .call(Call { method: Method::GET, path, headers, body: Bytes::new(), timeout, reading: Reading::Excerpt })
+        .await
 }
 
 impl Sink for HttpSink<'_> {

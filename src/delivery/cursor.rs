@@ -8,13 +8,11 @@ use super::Delivery;
 use crate::{
     alarms::Subject,
     model::{
-        Channel, CursorId, CursorRow, Event, Health, NodeId, Place, Record, Sequence,
+        Channel, CursorId, CursorRow, Event, Failure, Health, NodeId, Place, Record, Sequence,
         batch::{Batch, Entry, Limits},
     },
     store::{Attempt, Effect, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
 };
-
-const DAMAGED: &str = "the stored message is damaged, and was not sent";
 
 pub struct Cursor<'a> {
     delivery: &'a Delivery,
@@ -110,8 +108,8 @@ impl<'a> Cursor<'a> {
                 }
                 Found::Damaged(_) if !batch.entries.is_empty() => break,
                 Found::Damaged(sequence) => {
-                    let (reason, record) = (DAMAGED.to_owned(), Some(self.damage_record(sequence)));
-                    self.settle(Settled::Dead { sequence, reason, record });
+                    let record = Some(self.damage_record(sequence));
+                    self.settle(Settled::Dead { sequence, reason: Failure::Damaged, record });
                     sequence
                 }
             };
@@ -146,7 +144,7 @@ impl<'a> Cursor<'a> {
                 return Ok(Batch { run, entries: vec![Entry { message, previous: 0 }], is_replay: true });
             }
             Some(Found::Intact(_)) => None,
-            _ => Some(DAMAGED.to_owned()),
+            _ => Some(Failure::Damaged),
         };
         self.settle(Settled::Replayed { run, dead });
         Ok(nothing)
@@ -158,7 +156,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn damage_record(&self, sequence: Sequence) -> Box<Record> {
-        Box::new(self.record(Event::DeadLetter { reason: DAMAGED.into(), count: 1 }).about(sequence, sequence))
+        Box::new(self.record(Failure::Damaged.dead_letters(1)).about(sequence, sequence))
     }
 
     pub fn record(&self, event: Event) -> Record {
@@ -171,9 +169,9 @@ impl<'a> Cursor<'a> {
     }
 
     /// Passes a batch: delivered, or dead for this reason.
-    pub fn pass(&mut self, batch: &Batch, dead: Option<&str>) {
+    pub fn pass(&mut self, batch: &Batch, dead: Option<&Failure>) {
         if batch.is_replay {
-            return self.settle(Settled::Replayed { run: batch.run, dead: dead.map(str::to_owned) });
+            return self.settle(Settled::Replayed { run: batch.run, dead: dead.cloned() });
         }
         if let Some(reason) = dead {
             self.bury(batch, reason);
@@ -182,9 +180,9 @@ impl<'a> Cursor<'a> {
     }
 
     /// Makes a dead letter of each message, without moving.
-    pub fn bury(&mut self, batch: &Batch, reason: &str) {
+    pub fn bury(&mut self, batch: &Batch, reason: &Failure) {
         for Entry { message, .. } in &batch.entries {
-            self.settle(Settled::Dead { sequence: message.sequence, reason: reason.to_owned(), record: None });
+            self.settle(Settled::Dead { sequence: message.sequence, reason: reason.clone(), record: None });
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::outcome::{Blame, Outcome};
-use crate::model::{Health, Retry, Timestamp, Trouble};
+use super::outcome::Outcome;
+use crate::model::{Blame, Health, Retry, Timestamp, Trouble};
 
 /// More dead letters in a row than this mean a broken subscriber, which must not empty its backlog.
 const REFUSALS_MAX: u32 = 10;
@@ -27,6 +27,17 @@ impl Policy {
             give_up_after: retry.give_up_after.map(|after| after.0).or(self.give_up_after),
         }
     }
+
+    /// The longest wait once this many attempts in a row have failed.
+    fn back_off(&self, attempts: u32) -> Duration {
+        self.first_retry.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1))).min(self.max_retry)
+    }
+
+    /// Shortens a wait that was set under a slower policy. One that the subscriber asked for stays.
+    pub(super) fn shorten(&self, trouble: Trouble) -> Trouble {
+        let longest = if trouble.is_asked { Duration::MAX } else { self.back_off(trouble.attempts) };
+        Trouble { wait: trouble.wait.min(longest), ..trouble }
+    }
 }
 
 pub struct Progress<'a> {
@@ -34,6 +45,8 @@ pub struct Progress<'a> {
     /// How many messages the attempt held. A notice holds none.
     pub messages: usize,
     pub is_replay: bool,
+    /// Since the attempt before this one ended, by the monotonic clock. Zero for the first after a start.
+    pub elapsed: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,28 +63,31 @@ pub enum Next {
 }
 
 pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: Timestamp, jitter: u8) -> Next {
-    let Progress { health, messages, is_replay } = *progress;
+    let Progress { health, messages, is_replay, elapsed } = *progress;
     let (blame, retry_after) = match outcome {
         Outcome::Delivered => return Next::Advance,
         Outcome::Gone => return Next::Suspend,
         Outcome::Refused | Outcome::Declined if messages > 1 => return Next::Narrow(messages / 2),
-        Outcome::Declined => return Next::Bury,
+        Outcome::Declined if messages == 1 => return Next::Bury,
         Outcome::Refused if messages == 1 && (is_replay || health.refusals < REFUSALS_MAX) => return Next::Bury,
-        Outcome::Refused => (Blame::Subscriber, None),
+        Outcome::Refused | Outcome::Declined => (Blame::Subscriber, None),
         Outcome::Outage { blame, retry_after } => (blame, retry_after),
     };
-    let (failures, since) = health.trouble.map_or((0, now), |trouble| (trouble.attempts, trouble.since));
-    // An outage of our own does not count towards giving up.
-    let since = if matches!(blame, Blame::Gateway | Blame::Key) { now } else { since };
-    let is_hopeless = policy.give_up_after.is_some_and(|after| now.since(since) >= after);
+    // An outage of our own does not count towards giving up, up to the attempt that finds it over.
+    let was_ours = health.last_error.as_ref().is_some_and(|failure| failure.blame().is_ours());
+    let ongoing = health.trouble.filter(|_| !blame.is_ours() && !was_ours);
+    let since = ongoing.map_or(now, |trouble| trouble.since);
+    let lasted = ongoing.map_or(Duration::ZERO, |trouble| trouble.lasted.saturating_add(elapsed));
+    let is_hopeless = policy.give_up_after.is_some_and(|after| lasted >= after);
     // A fault on our side is no reason to drop a subscriber's message.
     if is_hopeless && messages > 0 && blame == Blame::Subscriber {
         return Next::GiveUp;
     }
-    let back_off = policy.first_retry.saturating_mul(2u32.saturating_pow(failures)).min(policy.max_retry);
+    let attempts = health.trouble.map_or(1, |trouble| trouble.attempts.saturating_add(1));
+    let back_off = policy.back_off(attempts);
     let back_off = back_off - back_off / 1024 * u32::from(jitter); // Up to a quarter is taken off.
     let wait = back_off.max(retry_after.unwrap_or_default().min(RETRY_AFTER_MAX));
-    Next::Retry(Trouble { attempts: failures.saturating_add(1), since, at: now, wait })
+    Next::Retry(Trouble { attempts, since, at: now, lasted, wait, is_asked: retry_after.is_some() })
 }
 
 #[cfg(test)]
@@ -85,7 +101,14 @@ mod tests {
     const POLICY: Policy = Policy { first_retry: SECOND, max_retry: Duration::from_secs(300), give_up_after: None };
 
     fn failed(attempts: u32, refusals: u32) -> Health {
-        let trouble = Trouble { attempts, since: Timestamp(0), at: Timestamp(0), wait: SECOND };
+        let trouble = Trouble {
+            attempts,
+            since: Timestamp(0),
+            at: Timestamp(0),
+            lasted: Duration::ZERO,
+            wait: SECOND,
+            is_asked: false,
+        };
         Health { refusals, trouble: (attempts > 0).then_some(trouble), ..Health::default() }
     }
 
@@ -96,7 +119,7 @@ mod tests {
     #[test]
     fn the_wait_doubles_up_to_the_cap() {
         let waits = [0, 1, 3, 9, u32::MAX].map(|attempts| {
-            let progress = Progress { health: &failed(attempts, 0), messages: 1, is_replay: false };
+            let progress = Progress { health: &failed(attempts, 0), messages: 1, is_replay: false, elapsed: SECOND };
             let Next::Retry(trouble) = decide(&POLICY, &progress, outage(Blame::Subscriber), Timestamp(0), 0) else {
                 panic!("an outage is retried")
             };
@@ -109,8 +132,9 @@ mod tests {
     fn giving_up_takes_the_full_time_and_the_subscribers_own_fault() {
         let policy = Policy { give_up_after: Some(SECOND * 60), ..POLICY };
         let gives_up = |blame, millis| {
-            let progress = Progress { health: &failed(5, 0), messages: 1, is_replay: false };
-            decide(&policy, &progress, outage(blame), Timestamp(millis), 0) == Next::GiveUp
+            let elapsed = Duration::from_millis(millis);
+            let progress = Progress { health: &failed(5, 0), messages: 1, is_replay: false, elapsed };
+            decide(&policy, &progress, outage(blame), Timestamp(0), 0) == Next::GiveUp
         };
         assert!(gives_up(Blame::Subscriber, 60_000) && !gives_up(Blame::Subscriber, 59_999));
         assert!(!gives_up(Blame::Gateway, 60_000) && !gives_up(Blame::Key, 60_000));
@@ -135,7 +159,7 @@ mod tests {
             (attempts, refusals, messages) in (0..100u32, 0..15u32, 0..5usize),
             (now, jitter) in any::<(i64, u8)>(),
         ) {
-            let progress = Progress { health: &failed(attempts, refusals), messages, is_replay: false };
+            let progress = Progress { health: &failed(attempts, refusals), messages, is_replay: false, elapsed: SECOND };
             match decide(&POLICY, &progress, outcome, Timestamp(now), jitter) {
                 Next::Advance => prop_assert_eq!(outcome, Outcome::Delivered),
                 Next::Suspend => prop_assert_eq!(outcome, Outcome::Gone),

@@ -1,11 +1,12 @@
 //! Moving cursors: push, batches, notices and pull, all on one [`cursor::Cursor`].
 //!
-//! `outcome`, `decide` and `schedule` are plain functions of their arguments. The rest carries them out.
+//! `diagnosis`, `outcome`, `decide` and `schedule` are plain functions of their arguments. The rest carries them out.
 
 mod budget;
 mod courier;
 mod cursor;
 mod decide;
+mod diagnosis;
 mod dispatcher;
 mod driver;
 mod leases;
@@ -26,13 +27,14 @@ use arc_swap::ArcSwap;
 use courier::Courier;
 pub use decide::Policy;
 pub use on_demand::PullRequest;
-pub use outcome::{Blame, Report};
+pub use outcome::Report;
 pub use outlet::{Outlet, Portion};
 pub use prepare::Prepared;
 pub use source_health::SourceHealth;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::model::Blame;
 use crate::{
     alarms::Alarms,
     model::{Channel, ChannelKind},

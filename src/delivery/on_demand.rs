@@ -13,17 +13,17 @@ use tokio::{
 use super::{
     Delivery,
     cursor::Cursor,
-    outcome::Outcome,
+    outcome::{Outcome, Report},
     prepare::{Parcel, Prepared, outcome_record},
     schedule::Priority,
 };
 use crate::{
     model::{
-        CursorRow, Mode, Refusal, State, Target, Verdict,
+        CursorRow, Failure, Mode, Refusal, State, Target, Verdict,
         batch::{Batch, Limits},
     },
     store::{Attempt, Effect, Result, Scope},
-    xroad::{ClientId, Fault},
+    xroad::{ClientId, Party},
 };
 
 const CALLS_PER_MEMBER: usize = 64;
@@ -32,7 +32,7 @@ const WAITS_MAX: usize = 384;
 /// Answers held in memory until the member has read them.
 const ANSWERS_PER_MEMBER: usize = 4;
 const ANSWERS_MAX: usize = 64;
-/// With the longest long poll or test, this must stay under a gateway's 60 s.
+/// With the longest long poll, or a test and its probe, this must stay under a gateway's 60 s.
 const TURN_WAIT: Duration = Duration::from_secs(5);
 const TEST_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -111,6 +111,29 @@ pub struct TestResult {
     remedy: Option<&'static str>,
     reply: Option<String>,
     request_id: Option<String>,
+}
+
+impl From<Report> for TestResult {
+    fn from(report: Report) -> Self {
+        let fault = match &report.failure {
+            Some(Failure::Fault { fault, .. }) => fault.as_ref().map(ToString::to_string),
+            _ => None,
+        };
+        let advice = report.failure.as_ref().and_then(Failure::explain);
+        let theirs = advice.filter(|advice| matches!(advice.who, Party::Subscriber | Party::TheirGateway));
+        Self {
+            delivered: report.outcome == Outcome::Delivered,
+            status: report.status,
+            fault,
+            error: report.told(),
+            remedy: theirs.map(|advice| advice.remedy),
+            // What our own side said is for our operator.
+            reply: report
+                .reply
+                .filter(|_| theirs.is_some() || matches!(report.failure, Some(Failure::Answered { .. }))),
+            request_id: report.request_id,
+        }
+    }
 }
 
 impl Delivery {
@@ -216,19 +239,10 @@ impl Delivery {
         let report = sink.send_within(prepared, TEST_TIMEOUT).await;
         drop(sink);
 
-        let delivered = report.outcome == Outcome::Delivered;
-        let verdict = if delivered { Verdict::Delivered } else { Verdict::Failed };
+        let verdict = if report.outcome == Outcome::Delivered { Verdict::Delivered } else { Verdict::Failed };
         let record = outcome_record(&channel, row.addressee(), None, attempt, verdict, &report);
         self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
-        Ok(TestResult {
-            delivered,
-            status: report.status,
-            remedy: report.fault.as_ref().and_then(Fault::remedy),
-            fault: report.fault.map(|fault| fault.code),
-            error: report.error,
-            reply: report.reply,
-            request_id: report.request_id,
-        })
+        Ok(report.into())
     }
 
     pub(super) async fn open_for_owner(&self, subscription: &CursorRow) -> Result<Cursor<'_>> {

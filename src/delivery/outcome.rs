@@ -5,13 +5,16 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 use http::{Method, StatusCode, header::RETRY_AFTER};
 
+pub use super::diagnosis::{Sent, Way};
+use super::diagnosis::{diagnose, fault_in};
 use crate::{
     model::{
+        Blame, Failure, Sequence,
         call::{BODY_BYTES_MAX, Reply},
         excerpt,
     },
     outbound::{Answer, Unreachable},
-    xroad::{Fault, FaultClass, header},
+    xroad::{FaultCause, header},
 };
 
 const TEXT_BYTES_MAX: usize = 256;
@@ -32,19 +35,23 @@ pub enum Outcome {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
-    Subscriber,
-    Gateway,
-    Key,
-    /// It may be the subscriber's fault, which is reason for an alarm but not for giving up.
-    Unknown,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
-    Direct,
-    Gateway,
+impl Outcome {
+    fn of(failure: &Failure) -> Self {
+        match failure {
+            Failure::Answered { status: 400 | 409 | 413 | 415 | 422 } => Self::Refused,
+            Failure::Answered { status: 410 } => Self::Gone,
+            Failure::Fault {
+                cause: FaultCause::InvalidCall | FaultCause::TooLargeForOurs | FaultCause::TooLargeForTheirs,
+                ..
+            }
+            | Failure::NotRelayed { status: 413 | 431 } => Self::Declined,
+            // These may come of the service's id, and so hit every message.
+            Failure::Fault { cause: FaultCause::InvalidId, .. } | Failure::NotRelayed { status: 400 | 414 } => {
+                Self::Refused
+            }
+            _ => Self::Outage { blame: failure.blame(), retry_after: None },
+        }
+    }
 }
 
 /// An outcome, and what the log and the subscriber are told of it.
@@ -52,35 +59,24 @@ pub enum Way {
 pub struct Report {
     pub outcome: Outcome,
     pub status: Option<u16>,
-    /// Holds nothing that the subscriber wrote, so it may be kept and shown freely.
-    pub error: Option<String>,
-    pub fault: Option<Fault>,
+    pub failure: Option<Failure>,
     pub request_id: Option<String>,
     pub request_hash: Option<String>,
-    /// The start of the subscriber's reply to an attempt that failed. It may quote the message.
+    /// The start of what the subscriber or a gateway said of an attempt that failed. It may quote the
+    /// message, so it is kept only where erasure reaches.
     pub reply: Option<String>,
     /// All that came back from a call, whether from the provider or from a gateway.
     pub answer: Option<Reply>,
     /// The messages that an outlet took, of a batch that failed.
-    pub arrived: Vec<crate::model::Sequence>,
+    pub arrived: Vec<Sequence>,
 }
 
 impl Report {
     pub fn delivered() -> Self {
-        Self { outcome: Outcome::Delivered, error: None, ..Self::outage(Blame::Unknown, "") }
-    }
-
-    /// `error` must quote nothing of the message.
-    pub fn declined(error: impl ToString) -> Self {
-        Self { outcome: Outcome::Declined, ..Self::outage(Blame::Unknown, error) }
-    }
-
-    pub fn outage(blame: Blame, error: impl ToString) -> Self {
         Self {
-            outcome: Outcome::Outage { blame, retry_after: None },
+            outcome: Outcome::Delivered,
             status: None,
-            error: Some(error.to_string()),
-            fault: None,
+            failure: None,
             request_id: None,
             request_hash: None,
             reply: None,
@@ -89,90 +85,90 @@ impl Report {
         }
     }
 
-    pub fn blames_gateway(&self) -> bool {
-        matches!(self.outcome, Outcome::Outage { blame: Blame::Gateway, .. })
+    pub fn failed(failure: Failure) -> Self {
+        Self::delivered().because(failure)
     }
 
-    pub fn read(result: &Result<Answer, Unreachable>, way: Way, now: SystemTime) -> Self {
-        match (result, way) {
-            // Only the subscriber's own answer has a request hash, whatever else it claims to be.
-            (Ok(answer), Way::Gateway) if !answer.headers.contains_key(header::REQUEST_HASH) => {
-                Self::of_gateway(answer)
+    /// The same report, with another cause and the outcome that follows from it.
+    pub fn because(self, failure: Failure) -> Self {
+        Self { outcome: Outcome::of(&failure), failure: Some(failure), ..self }
+    }
+
+    /// For an outlet. `error` is kept for good, so it must quote nothing of the message; `reply` may.
+    pub fn declined(error: impl ToString) -> Self {
+        Self { outcome: Outcome::Declined, ..Self::outage(Blame::Unknown, error) }
+    }
+
+    /// For an outlet, like [`Report::declined`].
+    pub fn outage(blame: Blame, error: impl ToString) -> Self {
+        Self { outcome: Outcome::Outage { blame, retry_after: None }, ..Self::failed(Failure::Text(error.to_string())) }
+    }
+
+    /// What the subscriber, or the sender of a call, may know of the failure.
+    pub fn told(&self) -> Option<String> {
+        self.failure.as_ref().map(Failure::for_subscriber)
+    }
+
+    pub fn read(result: &Result<Answer, Unreachable>, way: Way, sent: Sent, now: SystemTime) -> Self {
+        let mut report = diagnose(result, way, sent).map_or_else(Self::delivered, Self::failed);
+        report.status = result.as_ref().ok().map(|answer| answer.status.as_u16());
+        match result {
+            Ok(answer) if way.is_subscribers(answer) => {
+                let from_gateway = |name| answer.header(name).filter(|_| way == Way::Gateway).map(short);
+                report.request_id = from_gateway(header::REQUEST_ID);
+                report.request_hash = from_gateway(header::REQUEST_HASH);
+                report.reply = report.failure.as_ref().and_then(|_| start_of(&answer.body));
+                if let Outcome::Outage { retry_after: wait, .. } = &mut report.outcome {
+                    *wait = retry_after(answer, now);
+                }
             }
-            (Ok(answer), _) => Self::of_subscriber(answer, way, now),
-            (Err(error), Way::Direct) => Self::outage(Blame::Subscriber, error),
-            (Err(error @ Unreachable::TimedOut(_)), Way::Gateway) => Self::outage(Blame::Unknown, error),
-            (Err(error), Way::Gateway) => Self::outage(Blame::Gateway, format!("the room's Security Server: {error}")),
+            Ok(answer) => {
+                let fault = fault_in(answer).map(|fault| format!("{}: {}", fault.code, fault.message));
+                report.reply = start_of(fault.as_ref().map_or(&answer.body[..], String::as_bytes));
+            }
+            Err(error) => report.reply = error.is_untrusted().then(|| error.to_string()),
         }
+        report
     }
 
     /// To a call, any status but those that say "later" is the reply. A refusal of one that was to
     /// change something is also a dead letter, in case nobody looks at the reply.
-    pub fn read_call(result: Result<Answer, Unreachable>, method: &Method, way: Way, now: SystemTime) -> Self {
-        let report = Self::read(&result, way, now);
-        let Ok(Answer { status, headers, body, loss }) = result else { return report };
-        let is_providers = way == Way::Direct || headers.contains_key(header::REQUEST_HASH);
+    pub fn of_call(self, result: Result<Answer, Unreachable>, method: &Method, way: Way) -> Self {
+        let Ok(answer) = result else { return self };
+        let is_providers = way.is_subscribers(&answer);
+        let Answer { status, headers, body, loss } = answer;
+        if self.failure == Some(Failure::AnswerTooLarge) {
+            // The provider has acted, and would answer a repeat in the same way.
+            let lost = lost_reply("the provider answered, but with more than a Security Server carries");
+            return Self { answer: Some(lost), ..Self::delivered() };
+        }
+        if !is_providers {
+            // Its sender is told, so there is no need to hold the queue after many.
+            let outcome = if self.outcome == Outcome::Refused { Outcome::Declined } else { self.outcome };
+            return Self { outcome, answer: Some(Reply { status, headers, body, is_delivered: false }), ..self };
+        }
         let outcome = match status.as_u16() {
-            _ if !is_providers && report.outcome == Outcome::Refused => Outcome::Declined,
-            _ if !is_providers => report.outcome,
-            408 | 429 | 500.. => report.outcome,
+            408 | 429 | 500.. => self.outcome,
             // These may well be a bad deployment, which must not empty the queue.
             401 | 403..=405 if !method.is_safe() => Outcome::Refused,
             400.. if !method.is_safe() => Outcome::Declined,
             _ => Outcome::Delivered,
         };
-        let answer = loss.map_or(Reply { status, headers, body, is_delivered: is_providers }, |loss| {
+        let answer = loss.map_or(Reply { status, headers, body, is_delivered: true }, |loss| {
             let limit = ByteSize(BODY_BYTES_MAX as u64);
-            let message =
-                format!("the provider answered {status}, but its body was over {limit} or incomplete: {loss}");
-            Reply {
-                is_delivered: is_providers,
-                ..Reply::failure(StatusCode::BAD_GATEWAY, "Server.ReplyLost", &message)
-            }
+            lost_reply(&format!("the provider answered {status}, but the rest was over {limit} or unreadable: {loss}"))
         });
-        let error = report.error.clone().filter(|_| outcome != Outcome::Delivered);
-        Self { outcome, error, reply: None, answer: Some(answer), ..report }
+        let failure = self.failure.filter(|_| outcome != Outcome::Delivered);
+        Self { outcome, failure, reply: None, answer: Some(answer), ..self }
     }
+}
 
-    fn of_subscriber(answer: &Answer, way: Way, now: SystemTime) -> Self {
-        let outcome = match answer.status.as_u16() {
-            200..=299 => Outcome::Delivered,
-            400 | 409 | 413 | 415 | 422 => Outcome::Refused,
-            410 => Outcome::Gone,
-            _ => Outcome::Outage { blame: Blame::Subscriber, retry_after: retry_after(answer, now) },
-        };
-        let failed = outcome != Outcome::Delivered;
-        let from_gateway = |name| answer.header(name).filter(|_| way == Way::Gateway).map(short);
-        Self {
-            outcome,
-            status: Some(answer.status.as_u16()),
-            error: failed.then(|| format!("the subscriber answered {}", answer.status)),
-            fault: None,
-            request_id: from_gateway(header::REQUEST_ID),
-            request_hash: from_gateway(header::REQUEST_HASH),
-            reply: (failed && !answer.body.is_empty()).then(|| excerpt(&answer.body, REPLY_BYTES_MAX)),
-            answer: None,
-            arrived: Vec::new(),
-        }
-    }
+fn lost_reply(message: &str) -> Reply {
+    Reply { is_delivered: true, ..Reply::failure(StatusCode::BAD_GATEWAY, "Server.ReplyLost", message) }
+}
 
-    /// The status says nothing here: a passing fault can come as 400, and a SOAP fault as 200.
-    fn of_gateway(answer: &Answer) -> Self {
-        let status = Some(answer.status.as_u16());
-        let Some(fault) = answer.header(header::ERROR).map(|code| Fault::new(code, &answer.body)) else {
-            let error = format!("a Security Server answered {} with no word from the subscriber", answer.status);
-            return Self { status, ..Self::outage(Blame::Subscriber, error) };
-        };
-        let outcome = match fault.class() {
-            FaultClass::Never => Outcome::Refused,
-            FaultClass::OurGateway => Outcome::Outage { blame: Blame::Gateway, retry_after: None },
-            FaultClass::Passing => Outcome::Outage { blame: Blame::Subscriber, retry_after: None },
-        };
-        // It may quote a call's path and query, which can name a person.
-        let message = fault.message.split("/r1/").next().unwrap_or_default();
-        let error = format!("{}: {}", short(&fault.code), short(message));
-        Self { outcome, status, fault: Some(fault), ..Self::outage(Blame::Subscriber, error) }
-    }
+fn start_of(text: &[u8]) -> Option<String> {
+    (!text.is_empty()).then(|| excerpt(text, REPLY_BYTES_MAX))
 }
 
 fn short(text: &str) -> String {
@@ -194,6 +190,7 @@ mod tests {
     use crate::testing::shared;
 
     const OUTAGE: Outcome = Outcome::Outage { blame: Blame::Subscriber, retry_after: None };
+    const UNCLEAR: Outcome = Outcome::Outage { blame: Blame::Unknown, retry_after: None };
 
     /// Reads a whole HTTP answer. A chunked body is taken to be one chunk.
     fn outcome(answer: &str, way: Way) -> Outcome {
@@ -205,7 +202,7 @@ mod tests {
             headers: headers.map(|(name, value)| (name.parse().unwrap(), value.trim().parse().unwrap())).collect(),
             body: body.lines().find(|line| line.starts_with('{')).unwrap_or_default().to_owned().into(),
         };
-        Report::read(&Ok(answer), way, SystemTime::UNIX_EPOCH).outcome
+        Report::read(&Ok(answer), way, Sent::default(), SystemTime::UNIX_EPOCH).outcome
     }
 
     #[test]
@@ -215,17 +212,21 @@ mod tests {
         {
             assert_eq!(outcome(&format!("HTTP/1.1 {status}"), Way::Direct), expected);
             assert_eq!(outcome(&format!("HTTP/1.1 {status}\r\nX-Road-Request-Hash: h"), Way::Gateway), expected);
-            assert_eq!(outcome(&format!("HTTP/1.1 {status}"), Way::Gateway), OUTAGE);
+            assert_eq!(outcome(&format!("HTTP/1.1 {status}"), Way::Gateway), UNCLEAR);
         }
         assert_eq!(outcome("HTTP/1.1 400\r\nX-Road-Error: Server.ServerProxy.NetworkError", Way::Gateway), OUTAGE);
     }
 
     #[test]
-    fn a_fault_that_quotes_a_query_is_kept_without_it() {
+    fn a_faults_text_is_kept_apart_from_its_code() {
         let headers = [(header::ERROR, "Server.ClientProxy.InternalError".parse().unwrap())].into_iter().collect();
         let body = r#"{"message":"Illegal character in query at index 33: /r1/A/B/C/D/e?id=a|50612250001"}"#.into();
-        let report = Report::of_gateway(&Answer { status: StatusCode::BAD_REQUEST, headers, body, loss: None });
-        assert_eq!(report.error.unwrap(), "Server.ClientProxy.InternalError: Illegal character in query at index 33: ");
+        let answer = Answer { status: StatusCode::BAD_REQUEST, headers, body, loss: None };
+        let report =
+            Report::read(&Ok(answer), Way::Gateway, Sent { is_call: true, ..Sent::default() }, SystemTime::UNIX_EPOCH);
+        let stored = r#"{"code":"fault","fault":"Server.ClientProxy.InternalError","cause":"invalid_call"}"#;
+        assert_eq!(report.failure.unwrap().to_stored().unwrap(), stored);
+        assert!(report.reply.unwrap().ends_with("a|50612250001"));
     }
 
     #[test]
@@ -249,14 +250,15 @@ mod tests {
             let expected = match &case.file_name().to_str().unwrap()[..2] {
                 "09" | "13" => Outcome::Outage { blame: Blame::Gateway, retry_after: None },
                 "10" | "11" | "12" | "14" => Outcome::Refused,
+                "16" => UNCLEAR,
                 _ => OUTAGE,
             };
             assert_eq!(recorded(&case.path()), expected, "{:?}", case.file_name());
         }
         for (case, expected) in [
             ("01-json-post", Outcome::Delivered),
-            ("16-header-smallest-refused", OUTAGE),
-            ("18-response-header-smallest-refused", OUTAGE),
+            ("16-header-smallest-refused", Outcome::Declined),
+            ("18-response-header-smallest-refused", UNCLEAR),
             ("39-provider-204", Outcome::Delivered),
             ("41-provider-500", OUTAGE),
             ("42-provider-302", OUTAGE),

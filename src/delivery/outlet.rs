@@ -13,7 +13,7 @@ use super::{
     prepare::{Prepared, outcome_record},
 };
 use crate::{
-    model::{BATCH_MAX, CursorId, Message, Timestamp, Verdict, batch::Batch},
+    model::{BATCH_MAX, CursorId, Failure, Message, Timestamp, Verdict, batch::Batch},
     store::Settled,
     xroad::ServiceId,
 };
@@ -109,7 +109,7 @@ impl Report {
 
 impl Cursor<'_> {
     /// Settles a failed attempt that is never made again: what did not arrive is dead.
-    pub(super) fn bury_rest(&mut self, batch: &Batch, attempt: u64, reason: &str, report: &Report) {
+    pub(super) fn bury_rest(&mut self, batch: &Batch, attempt: u64, reason: &Failure, report: &Report) {
         let (arrived, dead) =
             batch.entries.iter().cloned().partition(|entry| report.arrived.contains(&entry.message.sequence));
         let [arrived, dead] = [arrived, dead].map(|entries| Batch { entries, ..Batch::empty(batch.run) });

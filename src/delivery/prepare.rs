@@ -14,7 +14,7 @@ use super::{Delivery, outcome::Report};
 use crate::{
     alarms::Subject,
     model::{
-        Addressee, Channel, Envelope, Erasable, Event, Kind, Record, Sequence, Verdict,
+        Addressee, Channel, Envelope, Erasable, Event, Failure, Kind, Message, Record, Sequence, Verdict,
         batch::Batch,
         call::Reply,
         merkle::Tree,
@@ -23,6 +23,9 @@ use crate::{
     signing::{Digest, Signer, SigningFailed, Start},
     xroad::header,
 };
+
+/// The width of its column in a Security Server's message log.
+const XROAD_ID_BYTES_MAX: usize = 255;
 
 #[derive(Clone, Copy)]
 pub enum Parcel<'a> {
@@ -44,10 +47,13 @@ pub struct Prepared {
     pub path: String,
     /// The method, if this is a call whose reply is wanted.
     pub call: Option<Method>,
+    /// A call that X-Road is known to refuse. It was queued before that was checked, or for a direct provider.
+    pub is_uncarriable: bool,
     pub signer: Signer,
 }
 
 /// Why nothing could be prepared. It holds deliveries, and never makes a dead letter.
+/// Its text may name the key's token, so it is for the operator alone.
 #[derive(Debug, thiserror::Error)]
 pub enum Unprepared {
     #[error("the room has no signing key")]
@@ -120,7 +126,10 @@ impl Delivery {
             nonce = sent.map(str::to_owned);
             (Carrier::Answer { nonce: sent }, Start::Answer(StatusCode::OK))
         } else {
-            xroad_id = bare.is_none().then(Uuid::now_v7);
+            xroad_id = match bare {
+                None => Some(Uuid::now_v7()),
+                Some(entry) => self.replaces_id(&entry.message, to).then_some(entry.message.id),
+            };
             (Carrier::Request { xroad_id }, Start::Request(&method, &uri))
         };
         let signed = Signed { room: &channel.name, owner: to.owner, target: to.target, run, kind, content, carrier };
@@ -137,9 +146,24 @@ impl Delivery {
             erasable: Some(Erasable::Signature { signature: signature.base64, digest, leaves, nonce }),
             ..about_batch(Record::addressed(channel, to, event), batch)
         };
+        let is_uncarriable = kind == Kind::Call && bare.is_some_and(|entry| is_uncarriable(&entry.message.envelope));
         let (call, path) = request.unzip();
-        Ok((Prepared { headers, body, path: path.unwrap_or_default().to_owned(), call, signer }, record))
+        let path = path.unwrap_or_default().to_owned();
+        Ok((Prepared { headers, body, path, call, is_uncarriable, signer }, record))
     }
+
+    /// A stored `X-Road-Id` that no gateway can log would fail every attempt, just as if our gateway were down.
+    fn replaces_id(&self, message: &Message, to: Addressee<'_>) -> bool {
+        message.envelope.header(&header::ID).is_some_and(|id| id.len() > XROAD_ID_BYTES_MAX)
+            && !self.settings.load().routes.direct.contains_key(to.owner)
+    }
+}
+
+/// Its `X-Road-Id` does not count, since that is replaced if need be.
+fn is_uncarriable(call: &Envelope) -> bool {
+    let mut call = call.clone();
+    call.headers.remove(header::ID.as_str());
+    call.check_carried().is_err()
 }
 
 /// Gateways respell these, so they go unsigned; a message has signed copies under our own names.
@@ -182,7 +206,8 @@ pub fn outcome_record(
         attempt,
         result,
         status: report.status,
-        error: report.error.clone(),
+        error: report.failure.as_ref().map(Failure::to_string),
+        failure: report.failure.as_ref().and_then(Failure::code),
         request_id: report.request_id.clone(),
         request_hash: report.request_hash.clone(),
     };
@@ -192,5 +217,6 @@ pub fn outcome_record(
         .answer
         .as_ref()
         .map(|Reply { body, .. }| Erasable::Answer { digest: Digest::of(body), size: body.len() });
-    Record { erasable: answer.or_else(|| report.reply.clone().map(|reply| Erasable::Reply { reply })), ..record }
+    let reply = report.reply.clone().map(|reply| Erasable::Reply { reply });
+    Record { erasable: reply.or(answer), ..record }
 }

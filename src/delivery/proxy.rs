@@ -9,7 +9,7 @@ use super::{
     Delivery,
     courier::Sink,
     on_demand::{BUSY, UNSIGNED},
-    outcome::Outcome,
+    outcome::{Outcome, Report},
     prepare::{Parcel, outcome_record},
     schedule::Priority,
 };
@@ -58,7 +58,8 @@ impl Delivery {
         let batch = Batch { entries: vec![Entry { message: Arc::new(message), previous: 0 }], ..Batch::empty(id) };
         let (prepared, record) = self.prepare(&channel, to, Parcel::Bare(&batch)).await.map_err(|_| UNSIGNED)?;
         let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
-        let report = sink.send(&batch, prepared).await;
+        // The caller gets a gateway's text. The log does not, since an erasure may have come and gone meanwhile.
+        let report = Report { reply: None, ..sink.send(&batch, prepared).await };
         drop(sink);
 
         let is_answered = !matches!(report.outcome, Outcome::Outage { .. })
@@ -69,8 +70,9 @@ impl Delivery {
         if let Err(error) = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await {
             tracing::error!("the reply to call {id} is not in the log: {error}");
         }
+        let told = report.told().unwrap_or_default();
         let unanswered = || {
-            let message = format!("{}; the call may have arrived even so", report.error.unwrap_or_default());
+            let message = format!("{told}; the call may have arrived even so");
             Reply::failure(StatusCode::BAD_GATEWAY, "Server.NoAnswer", &message)
         };
         Ok((id, report.answer.unwrap_or_else(unanswered)))

@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use super::{cursor::Cursor, outcome::Report};
 use crate::{
-    model::{
-        ChannelKind, Event, Message, Timestamp, Verdict,
-        batch::Batch,
-        call::{Reply, TOO_LATE},
-    },
+    model::{ChannelKind, Failure, Message, Timestamp, Verdict, batch::Batch, call::Reply},
     store::Settled,
 };
 
@@ -29,10 +25,9 @@ impl Cursor<'_> {
     /// Passes a call that is too late to send.
     pub fn expire(&mut self, batch: &Batch) {
         let Some(call) = self.call_in(batch) else { return };
-        let record =
-            self.record(Event::DeadLetter { reason: TOO_LATE.into(), count: 1 }).about(call.sequence, call.sequence);
+        let record = self.record(Failure::DeadlinePassed.dead_letters(1)).about(call.sequence, call.sequence);
         self.settle(Settled::Outcome(Box::new(record)));
-        self.pass(batch, Some(TOO_LATE));
+        self.pass(batch, Some(&Failure::DeadlinePassed));
         self.keep(call, &Reply::too_late());
     }
 
@@ -41,7 +36,7 @@ impl Cursor<'_> {
         let Some(call) = self.call_in(batch).filter(|_| matches!(verdict, Verdict::Delivered | Verdict::Dead)) else {
             return;
         };
-        let failure = || Reply::not_delivered(report.error.as_deref().unwrap_or_default());
+        let failure = || Reply::not_delivered(&report.told().unwrap_or_default());
         self.keep(call, &report.answer.clone().unwrap_or_else(failure));
     }
 

@@ -1,15 +1,17 @@
 //! How a source that is attended beside a cursor fares.
 
-use tokio::time::sleep;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::{
     Delivery,
     decide::{Next, Policy, Progress, decide},
-    outcome::{Blame, Outcome},
+    outcome::Outcome,
 };
 use crate::{
     alarms::Subject,
-    model::{CursorId, Health, Timestamp, printable},
+    model::{Blame, CursorId, Failure, Health, Timestamp, printable},
     store::Scope,
 };
 
@@ -19,6 +21,7 @@ pub struct SourceHealth<'a> {
     cursor: CursorId,
     subject: Subject,
     health: Health,
+    last_failure: Option<Instant>,
 }
 
 impl Delivery {
@@ -26,31 +29,38 @@ impl Delivery {
     pub async fn source_health(&self, cursor: CursorId, bridge: &str) -> SourceHealth<'_> {
         let stored = self.store.read(move |db| db.load_cursor(cursor)).await.ok().flatten();
         let health = stored.map(|loaded| loaded.cursor.health).unwrap_or_default();
-        SourceHealth { delivery: self, cursor, subject: Subject::Bridge(bridge.to_owned()), health }
+        SourceHealth { delivery: self, cursor, subject: Subject::Bridge(bridge.to_owned()), health, last_failure: None }
     }
 }
 
 impl SourceHealth<'_> {
     /// Notes a failure, and waits until it is time to try again.
     pub async fn back_off(&mut self, error: &str) {
+        sleep(self.note(error).await).await;
+    }
+
+    /// Notes a failure, and returns how long to wait before trying again.
+    pub async fn note(&mut self, error: &str) -> Duration {
         let (settings, now) = (self.delivery.settings.load_full(), Timestamp::now());
         let policy = Policy { give_up_after: None, ..settings.policy };
-        let progress = Progress { health: &self.health, messages: 0, is_replay: false };
+        let elapsed = self.last_failure.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
+        let progress = Progress { health: &self.health, messages: 0, is_replay: false, elapsed };
         let outcome = Outcome::Outage { blame: Blame::Unknown, retry_after: None };
         let Next::Retry(trouble) = decide(&policy, &progress, outcome, now, fastrand::u8(..)) else {
-            return sleep(policy.max_retry).await;
+            return policy.max_retry;
         };
         if trouble.attempts == 1 {
             tracing::info!("{} cannot go on, and will try again: {}", self.subject, printable(error));
         }
-        if now.since(trouble.since) >= settings.alarm_after {
+        if trouble.lasted >= settings.alarm_after {
             self.delivery
                 .alarms
-                .raise(self.subject.clone(), format!("nothing comes in since {}: {error}", trouble.since));
+                .raise(self.subject.clone(), format!("cannot be read since {}: {error}", trouble.since));
         }
-        self.health = Health { trouble: Some(trouble), last_error: Some(error.to_owned()), ..Health::default() };
+        let last_error = Some(Failure::Text(error.to_owned()));
+        self.health = Health { trouble: Some(trouble), last_error, ..Health::default() };
         self.save(self.health.clone()).await;
-        sleep(trouble.wait).await;
+        trouble.wait
     }
 
     /// Costs nothing while all is well.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::{
-        BATCH_MAX, CursorRow, Event, Mode, Place, Refusal, Run, Sequence, State,
+        BATCH_MAX, CursorRow, Event, Failure, Mode, Place, Refusal, Run, Sequence, State,
         batch::{Batch, Limits},
     },
     store::{Attempt, Effect, Result, Settled},
@@ -16,7 +16,6 @@ use crate::{
 
 /// Small, since each open stream may hold a few batches.
 const WEIGHT_MAX: usize = 1 << 20;
-const REFUSED: &str = "the subscriber refused it on a stream";
 
 pub struct Tap<'a> {
     delivery: &'a Delivery,
@@ -81,7 +80,7 @@ impl Tap<'_> {
         for words in words.chunk_by(|a, b| a.run == b.run) {
             let event = match words.first() {
                 Some(&Word { run, .. }) if !is_refusal => Event::Ack { run },
-                _ => Event::DeadLetter { reason: REFUSED.into(), count: words.len() as u64 },
+                _ => Failure::RefusedOnStream.dead_letters(words.len() as u64),
             };
             let record = self.cursor.record(event).about_each(words.iter().map(|word| word.sequence));
             self.cursor.settle(Settled::Outcome(Box::new(record)));
@@ -95,11 +94,11 @@ impl Tap<'_> {
         if run != cursor.row.run {
             // A replay, or a run that a seek has ended, for which this changes nothing.
             if self.replay.take_if(|replay| *replay == run).is_some() {
-                cursor.settle(Settled::Replayed { run, dead: is_refusal.then(|| REFUSED.into()) });
+                cursor.settle(Settled::Replayed { run, dead: is_refusal.then_some(Failure::RefusedOnStream) });
             }
         } else if cursor.held_at.is_some_and(|held| held.position < sequence) {
             if is_refusal {
-                cursor.settle(Settled::Dead { sequence, reason: REFUSED.into(), record: None });
+                cursor.settle(Settled::Dead { sequence, reason: Failure::RefusedOnStream, record: None });
             }
             cursor.held_at =
                 (sequence < self.sent.position).then_some(Place { position: sequence, previous: sequence });

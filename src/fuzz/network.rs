@@ -19,7 +19,10 @@ use crate::{
         route::{Route, ServicePath},
         waiting,
     },
-    delivery::{Report, outcome::Way},
+    delivery::{
+        Report,
+        outcome::{Sent, Way},
+    },
     inbound::{parse_json, parse_query},
     model::{
         ChannelKind, ChannelRules, Draft, Envelope, Interval, Options, PageQuery, StartAt, Target, Timestamp,
@@ -175,10 +178,10 @@ pub fn answer(bytes: &[u8]) -> Option<()> {
     let (status, body) = (head.method.as_str().parse::<StatusCode>().ok()?, Bytes::copy_from_slice(body));
     for way in [Way::Direct, Way::Gateway] {
         let answer = || Ok(Answer { status, headers: head.headers.clone(), body: body.clone(), loss: None });
-        let report = Report::read(&answer(), way, SystemTime::UNIX_EPOCH);
-        let logged = [report.error, report.reply, report.request_id, report.request_hash];
-        assert!(logged.iter().flatten().map(String::len).sum::<usize>() < 8 << 10);
-        Report::read_call(answer(), &http::Method::POST, way, SystemTime::UNIX_EPOCH);
+        let report = Report::read(&answer(), way, Sent::default(), SystemTime::UNIX_EPOCH);
+        let logged = [&report.told(), &report.reply, &report.request_id, &report.request_hash];
+        assert!(logged.into_iter().flatten().map(String::len).sum::<usize>() < 8 << 10);
+        report.of_call(answer(), &http::Method::POST, way);
     }
     Some(())
 }

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 
-use super::{Proxy, Report, audience::instance_of, management::is_unpinned, offer::Offer, plan::Step, proxy::Trouble};
+use super::{Proxy, Report, audience::instance_of, offer::Offer, plan::Step, proxy::Trouble};
 use crate::{
     outbound::{Call, Endpoint, Reading, Unreachable, Url},
     tls::{Certificate, Trust},
@@ -54,7 +54,7 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
     let result = match endpoint.call(call).await {
         // The server shows its certificate, and then turns us away for having none.
         Ok(_) | Err(Unreachable::Broken(_)) => Ok(()),
-        Err(error) if is_unpinned(&error) => {
+        Err(error) if error.is_untrusted() => {
             Err(format!("{error}; that is not the certificate under [tls], so reload the server and read its log"))
         }
         Err(error) => Err(format!("{error}; start the server")),
@@ -64,7 +64,7 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
 
 pub async fn check_gateway(proxy: &Proxy, room: &ClientId) -> Link {
     let result = proxy.subsystems(&instance_of(room)).await.map(drop).map_err(|trouble| match &trouble {
-        Trouble::Unreachable(error) if is_unpinned(error) => format!("{trouble}; {PIN}"),
+        Trouble::Unreachable(error) if error.is_untrusted() => format!("{trouble}; {PIN}"),
         Trouble::Fault(_) => format!("{trouble}; see the Diagnostics page of the gateway's UI"),
         _ => format!(
             "{trouble}; check that xroad-proxy is running and that `url` under [gateway] is its port for \

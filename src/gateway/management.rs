@@ -107,7 +107,7 @@ impl Management {
     fn unreachable(&self, error: Unreachable) -> Failure {
         let url = self.endpoint.url();
         let remedy = match &error {
-            Unreachable::Connect(_) if is_unpinned(&error) => how_to_get_certificate(url),
+            Unreachable::Connect(_) if error.is_untrusted() => how_to_get_certificate(url),
             Unreachable::Connect(_) => "check `management-url`, and that xroad-proxy-ui-api is running".into(),
             _ => return Failure::Unanswered(error),
         };
@@ -140,11 +140,6 @@ fn reason(body: &[u8]) -> String {
     let words: Vec<_> = words.filter_map(|word| word.as_str().map(String::from)).collect();
     let words = words.join(": ");
     excerpt(if words.is_empty() { body } else { words.as_bytes() }, QUOTE_BYTES_MAX)
-}
-
-/// Whether the server showed a certificate other than those pinned. Only the text tells.
-pub fn is_unpinned(error: &Unreachable) -> bool {
-    matches!(error, Unreachable::Connect(cause) if cause.contains("certificate is not listed"))
 }
 
 pub fn how_to_get_certificate(url: &Url) -> String {

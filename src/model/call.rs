@@ -7,7 +7,7 @@ use http::{
 };
 use uuid::Uuid;
 
-use super::{ChannelKind, Draft, Envelope, Message, MessageId, Timestamp, field::without_tabs};
+use super::{ChannelKind, Draft, Envelope, Failure, Message, MessageId, Timestamp, field::without_tabs};
 use crate::{
     signing::Digest,
     xroad::{CARRIED_BYTES_MAX, ClientId, ServiceId, header},
@@ -44,8 +44,6 @@ impl Message {
     }
 }
 
-pub const TOO_LATE: &str = "its deadline passed before it was delivered";
-
 /// The event type of a reply that tells of a call which did not reach its provider.
 const UNDELIVERED: &str = "undelivered";
 
@@ -69,7 +67,7 @@ impl Reply {
     }
 
     pub fn too_late() -> Self {
-        Self::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", TOO_LATE)
+        Self::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", &Failure::DeadlinePassed.to_string())
     }
 
     pub fn not_delivered(reason: &str) -> Self {

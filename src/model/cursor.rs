@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ChannelId, MessageId, Options, Sequence, Timestamp};
+use super::{ChannelId, Failure, MessageId, Options, Sequence, Timestamp};
 use crate::xroad::{ClientId, ServiceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,7 +91,7 @@ pub struct Health {
     /// Dead letters made since the last success.
     pub refusals: u32,
     pub trouble: Option<Trouble>,
-    pub last_error: Option<String>,
+    pub last_error: Option<Failure>,
     /// An at-most-once cursor has passed the messages from here on, but they may yet become dead letters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_doubt: Option<Sequence>,
@@ -103,8 +103,14 @@ pub struct Trouble {
     pub attempts: u32,
     pub since: Timestamp,
     pub at: Timestamp,
+    /// How long it has been seen to last. A wrong clock adds nothing to this, nor does our own downtime.
+    #[serde(default)]
+    pub lasted: Duration,
     /// Kept as a length, not as a time to wake, so that a clock set back cannot stretch it.
     pub wait: Duration,
+    /// The subscriber named a time in `Retry-After`.
+    #[serde(default)]
+    pub is_asked: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -169,6 +175,7 @@ pub struct DeadLetter {
     pub count: u64,
     pub message_id: Option<MessageId>,
     pub state: DeadState,
-    pub reason: String,
+    #[serde(serialize_with = "Failure::as_sentence")]
+    pub reason: Failure,
     pub at: Timestamp,
 }

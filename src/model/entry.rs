@@ -107,7 +107,7 @@ mod tests {
             },
             serde_json::from_str(outcome).unwrap(),
             Event::Ack { run },
-            Event::DeadLetter { reason: "skipped".into(), count: 1 },
+            crate::model::Failure::Answered { status: 422 }.dead_letters(1),
             Event::Subscription { change: Change::Seek, by, state: State::Paused, run, position: 4, options },
             Event::Grant { source: GrantSource::Listed, floor: None },
             Event::Stream { fingerprint: "ab".into(), sends: false },

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Addressee, Channel, ChannelId, ChannelKind, CursorRow, Envelope, GrantSource, Heading, Kind, MessageId, Options,
-    Origin, Run, Sequence, Span, State, Target, Timestamp,
+    Addressee, Channel, ChannelId, ChannelKind, CursorRow, Envelope, Failure, GrantSource, Heading, Kind, MessageId,
+    Options, Origin, Run, Sequence, Span, State, Target, Timestamp,
 };
 use crate::{signing::Digest, xroad::ClientId};
 
@@ -60,7 +60,7 @@ pub enum Event {
         created: i64,
         key_id: Arc<str>,
         algorithm: Cow<'static, str>,
-        /// The `X-Road-Id` of a delivery that is not one message.
+        /// The `X-Road-Id` of a delivery that is not one message, or whose own was too long.
         #[serde(skip_serializing_if = "Option::is_none")]
         xroad_id: Option<Uuid>,
     },
@@ -73,6 +73,8 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
+        failure: Option<Failure>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         request_id: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         request_hash: Option<String>,
@@ -84,6 +86,8 @@ pub enum Event {
     /// One made without an attempt: skipped, expired or damaged.
     DeadLetter {
         reason: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        failure: Option<Failure>,
         count: u64,
     },
     Subscription {

@@ -31,7 +31,7 @@ pub enum Content<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Carrier<'a> {
-    /// A message has an id of its own.
+    /// A message has an id of its own, which this replaces if it is set.
     Request { xroad_id: Option<Uuid> },
     /// Gateways replace `X-Road-Client` and `X-Road-Id` in an answer, so it has neither.
     Answer { nonce: Option<&'a str> },

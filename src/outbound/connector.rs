@@ -8,10 +8,7 @@ use std::{
     time::Duration,
 };
 
-use hyper_util::{
-    client::legacy::connect::{Connected, Connection},
-    rt::TokioIo,
-};
+use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -19,19 +16,13 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{StreamUrl, Url};
+use super::{StreamUrl, Url, status_line::Watched};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl Stream for TcpStream {}
 impl Stream for TlsStream<TcpStream> {}
-
-impl Connection for Box<dyn Stream> {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
 
 #[derive(Clone)]
 pub struct Connector {
@@ -56,7 +47,7 @@ pub async fn dial(StreamUrl(url): &StreamUrl, tls: ClientConfig) -> io::Result<B
 }
 
 impl tower_service::Service<http::Uri> for Connector {
-    type Response = TokioIo<Box<dyn Stream>>;
+    type Response = TokioIo<Watched>;
     type Error = io::Error;
     type Future = Pin<Box<dyn Future<Output = io::Result<Self::Response>> + Send>>;
 
@@ -66,6 +57,6 @@ impl tower_service::Service<http::Uri> for Connector {
 
     fn call(&mut self, _: http::Uri) -> Self::Future {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.clone().connect());
-        Box::pin(async { connecting.await?.map(TokioIo::new) })
+        Box::pin(async { connecting.await?.map(Watched::new).map(TokioIo::new) })
     }
 }

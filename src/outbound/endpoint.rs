@@ -1,18 +1,18 @@
 //! Bounded calls to one address, over pooled connections. Redirects are never followed.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::{
-    client::legacy::Client,
+    client::legacy::{self, Client},
     rt::{TokioExecutor, TokioTimer},
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{Url, connector::Connector};
+use super::{Url, connector::Connector, status_line::StatusLine};
 use crate::{
     model::Interval,
     tls::{self, Identity, Trust},
@@ -21,8 +21,12 @@ use crate::{
 /// A gateway drops a connection after 30 s of silence; we must not pick one that it is closing.
 const IDLE_MAX: Duration = Duration::from_secs(20);
 const HEAD_BYTES_MAX: usize = 64 << 10;
+const HEADERS_MAX: usize = 1024;
 const EXCERPT_BYTES: usize = 16 << 10;
 const EXCERPT_TIME: Duration = Duration::from_secs(1);
+
+/// Common firewall rules reject a request that has none.
+pub const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("messageroom/", env!("CARGO_PKG_VERSION")));
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -60,7 +64,7 @@ pub struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Why the body that was wanted whole is missing.
+    /// Why the body is missing, and perhaps the headers too.
     pub loss: Option<Unreachable>,
 }
 
@@ -73,11 +77,29 @@ impl Answer {
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("cannot connect: {0}")]
-    Connect(String),
+    Connect(ConnectError),
     #[error("the call broke off: {0}")]
     Broken(String),
     #[error("no answer within {}", Interval(*.0))]
     TimedOut(Duration),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct ConnectError {
+    cause: String,
+    is_untrusted: bool,
+}
+
+impl Unreachable {
+    pub(super) fn cannot_connect(cause: impl ToString) -> Self {
+        Self::Connect(ConnectError { cause: cause.to_string(), is_untrusted: false })
+    }
+
+    /// Whether the server showed a certificate that is not trusted. Only then does the text quote the peer.
+    pub fn is_untrusted(&self) -> bool {
+        matches!(self, Self::Connect(ConnectError { is_untrusted: true, .. }))
+    }
 }
 
 impl Endpoint {
@@ -89,6 +111,10 @@ impl Endpoint {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_MAX)
             .http1_max_buf_size(HEAD_BYTES_MAX)
+            .http1_max_headers(HEADERS_MAX)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
             .build(Connector { url: url.clone(), tls });
         Ok(Self { url, client: Arc::new(client) })
     }
@@ -103,13 +129,17 @@ impl Endpoint {
             // hyper leaves this out for an empty body, and some servers then answer 411.
             headers.insert(http::header::CONTENT_LENGTH, body.len().into());
         }
+        headers.entry(http::header::USER_AGENT).or_insert(USER_AGENT);
         let mut request = Request::new(Full::new(body));
-        *request.uri_mut() = self.url.join(path).map_err(|error| Unreachable::Connect(error.to_string()))?;
+        *request.uri_mut() = self.url.join(path).map_err(Unreachable::cannot_connect)?;
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
 
         let (deadline, timed_out) = (Instant::now() + timeout, |_| Unreachable::TimedOut(timeout));
         let response = timeout_at(deadline, self.client.request(request)).await.map_err(timed_out)?;
-        let (head, body) = response.map_err(unreachable)?.into_parts();
+        let (head, body) = match response {
+            Ok(response) => response.into_parts(),
+            Err(error) => return status_alone(&error, reading).ok_or_else(|| unreachable(&error)),
+        };
         let body = match reading {
             Reading::Excerpt => Ok(excerpt(body, deadline.min(Instant::now() + EXCERPT_TIME)).await),
             Reading::Whole { bytes_max } | Reading::WholeIfAble { bytes_max } => {
@@ -136,9 +166,26 @@ async fn excerpt(mut body: Incoming, deadline: Instant) -> Bytes {
     kept.into()
 }
 
-fn unreachable(error: hyper_util::client::legacy::Error) -> Unreachable {
-    let cause = root_cause(&error);
-    if error.is_connect() { Unreachable::Connect(cause) } else { Unreachable::Broken(cause) }
+/// A server that says 200 has taken the request, however malformed the rest of its answer is.
+fn status_alone(error: &legacy::Error, reading: Reading) -> Option<Answer> {
+    if matches!(reading, Reading::Whole { .. }) || !error.source()?.downcast_ref::<hyper::Error>()?.is_parse() {
+        return None;
+    }
+    let mut extras = Extensions::new();
+    error.connect_info()?.get_extras(&mut extras);
+    let status = extras.get::<StatusLine>()?.status()?;
+    Some(Answer { status, headers: HeaderMap::new(), body: Bytes::new(), loss: Some(unreachable(error)) })
+}
+
+fn unreachable(error: &legacy::Error) -> Unreachable {
+    let cause = root_cause(error);
+    if !error.is_connect() {
+        return Unreachable::Broken(cause);
+    }
+    let inner = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.get_ref());
+    let tls = inner.and_then(|inner| inner.downcast_ref::<rustls::Error>());
+    let is_untrusted = matches!(tls, Some(rustls::Error::InvalidCertificate(_)));
+    Unreachable::Connect(ConnectError { cause, is_untrusted })
 }
 
 fn root_cause(mut error: &(dyn Error + 'static)) -> String {

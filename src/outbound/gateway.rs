@@ -23,32 +23,27 @@ impl Gateway {
         Self { endpoints, max_in_flight, max_rate, current: Arc::default() }
     }
 
-    /// An address that cannot be reached is passed over at once, since nothing was sent to it. After
-    /// any other result that `is_its_fault`, the call may have arrived, so only the next one goes elsewhere.
-    pub async fn call(
-        &self,
-        call: Call<'_>,
-        is_its_fault: impl Fn(&Result<Answer, Unreachable>) -> bool,
-    ) -> Result<Answer, Unreachable> {
-        let mut result = Err(Unreachable::Connect("it has no address".into()));
-        let addresses = self.endpoints.iter().enumerate().cycle().skip(self.current.load(Relaxed));
-        for (index, endpoint) in addresses.take(self.endpoints.len()) {
-            result = endpoint.call(call.clone()).await;
-            let next = (index + 1) % self.endpoints.len();
-            if next != index
-                && is_its_fault(&result)
-                && self.current.compare_exchange(index, next, Relaxed, Relaxed).is_ok()
-            {
-                tracing::warn!(
-                    "the gateway at {} failed; going on with {}",
-                    endpoint.url(),
-                    self.endpoints[next].url()
-                );
-            }
-            if !matches!(result, Err(Unreachable::Connect(_))) {
+    /// An address that cannot be reached is passed over at once, since nothing was sent to it.
+    /// Also returns the last address that was tried.
+    pub async fn call(&self, call: Call<'_>) -> (Option<&Endpoint>, Result<Answer, Unreachable>) {
+        let mut last = (None, Err(Unreachable::cannot_connect("it has no address")));
+        let addresses = self.endpoints.iter().cycle().skip(self.current.load(Relaxed));
+        for endpoint in addresses.take(self.endpoints.len()) {
+            last = (Some(endpoint), endpoint.call(call.clone()).await);
+            if !matches!(last, (_, Err(Unreachable::Connect(_)))) {
                 break;
             }
+            self.fail_over(endpoint);
         }
-        result
+        last
+    }
+
+    /// Later calls go to the next address. The one that failed may have arrived, so it is not repeated there.
+    pub fn fail_over(&self, failed: &Endpoint) {
+        let Some(index) = self.endpoints.iter().position(|endpoint| std::ptr::eq(endpoint, failed)) else { return };
+        let next = (index + 1) % self.endpoints.len();
+        if next != index && self.current.compare_exchange(index, next, Relaxed, Relaxed).is_ok() {
+            tracing::warn!("the gateway at {} failed; going on with {}", failed.url(), self.endpoints[next].url());
+        }
     }
 }

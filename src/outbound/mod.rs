@@ -3,12 +3,13 @@
 mod connector;
 mod endpoint;
 mod gateway;
+mod status_line;
 mod url;
 
 use std::collections::HashMap;
 
 pub use connector::dial;
-pub use endpoint::{Answer, Call, Endpoint, Reading, Unreachable};
+pub use endpoint::{Answer, Call, Endpoint, Reading, USER_AGENT, Unreachable};
 pub use gateway::Gateway;
 pub use url::{StreamUrl, Url};
 

@@ -3,8 +3,8 @@
 use super::{Rooms, Subscription, SubscriptionView, subscriptions::position_before};
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, DeadLetter, DeadState, Event, Page, PageQuery, Place, Record, Refusal, Run,
-        Sequence, StartAt,
+        Actor, Change, Channel, CursorRow, DeadLetter, DeadState, Event, Failure, Page, PageQuery, Place, Record,
+        Refusal, Run, Sequence, StartAt,
     },
     store::{Db, Impact, Result, Tx},
 };
@@ -130,14 +130,14 @@ pub fn skip(
     expected: Option<Sequence>,
     by: Actor,
 ) -> Result<()> {
-    let reason = if let Actor::Owner = by { "skipped by the subscriber" } else { "skipped by the operator" };
+    let reason = if let Actor::Owner = by { Failure::SkippedBySubscriber } else { Failure::SkippedByOperator };
     // A subscriber that pulls has no other way to refuse a replay and keep its dead letter.
     if let Some((replayed, run)) = tx.next_replay(cursor.id)?
         && expected == Some(replayed)
     {
-        tx.end_replay(cursor.id, run, Some(reason))?;
+        tx.end_replay(cursor.id, run, Some(&reason))?;
         tx.save_cursor(cursor, Impact::Fence)?;
-        let event = Event::DeadLetter { reason: reason.into(), count: 1 };
+        let event = reason.dead_letters(1);
         return tx.log(&Record::of_cursor(channel, cursor, event).about(replayed, replayed)).map(drop);
     }
     let sequence = match next_due(tx, cursor)? {
@@ -149,9 +149,9 @@ pub fn skip(
     };
     cursor.place = Place { position: sequence, previous: sequence };
     cursor.health.trouble = None;
-    tx.add_dead_letter(cursor.id, sequence, reason)?;
+    tx.add_dead_letter(cursor.id, sequence, &reason)?;
     tx.save_cursor(cursor, Impact::Fence)?;
-    let event = Event::DeadLetter { reason: reason.into(), count: 1 };
+    let event = reason.dead_letters(1);
     tx.log(&Record::of_cursor(channel, cursor, event).about(sequence, sequence)).map(drop)
 }
 

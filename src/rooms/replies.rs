@@ -10,9 +10,8 @@ use uuid::Uuid;
 use super::Rooms;
 use crate::{
     model::{
-        Channel, ChannelKind, DeadState, MessageId, Refusal, Sequence, Target, Timestamp,
-        batch::Limits,
-        call::{Reply, TOO_LATE},
+        Channel, ChannelKind, DeadState, Failure, MessageId, Refusal, Sequence, Target, Timestamp, batch::Limits,
+        call::Reply,
     },
     store::{Db, Found, Result, Wanted},
     xroad::{ClientId, ServiceId},
@@ -41,6 +40,8 @@ pub struct CallStatus {
     /// The queue's, in the outage under way.
     attempts: u32,
     pub last_error: Option<String>,
+    #[serde(skip)]
+    failure: Option<Failure>,
     deadline: Option<Timestamp>,
     /// That of the reply.
     status: Option<u16>,
@@ -53,7 +54,7 @@ pub struct CallStatus {
 
 impl CallStatus {
     pub fn is_too_late(&self) -> bool {
-        self.last_error.as_deref() == Some(TOO_LATE)
+        self.failure == Some(Failure::DeadlinePassed)
     }
 
     fn read(db: &mut Db<'_>, sender: &ClientId, id: MessageId) -> Result<Self> {
@@ -77,12 +78,12 @@ impl CallStatus {
         let answer = reply.as_ref().and_then(|(reply, _)| Reply::of_message(reply));
 
         let (deadline, ahead) = (call.envelope.deadline(), call.sequence.checked_sub(cursor.place.position + 1));
-        let (state, last_error) = match (db.dead_letters(&cursor, call.sequence, call.sequence, 1)?.pop(), ahead) {
+        let (state, failure) = match (db.dead_letters(&cursor, call.sequence, call.sequence, 1)?.pop(), ahead) {
             _ if call.is_withdrawn() => (CallState::Erased, None),
             (Some(letter), _) if letter.state != DeadState::Replaying => (CallState::Dead, Some(letter.reason)),
             // The first in line may be on its way, so only its driver can tell.
             (_, Some(1..)) if deadline.is_some_and(|at| at <= Timestamp::now()) => {
-                (CallState::Dead, Some(TOO_LATE.into()))
+                (CallState::Dead, Some(Failure::DeadlinePassed))
             }
             (Some(_), _) | (_, Some(_)) => (CallState::Pending, cursor.health.last_error),
             _ if reply.as_ref().is_some_and(|(reply, _)| Reply::tells_of_delivery(&reply.envelope)) => {
@@ -99,7 +100,8 @@ impl CallStatus {
             state,
             ahead: ahead.unwrap_or(0),
             attempts: cursor.health.trouble.filter(|_| is_pending).map_or(0, |trouble| trouble.attempts),
-            last_error,
+            last_error: failure.as_ref().map(if is_pending { Failure::for_subscriber } else { Failure::to_string }),
+            failure,
             deadline,
             status: answer.filter(|_| !is_pending).map(|reply| reply.status.as_u16()),
             reply: reply.filter(|_| !is_pending).map(|(reply, channel)| (channel, reply.sequence)),

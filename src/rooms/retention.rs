@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::Rooms;
 use crate::{
-    model::{Channel, ChannelId, ChannelKind, CursorRow, Event, Place, Record, Sequence, Timestamp},
+    model::{Channel, ChannelId, ChannelKind, CursorRow, Failure, Place, Record, Sequence, Timestamp},
     store::{Db, Impact, Listed, Result, Scope, Tx},
 };
 
-const EXPIRED: &str = "passed the room's retention before it was delivered";
 /// One transaction removes no more than this, so that publishers are not held up.
 const MESSAGES_MAX: u64 = 1000;
 const BYTES_MAX: u64 = 8 << 20;
@@ -129,8 +128,8 @@ fn overtake(
     let lost: Vec<_> = due().filter(|message| !message.is_withdrawn).map(|message| message.sequence).collect();
     if let Some((first, last)) = lost.first().zip(lost.last()) {
         let count = lost.len() as u64;
-        tx.add_expired_range(&cursor, *first, *last, count, EXPIRED)?;
-        let event = Event::DeadLetter { reason: EXPIRED.into(), count };
+        tx.add_expired_range(&cursor, *first, *last, count, &Failure::Expired)?;
+        let event = Failure::Expired.dead_letters(count);
         tx.log(&Record::of_cursor(channel, &cursor, event).about_each(lost.iter().copied()))?;
     }
     cursor.place = Place { position: last, previous: due().next_back().map_or(previous, |message| message.sequence) };

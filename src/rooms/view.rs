@@ -4,7 +4,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{
-    model::{Channel, CursorRow, Options, Run, Sequence, State, Target, Timestamp},
+    model::{Channel, CursorRow, Failure, Options, Run, Sequence, State, Target, Timestamp},
     store::{Db, Result},
     xroad::ClientId,
 };
@@ -56,7 +56,7 @@ impl SubscriptionView {
                 lag: lag(db, channel, &cursor)?,
                 dead_letters: db.count_dead_letters(cursor.id)?,
                 attempts: trouble.map_or(0, |trouble| trouble.attempts),
-                last_error: cursor.health.last_error.clone(),
+                last_error: cursor.health.last_error.as_ref().map(Failure::for_subscriber),
                 next_attempt: trouble
                     .filter(|_| cursor.state == State::Active)
                     .map(|trouble| trouble.at.plus(trouble.wait)),

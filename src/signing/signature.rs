@@ -16,6 +16,25 @@ use crate::xroad::header::{SIGNATURE, SIGNATURE_INPUT};
 /// The `tag` of our signatures, which is also their label.
 pub const TAG: &str = "messageroom";
 
+/// Tracing proxies rewrite these by design, so a signature over them would not survive.
+pub fn is_trace_header(name: &str) -> bool {
+    const NAMES: [&str; 11] = [
+        "traceparent",
+        "tracestate",
+        "baggage",
+        "b3",
+        "uber-trace-id",
+        "sentry-trace",
+        "newrelic",
+        "elastic-apm-traceparent",
+        "x-amzn-trace-id",
+        "x-cloud-trace-context",
+        "x-ot-span-context",
+    ];
+    const PREFIXES: [&str; 3] = ["x-b3-", "x-datadog-", "x-instana-"];
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// A signature that we made, as the log keeps it.
 #[derive(Clone, Debug)]
 pub struct Signature {
@@ -26,7 +45,7 @@ pub struct Signature {
 }
 
 impl Signer {
-    /// Signs the method or status and every header in `headers`, then adds the two signature fields.
+    /// Signs the method or status and every header but the trace headers, then adds the two signature fields.
     pub async fn sign_headers(
         &self,
         start: Start<'_>,
@@ -35,7 +54,9 @@ impl Signer {
     ) -> Result<Signature, SigningFailed> {
         let failed = |error: &dyn std::error::Error| SigningFailed::Key(error.to_string());
         let (created, key_id, algorithm) = (now.timestamp(), self.key_id().clone(), self.algorithm());
-        let (input, base) = our_input(start, headers, created, &key_id, algorithm).map_err(|error| failed(&error))?;
+        let covered = names(headers).filter(|name| !is_trace_header(name));
+        let (input, base) =
+            our_input(start, headers, covered, created, &key_id, algorithm).map_err(|error| failed(&error))?;
         let base64 = STANDARD.encode(self.sign(base, now).await?);
         for (name, value) in [(SIGNATURE_INPUT, input), (SIGNATURE, [TAG, "=:", &base64, ":"].concat())] {
             headers.insert(name, HeaderValue::try_from(value).map_err(|error| failed(&error))?);
@@ -54,21 +75,33 @@ impl PublicKey {
         key_id: &str,
         signature: &[u8],
     ) -> Result<(), Invalid> {
-        let (_, base) = our_input(start, headers, created, key_id, self.algorithm)?;
-        if self.verifies(base.as_bytes(), signature) { Ok(()) } else { Err(Invalid::Mismatch) }
+        // A log may also hold signatures from when trace headers were signed.
+        for has_trace_headers in [false, true] {
+            let covered = names(headers).filter(|name| has_trace_headers || !is_trace_header(name));
+            let (_, base) = our_input(start, headers, covered, created, key_id, self.algorithm)?;
+            if self.verifies(base.as_bytes(), signature) {
+                return Ok(());
+            }
+        }
+        Err(Invalid::Mismatch)
     }
 }
 
+fn names(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.keys().map(HeaderName::as_str)
+}
+
 /// The `Signature-Input` field and the base. Headers go in alphabetical order, so that both can be rebuilt.
-fn our_input(
+fn our_input<'a>(
     start: Start<'_>,
     headers: &HeaderMap,
+    covered: impl Iterator<Item = &'a str>,
     created: i64,
     key_id: &str,
     algorithm: Algorithm,
 ) -> Result<(String, String), Invalid> {
     let first = if matches!(start, Start::Answer(_)) { "@status" } else { "@method" };
-    let names = std::iter::once(first).chain(headers.keys().map(HeaderName::as_str));
+    let names = std::iter::once(first).chain(covered);
     let mut components: Vec<_> = names.map(|name| Component { name, argument: None }).collect();
     components.sort_unstable_by_key(|component| component.name);
 

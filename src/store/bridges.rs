@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::Range};
 use super::{Db, Impact, Result, Tx, cursors::health_json, sql::ToValue};
 use crate::{
     model::{
-        Actor, Change, Channel, ChannelId, CursorId, CursorRow, Draft, Event, Health, MessageId, Place, Receipt,
+        Actor, Change, Channel, ChannelId, CursorId, CursorRow, Draft, Failure, Health, MessageId, Place, Receipt,
         Record, Sequence, SourcePosition, State,
     },
     signing::Digest,
@@ -14,7 +14,6 @@ use crate::{
 /// How many arrivals back a repeat is recognised.
 const ARRIVALS_REMEMBERED: u64 = 100_000;
 const FORGET_EVERY: u64 = 10_000;
-const EXPIRED: &str = "passed the room's retention while the bridge was not configured";
 
 /// Stands for an arrival's id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -97,8 +96,8 @@ impl Tx<'_> {
         if first <= last {
             let count = self.count_expired(channel.id, first, last, &cursor.options.event_types)?;
             if count > 0 {
-                self.add_expired_range(cursor, first, last, count, EXPIRED)?;
-                let event = Event::DeadLetter { reason: EXPIRED.into(), count };
+                self.add_expired_range(cursor, first, last, count, &Failure::Expired)?;
+                let event = Failure::Expired.dead_letters(count);
                 self.log(&Record::of_cursor(channel, cursor, event).about(first, last))?;
             }
             cursor.place = Place { position: last, previous: last };
@@ -120,11 +119,12 @@ impl Tx<'_> {
         burials: &[Burial],
     ) -> Result<()> {
         for (&Receipt { id, sequence, .. }, Burial { reason, lost }) in receipts.iter().zip(burials) {
+            let reason = &Failure::Text(reason.clone());
             match lost {
                 Some(count) => self.add_expired_range(&cursor, sequence, sequence, *count, reason)?,
                 None => self.add_dead_letter(cursor.id, sequence, reason)?,
             }
-            let event = Event::DeadLetter { reason: reason.clone(), count: lost.unwrap_or(1) };
+            let event = reason.dead_letters(lost.unwrap_or(1));
             let record = Record::of_cursor(hidden, &cursor, event).about(sequence, sequence);
             self.log(&Record { message_id: Some(id), ..record })?;
             cursor.place = Place { position: sequence, previous: sequence };

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::RangeInclusive};
 
 use super::{Db, Result, Tx};
-use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Run, Sequence, Span, Timestamp};
+use crate::model::{ChannelId, CursorId, CursorRow, DeadLetter, Failure, Run, Sequence, Span, Timestamp};
 
 /// A cursor's oldest expired dead letters are merged beyond this many, so that the table levels off.
 const EXPIRED_MAX: usize = 100;
@@ -40,7 +40,7 @@ impl Db<'_> {
                     count: row.take()?,
                     message_id: row.take()?,
                     state: row.take()?,
-                    reason: row.take()?,
+                    reason: Failure::from_stored(row.take()?),
                     at: row.take()?,
                 })
             },
@@ -65,7 +65,7 @@ impl Db<'_> {
                     count: row.take()?,
                     message_id: None,
                     state: row.take()?,
-                    reason: row.take()?,
+                    reason: Failure::from_stored(row.take()?),
                     at: row.take()?,
                 };
                 Ok((cursor, letter))
@@ -136,11 +136,11 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    pub fn add_dead_letter(&mut self, cursor: CursorId, sequence: Sequence, reason: &str) -> Result<()> {
+    pub fn add_dead_letter(&mut self, cursor: CursorId, sequence: Sequence, reason: &Failure) -> Result<()> {
         self.execute(
             "INSERT INTO exceptions (cursor, first, last, count, state, reason, at) VALUES ($1, $2, $2, 1, 'dead', $3, $4)
              ON CONFLICT (cursor, first) DO NOTHING",
-            &[&cursor, &sequence, &reason, &self.now()],
+            &[&cursor, &sequence, &reason.to_stored()?, &self.now()],
         )
         .map(drop)
     }
@@ -161,13 +161,13 @@ impl Tx<'_> {
     }
 
     /// The replay was delivered or, with a reason, is a dead letter again.
-    pub fn end_replay(&mut self, cursor: CursorId, run: Run, dead: Option<&str>) -> Result<()> {
+    pub fn end_replay(&mut self, cursor: CursorId, run: Run, dead: Option<&Failure>) -> Result<()> {
         const REPLAY: &str = "WHERE cursor = $1 AND state = 'replaying' AND run = $2";
         match dead {
             None => self.execute(&format!("DELETE FROM exceptions {REPLAY}"), &[&cursor, &run]),
             Some(reason) => self.execute(
                 &format!("UPDATE exceptions SET state = 'dead', run = NULL, reason = $3, at = $4 {REPLAY}"),
-                &[&cursor, &run, &reason, &self.now()],
+                &[&cursor, &run, &reason.to_stored()?, &self.now()],
             ),
         }
         .map(drop)
@@ -202,18 +202,18 @@ impl Tx<'_> {
         first: Sequence,
         last: Sequence,
         count: u64,
-        reason: &str,
+        reason: &Failure,
     ) -> Result<()> {
         let extended = self.execute(
             "UPDATE exceptions SET last = $3, count = count + $4, at = $6
              WHERE cursor = $1 AND state = 'expired' AND last = $2 AND reason = $5",
-            &[&cursor.id, &cursor.place.previous, &last, &count, &reason, &self.now()],
+            &[&cursor.id, &cursor.place.previous, &last, &count, &reason.to_stored()?, &self.now()],
         )?;
         if extended == 0 {
             self.execute(
                 "INSERT INTO exceptions (cursor, first, last, count, state, reason, at)
                  VALUES ($1, $2, $3, $4, 'expired', $5, $6) ON CONFLICT (cursor, first) DO NOTHING",
-                &[&cursor.id, &first, &last, &count, &reason, &self.now()],
+                &[&cursor.id, &first, &last, &count, &reason.to_stored()?, &self.now()],
             )?;
         }
         self.merge_expired(cursor.id)

@@ -2,7 +2,7 @@
 
 use super::{Result, Tx, Version, cursors::health_json};
 use crate::model::{
-    ChannelId, ChannelName, Draft, Event, Health, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
+    ChannelId, ChannelName, Draft, Event, Failure, Health, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
 };
 
 #[derive(Clone, Debug)]
@@ -12,13 +12,13 @@ pub enum Settled {
     /// With the record, if no outcome explains it.
     Dead {
         sequence: Sequence,
-        reason: String,
+        reason: Failure,
         record: Option<Box<Record>>,
     },
     /// A replay ended: delivered, or dead again for this reason.
     Replayed {
         run: Run,
-        dead: Option<String>,
+        dead: Option<Failure>,
     },
     /// The reply to a call, for this channel of its sender.
     Reply {
@@ -145,7 +145,7 @@ impl Tx<'_> {
                 self.add_dead_letter(cursor, *sequence, reason)?;
                 record.as_deref().map(|record| self.log(record)).transpose()?;
             }
-            Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_deref())?,
+            Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_ref())?,
             Settled::Reply { call: (queue, sequence), into: (sender, kind), draft } => {
                 // The reply to a call that was erased meanwhile may quote it.
                 let call = self.heading_at(*queue, *sequence)?;

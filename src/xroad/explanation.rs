@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Fault;
+use super::FaultCause;
 
 /// Who must act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,173 +39,216 @@ pub struct Explanation {
     pub remedy: &'static str,
 }
 
-impl Fault {
-    /// What the subscriber can do about it, if it is the subscriber's to mend.
-    pub fn remedy(&self) -> Option<&'static str> {
-        let is_theirs = |it: &Explanation| matches!(it.who, Party::Subscriber | Party::TheirGateway);
-        self.explain().filter(is_theirs).map(|it| it.remedy)
+impl FaultCause {
+    /// In a few words of our own, which stand in for the fault's text.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::InvalidId => "an id is not valid",
+            Self::InvalidCall => "Security Servers cannot carry this call",
+            Self::TooLargeForOurs => "the message or its answer is too large for the sender's Security Server",
+            Self::TooLargeForTheirs => "the message or its answer is too large for the subscriber's Security Server",
+            Self::OurLog => "our Security Server cannot write its message log",
+            Self::OurTimestamping => "our Security Server cannot time-stamp messages",
+            Self::OurSigning => "our Security Server cannot sign",
+            Self::OurGlobalConfiguration => "our Security Server's global configuration has expired",
+            Self::OurAuthentication => "our Security Server has no valid authentication certificate",
+            Self::RoomUnregistered => "the room is not registered on our Security Server",
+            Self::RoomCertificateUnlisted => "our Security Server does not accept our TLS certificate",
+            Self::OursFailing => "our Security Server fails every call",
+            Self::Unexplained => "the sender's Security Server could not make the call",
+            Self::OursRejected => "the sender's Security Server is not accepted",
+            Self::OursTooOld => "the sender's Security Server is too old",
+            Self::LinkBroken => "the link between the Security Servers broke",
+            Self::TheirsUnreachable => "the subscriber's Security Server does not answer",
+            Self::TheirMaintenance => "the subscriber's Security Server is in maintenance",
+            Self::TheirAuthentication => "the subscriber's Security Server could not prove who it is",
+            Self::TheirLog => "the subscriber's Security Server cannot write its message log",
+            Self::TheirTimestamping => "the subscriber's Security Server cannot time-stamp messages",
+            Self::TheirSigning => "the subscriber's Security Server cannot sign",
+            Self::TheirGlobalConfiguration => {
+                "the global configuration of the subscriber's Security Server has expired"
+            }
+            Self::TheirsFailing => "the subscriber's Security Server could not complete the call",
+            Self::SubscriberUnregistered => "the subscriber is on no Security Server",
+            Self::SubscriberDisabled => "the subscriber is not in the registered state",
+            Self::AccessDenied => "the sender has no access right to the service",
+            Self::UnknownService => "there is no such service",
+            Self::ServiceDisabled => "the service is disabled",
+            Self::SoapService => "it is a SOAP service",
+            Self::SystemCertificateUnlisted => "the TLS certificate of the subscriber's system is not listed",
+            Self::SystemUnreachable => "the subscriber's system cannot be reached",
+            Self::SystemSilent => "the subscriber's system gave no answer",
+        }
     }
 
-    /// `None` for what is not a Security Server's code.
-    pub fn explain(&self) -> Option<Explanation> {
-        let code = self.normal_code();
-        let (who, meaning, remedy) = match code.strip_prefix("server.")?.split_once('.')? {
-            ("clientproxy", code) => raised_by_ours(code, &self.message),
-            ("serverproxy", code) => raised_by_theirs(code.trim_start_matches("servicefailed."), code),
-            _ => return None,
+    pub fn explain(self) -> Explanation {
+        let (who, meaning, remedy) = match self {
+            Self::InvalidId => (
+                Party::Operator,
+                "A Security Server cannot read the id of the room or of the subscriber's service.",
+                "Correct the id; then replay the dead letter.",
+            ),
+            Self::InvalidCall => (
+                Party::Publisher,
+                "A Security Server refuses the call's method, path or query, or one of its X-Road headers.",
+                "Make the call again in a form that is valid; then discard the dead letter.",
+            ),
+            Self::TooLargeForOurs => (
+                Party::OurGateway,
+                "The message is larger than our Security Server will log. If it is not, the answer was, and the subscriber has the message.",
+                "Raise max-loggable-message-body-size there and replay, or lower the room's max-message-size.",
+            ),
+            Self::TooLargeForTheirs => (
+                Party::TheirGateway,
+                "The message is larger than the subscriber's Security Server will log. If it is not, the answer was, and the subscriber has the message.",
+                "Raise max-loggable-message-body-size there; then replay the dead letter.",
+            ),
+            Self::OurLog => (
+                Party::OurGateway,
+                "Our Security Server cannot write its message log, which stops every delivery through it.",
+                "Check that its message log's database is running and has free space.",
+            ),
+            Self::OurTimestamping => (
+                Party::OurGateway,
+                "Our Security Server cannot time-stamp messages, which stops every delivery through it.",
+                "On its Diagnostics page, check the time-stamping service.",
+            ),
+            Self::OurSigning => (
+                Party::OurGateway,
+                "Our Security Server cannot sign for the room's member.",
+                "Check that xroad-signer is running, log in to its token with the PIN, and check that the signing certificate is valid and has a good OCSP response.",
+            ),
+            Self::OurGlobalConfiguration => (
+                Party::OurGateway,
+                "Our Security Server's global configuration has expired, which stops every delivery through it.",
+                "On its Diagnostics page, check that it can reach the Central Server.",
+            ),
+            Self::OurAuthentication => (
+                Party::OurGateway,
+                "Our Security Server has no valid authentication certificate.",
+                "Log in to its token with the PIN, and check that it has a certificate that is registered, active and has a good OCSP response.",
+            ),
+            Self::RoomUnregistered => (
+                Party::OurGateway,
+                "The room's subsystem is not registered on our Security Server.",
+                "Register it there, then run messageroom gateway check.",
+            ),
+            Self::RoomCertificateUnlisted => (
+                Party::Operator,
+                "Our Security Server does not accept this server's TLS certificate for the room.",
+                "Run messageroom gateway sync, which lists it there.",
+            ),
+            Self::OursFailing => (
+                Party::OurGateway,
+                "Our Security Server fails every call, which stops every delivery through it.",
+                "Look for the error in its proxy's log.",
+            ),
+            Self::Unexplained => (
+                Party::OurGateway,
+                "Our Security Server could not make this call, though it makes others.",
+                "Look for the error in its proxy's log.",
+            ),
+            Self::OursRejected => (
+                Party::OurGateway,
+                "The subscriber's Security Server does not accept our Security Server's authentication certificate.",
+                "Check that ours is registered, active and has a good OCSP response.",
+            ),
+            Self::OursTooOld => (
+                Party::OurGateway,
+                "Our Security Server is older than the subscriber's will talk to.",
+                "Upgrade our Security Server.",
+            ),
+            Self::LinkBroken => (
+                Party::Nobody,
+                "The link between the two Security Servers broke. The message may have arrived all the same.",
+                "Delivery is retried by itself. If it goes on, check the network between them.",
+            ),
+            Self::TheirsUnreachable => (
+                Party::TheirGateway,
+                "None of the subscriber's Security Servers answers.",
+                "Start it, and check that ports 5500 and 5577 are open between the two Security Servers.",
+            ),
+            Self::TheirMaintenance => (
+                Party::Nobody,
+                "The subscriber's Security Servers are in maintenance.",
+                "Delivery goes on by itself when the maintenance ends.",
+            ),
+            Self::TheirAuthentication => (
+                Party::TheirGateway,
+                "The subscriber's Security Server could not prove who it is.",
+                "Check that its authentication certificate is registered, active and has a good OCSP response.",
+            ),
+            Self::TheirLog => (
+                Party::TheirGateway,
+                "The subscriber's Security Server cannot write its message log. The message may have arrived all the same.",
+                "Check that its message log's database is running and has free space.",
+            ),
+            Self::TheirTimestamping => (
+                Party::TheirGateway,
+                "The subscriber's Security Server cannot time-stamp messages.",
+                "On its Diagnostics page, check the time-stamping service.",
+            ),
+            Self::TheirSigning => (
+                Party::TheirGateway,
+                "The subscriber's Security Server cannot sign its answer. The message may have arrived all the same.",
+                "Log in to its token with the PIN, and check its signing certificate.",
+            ),
+            Self::TheirGlobalConfiguration => (
+                Party::TheirGateway,
+                "The global configuration of the subscriber's Security Server has expired.",
+                "On its Diagnostics page, check that it can reach the Central Server.",
+            ),
+            Self::TheirsFailing => (
+                Party::TheirGateway,
+                "The subscriber's Security Server could not complete the call.",
+                "Look for the error in its proxy's log, and check the service's URL there.",
+            ),
+            Self::SubscriberUnregistered => (
+                Party::TheirGateway,
+                "The subscriber is not registered on any Security Server.",
+                "Register its subsystem, or end the subscription if it has left X-Road.",
+            ),
+            Self::SubscriberDisabled => (
+                Party::TheirGateway,
+                "The subscriber's subsystem is not in the registered state on its Security Server.",
+                "Finish its registration there, or enable it again.",
+            ),
+            Self::AccessDenied => (
+                Party::TheirGateway,
+                "The subscriber has not given the room the right to call its service.",
+                "On the subscriber's Security Server, give the room's subsystem a right to the service.",
+            ),
+            Self::UnknownService => (
+                Party::TheirGateway,
+                "The subscriber's Security Server has no service with this code.",
+                "On the subscriber's Security Server, add a REST service with this code.",
+            ),
+            Self::ServiceDisabled => (
+                Party::TheirGateway,
+                "The service is switched off on the subscriber's Security Server.",
+                "On the subscriber's Security Server, enable the service description.",
+            ),
+            Self::SoapService => (
+                Party::Subscriber,
+                "The service is a SOAP service.",
+                "Subscribe with a REST service: a SOAP service cannot take deliveries.",
+            ),
+            Self::SystemCertificateUnlisted => (
+                Party::TheirGateway,
+                "The subscriber's Security Server does not trust the TLS certificate of the system behind it.",
+                "On the subscriber's Security Server, list its system's TLS certificate.",
+            ),
+            Self::SystemUnreachable => (
+                Party::Subscriber,
+                "The subscriber's Security Server cannot reach the system behind it.",
+                "Start the subscriber's system, or correct the service's URL.",
+            ),
+            Self::SystemSilent => (
+                Party::Subscriber,
+                "The subscriber's system was too slow, hung up, or failed its TLS handshake. It may have the message.",
+                "Look in its log, and compare its speed with the service's time-out on its Security Server.",
+            ),
         };
-        Some(Explanation { meaning, who, remedy })
-    }
-}
-
-type Words = (Party, &'static str, &'static str);
-
-fn raised_by_ours(code: &str, message: &str) -> Words {
-    use Party::*;
-    let says = |text| message.contains(text);
-    match code.split('.').next().unwrap_or_default() {
-        _ if says("exceeds maximum loggable size") => (
-            OurGateway,
-            "The message is larger than our Security Server will log.",
-            "Raise max-loggable-body-size there and replay, or lower the room's max-message-size.",
-        ),
-        code if code == "loggingfailed" || says("Cannot time-stamp") => (
-            OurGateway,
-            "Our Security Server cannot log or time-stamp messages, which stops every delivery through it.",
-            "On its Diagnostics page, check the time-stamping service.",
-        ),
-        code if code == "cannotcreatesignature" || says("Failed to get signing info") => (
-            OurGateway,
-            "Our Security Server cannot sign for the room's member.",
-            "Log in to its token with the PIN, and check that the signing certificate is valid and has a good OCSP response.",
-        ),
-        "globalconfoutdated" | "outdatedglobalconf" => (
-            OurGateway,
-            "Our Security Server's global configuration has expired, which stops every delivery through it.",
-            "On its Diagnostics page, check that it can reach the Central Server.",
-        ),
-        "unknownmember" if says("Client '") => (
-            OurGateway,
-            "The room's subsystem is not registered on our Security Server.",
-            "Register it there, then run messageroom gateway check.",
-        ),
-        "unknownmember" => (
-            TheirGateway,
-            "The subscriber is not registered on any Security Server.",
-            "Register its subsystem, or end the subscription if it has left X-Road.",
-        ),
-        "sslauthenticationfailed" if says("Client (") => (
-            Operator,
-            "Our Security Server does not accept this server's TLS certificate for the room.",
-            "Run messageroom gateway sync, which lists it there.",
-        ),
-        "sslauthenticationfailed" if says("Security server has no") => (
-            OurGateway,
-            "Our Security Server has no valid authentication certificate.",
-            "Check that it has one that is registered, active and has a good OCSP response.",
-        ),
-        "sslauthenticationfailed" => (
-            TheirGateway,
-            "The subscriber's Security Server could not prove who it is.",
-            "Check that its authentication certificate is registered, active and has a good OCSP response.",
-        ),
-        "networkerror" | "unknownhost" => (
-            TheirGateway,
-            "None of the subscriber's Security Servers answers.",
-            "Start it, and check that ports 5500 and 5577 are open between the two Security Servers.",
-        ),
-        "maintenancemode" => (
-            Nobody,
-            "The subscriber's Security Servers are in maintenance.",
-            "Delivery goes on by itself when the maintenance ends.",
-        ),
-        "ioerror" => (
-            Nobody,
-            "The link between the two Security Servers broke. The message may have arrived all the same.",
-            "Delivery is retried by itself. If it goes on, check the network between them.",
-        ),
-        _ => (OurGateway, "Our Security Server could not make the call.", "Look for the error in its proxy's log."),
-    }
-}
-
-/// `whole` still has the `servicefailed.` that `code` has lost.
-fn raised_by_theirs(code: &str, whole: &str) -> Words {
-    use Party::*;
-    match code {
-        "accessdenied" => (
-            TheirGateway,
-            "The subscriber has not given the room the right to call its service.",
-            "On the subscriber's Security Server, give the room's subsystem a right to the service.",
-        ),
-        "unknownservice" => (
-            TheirGateway,
-            "The subscriber's Security Server has no service with this code.",
-            "On the subscriber's Security Server, add a REST service with this code.",
-        ),
-        "servicedisabled" => (
-            TheirGateway,
-            "The service is switched off on the subscriber's Security Server.",
-            "On the subscriber's Security Server, enable the service description.",
-        ),
-        "servicetype" => (
-            Subscriber,
-            "The service is a SOAP service.",
-            "Subscribe with a REST service: a SOAP service cannot take deliveries.",
-        ),
-        "sslauthenticationfailed" if code != whole => (
-            OurGateway,
-            "The subscriber's Security Server does not accept our Security Server's authentication certificate.",
-            "Check that ours is registered, active and has a good OCSP response.",
-        ),
-        "sslauthenticationfailed" => (
-            TheirGateway,
-            "The subscriber's Security Server does not trust the TLS certificate of the system behind it.",
-            "On the subscriber's Security Server, list its system's TLS certificate.",
-        ),
-        "networkerror" | "unknownhost" => (
-            Subscriber,
-            "The subscriber's Security Server cannot reach the system behind it.",
-            "Start the subscriber's system, or correct the service's URL.",
-        ),
-        "ioerror" => (
-            Subscriber,
-            "The subscriber's system was too slow, hung up, or failed its TLS handshake. It may have the message.",
-            "Look in its log, and compare its speed with the service's time-out on its Security Server.",
-        ),
-        "unknownmember" => (
-            TheirGateway,
-            "The subscriber's subsystem is not in the registered state on its Security Server.",
-            "Finish its registration there, or enable it again.",
-        ),
-        "cannotcreatesignature" => (
-            TheirGateway,
-            "The subscriber's Security Server cannot sign its answer. The message may have arrived all the same.",
-            "Log in to its token with the PIN, and check its signing certificate.",
-        ),
-        "globalconfoutdated" | "outdatedglobalconf" => (
-            TheirGateway,
-            "The global configuration of the subscriber's Security Server has expired.",
-            "On its Diagnostics page, check that it can reach the Central Server.",
-        ),
-        "loggingfailed" => (
-            TheirGateway,
-            "The subscriber's Security Server could not log the message, most likely for its size.",
-            "Raise max-loggable-body-size there; then replay the dead letter.",
-        ),
-        "loggingfailed.timestampingfailed" | "loggingfailed.timestamperfailed" => (
-            TheirGateway,
-            "The subscriber's Security Server cannot time-stamp messages.",
-            "On its Diagnostics page, check the time-stamping service.",
-        ),
-        "clientproxyversionnotsupported" => (
-            OurGateway,
-            "Our Security Server is older than the subscriber's will talk to.",
-            "Upgrade our Security Server.",
-        ),
-        _ => (
-            TheirGateway,
-            "The subscriber's Security Server could not complete the call.",
-            "Look for the error in its proxy's log.",
-        ),
+        Explanation { meaning, who, remedy }
     }
 }

@@ -9,7 +9,7 @@ mod soap_answer;
 mod soap_text;
 
 pub use explanation::{Explanation, Party};
-pub use fault::{Fault, FaultClass};
+pub use fault::{Fault, FaultCause, FaultClass};
 pub use id::{ClientId, InvalidId, ServiceId};
 pub use soap::{InvalidSoap, SoapField, SoapRequest, unencoded};
 pub use soap_answer::soap_fault;

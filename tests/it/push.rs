@@ -87,7 +87,7 @@ async fn x_road_faults_are_read_in_both_spellings() {
         .into_iter();
         world.gateway().set_spelling(own, remote);
         world.gateway().fail_with(move |call| call.service.ends_with("/inbox").then(|| faults.next()).flatten());
-        world.publish("too large for them").await;
+        world.publish("too large for them".repeat(4000)).await;
         world.publish("fine").await;
         assert_eq!(member.inbox.wait_for(round + 1).await[round].body, "fine");
     }

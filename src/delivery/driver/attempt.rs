@@ -11,20 +11,17 @@ use crate::{
         courier::Sink,
         cursor::Cursor,
         decide::{Next, Progress, decide},
-        outcome::{Blame, Outcome, Report},
+        outcome::{Outcome, Report},
         outlet::{Outlet, OutletSink, Portion},
         prepare::{Parcel, outcome_record},
     },
     model::{
-        Addressee, Health, Mode, State, Target, Timestamp, Verdict,
+        Addressee, Failure, Health, Mode, State, Target, Timestamp, Verdict,
         batch::{Batch, Limits},
         printable,
     },
     store::{Attempt, Settled},
 };
-
-/// Whatever arrives within this time of a notice shares the next one.
-const NOTICE_GAP: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     async fn next(&mut self, cursor: &mut Cursor<'_>, batch_max: u32) -> Result<Batch, Halt> {
@@ -94,7 +91,7 @@ impl Driver<'_> {
         let to = Addressee { target: recipient.as_ref().unwrap_or(&cursor.row.target), ..cursor.row.addressee() };
         let (prepared, record) = match self.delivery.prepare(&cursor.channel, to, parcel).await {
             Ok(prepared) => prepared,
-            Err(error) => return Ok(self.carry_out(cursor, batch, &Report::outage(Blame::Key, error))),
+            Err(_) => return Ok(self.carry_out(cursor, batch, &Report::failed(Failure::SigningKey))),
         };
         let attempt = if is_at_most_once {
             let in_doubt = batch.entries.first().map(|entry| entry.message.sequence);
@@ -103,14 +100,12 @@ impl Driver<'_> {
         } else {
             cursor.step(Attempt { record, effect: None }).await??
         };
-        let gap = cursor.row.options.rate.map(|rate| Duration::from_secs_f64(1.0 / rate));
-        let notice_gap = matches!(parcel, Parcel::Notice { .. }).then_some(NOTICE_GAP);
-        self.next_call = Instant::now() + gap.max(notice_gap).unwrap_or_default();
+        self.last_call = Some(Instant::now());
 
         let report = sink.send(batch, prepared).await;
-        let verdict = match &report.error {
-            Some(error) if is_at_most_once => {
-                cursor.bury_rest(batch, attempt, error, &report);
+        let verdict = match &report.failure {
+            Some(failure) if is_at_most_once => {
+                cursor.bury_rest(batch, attempt, failure, &report);
                 self.carry_out(cursor, &Batch::empty(batch.run), &report);
                 return Ok(Verdict::Dead);
             }
@@ -125,13 +120,14 @@ impl Driver<'_> {
     fn carry_out(&mut self, cursor: &mut Cursor<'_>, batch: &Batch, report: &Report) -> Verdict {
         let settings = self.delivery.settings.load();
         let (policy, now) = (settings.policy.with(cursor.row.options.retry), Timestamp::now());
+        let elapsed = self.last_outcome.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
         let progress =
-            Progress { health: &cursor.row.health, messages: batch.entries.len(), is_replay: batch.is_replay };
+            Progress { health: &cursor.row.health, messages: batch.entries.len(), is_replay: batch.is_replay, elapsed };
         let next = decide(&policy, &progress, report.outcome, now, fastrand::u8(..));
 
         let mut health =
-            Health { refusals: cursor.row.health.refusals, last_error: report.error.clone(), ..Health::default() };
-        let error = report.error.as_deref().unwrap_or_default();
+            Health { refusals: cursor.row.health.refusals, last_error: report.failure.clone(), ..Health::default() };
+        let error = &report.failure.as_ref().map(Failure::to_string).unwrap_or_default();
         self.yields_to_live = batch.is_replay && matches!(report.outcome, Outcome::Outage { retry_after: None, .. });
         let verdict = match next {
             Next::Advance => {
@@ -146,8 +142,9 @@ impl Driver<'_> {
                 Verdict::Failed
             }
             Next::Bury | Next::GiveUp => {
-                cursor.pass(batch, Some(error));
-                health.refusals += u32::from(next == Next::Bury && !batch.is_replay);
+                cursor.pass(batch, Some(&report.failure.clone().unwrap_or(Failure::Text(String::new()))));
+                health.refusals +=
+                    u32::from(next == Next::Bury && report.outcome == Outcome::Refused && !batch.is_replay);
                 self.narrowed = None;
                 tracing::warn!("dead letter for {}: {}", cursor.row.target.as_str(), printable(error));
                 Verdict::Dead
@@ -167,8 +164,8 @@ impl Driver<'_> {
                 if trouble.attempts == 1 {
                     tracing::info!("delivery to {target} failed, and will be retried: {}", printable(error));
                 }
-                let is_ours = matches!(report.outcome, Outcome::Outage { blame: Blame::Gateway | Blame::Key, .. });
-                if !is_ours && now.since(trouble.since) >= settings.alarm_after {
+                let is_ours = matches!(report.outcome, Outcome::Outage { blame, .. } if blame.is_ours());
+                if !is_ours && trouble.lasted >= settings.alarm_after {
                     let subject = self.alarm.insert(Subject::Subscription(cursor.row.public_id)).clone();
                     let room = &cursor.channel.name;
                     self.delivery

@@ -12,6 +12,7 @@ use tokio::{
 
 use super::{
     Delivery,
+    budget::gap_at,
     cursor::{Cursor, Outdated},
     leases::Shift,
     outlet::Outlet,
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     alarms::Subject,
-    model::{CursorId, Health, Mode, Run, Sequence, State, Target, Timestamp, batch::Limits},
+    model::{CursorId, Health, Mode, Options, Run, Sequence, State, Target, Timestamp, batch::Limits},
     store,
     xroad::ServiceId,
 };
@@ -27,6 +28,8 @@ use crate::{
 const STORE_RETRY: Duration = Duration::from_millis(500);
 /// A notice is repeated while its messages still wait, in case the subscriber lost it.
 const REMINDER: Duration = Duration::from_mins(5);
+/// Whatever arrives within this time of a notice shares the next one.
+const NOTICE_GAP: Duration = Duration::from_secs(1);
 
 /// Why a turn ended early.
 enum Halt {
@@ -58,13 +61,17 @@ pub struct Driver<'a> {
     delivery: &'a Delivery,
     shift: Shift<'a>,
     /// For the subscription's `rate`.
-    next_call: Instant,
+    last_call: Option<Instant>,
+    /// For how long an outage has lasted.
+    last_outcome: Option<Instant>,
     /// For back-off.
     next_retry: Instant,
     /// The back-off is a replay's, so a live message ends it.
     yields_to_live: bool,
     /// At most this many at a time, until this sequence is passed.
     narrowed: Option<(usize, Sequence)>,
+    /// Where the cursor stood when it was last let go, to tell whether someone else has moved it.
+    left_at: Option<(Run, Sequence)>,
     /// How far the last notice went in which run, and when to remind.
     noticed: Option<(Run, Sequence, Instant)>,
     alarm: Option<Subject>,
@@ -77,10 +84,12 @@ impl<'a> Driver<'a> {
         let mut driver = Self {
             delivery,
             shift: delivery.begin_shift(id),
-            next_call: now,
+            last_call: None,
+            last_outcome: None,
             next_retry: now,
             yields_to_live: false,
             narrowed: None,
+            left_at: None,
             noticed: None,
             alarm: None,
         };
@@ -116,6 +125,7 @@ impl<'a> Driver<'a> {
                 Ok(Some(cursor)) if let Some(destination) = self.destination_of(cursor, outlet) => {
                     open.send_replace(true);
                     self.follow(cursor, &destination).await;
+                    self.left_at = Some((cursor.row.run, cursor.row.place.position));
                 }
                 Ok(_) => break,
                 Err(error) => self.wait_for_store(error).await,
@@ -142,8 +152,13 @@ impl<'a> Driver<'a> {
 
     /// Ends when the cursor must be opened again.
     async fn follow(&mut self, cursor: &mut Cursor<'_>, destination: &Destination) {
-        let left =
-            cursor.row.health.trouble.map(|trouble| trouble.wait.saturating_sub(Timestamp::now().since(trouble.at)));
+        if self.left_at != Some((cursor.row.run, cursor.row.place.position)) {
+            self.narrowed = None;
+        }
+        let policy = self.delivery.settings.load().policy.with(cursor.row.options.retry);
+        let trouble = cursor.row.health.trouble.map(|trouble| policy.shorten(trouble));
+        cursor.set_health(Health { trouble, ..cursor.row.health.clone() });
+        let left = trouble.map(|trouble| trouble.wait.saturating_sub(Timestamp::now().since(trouble.at)));
         self.next_retry = Instant::now() + left.unwrap_or_default();
         self.noticed = self.noticed.filter(|(run, ..)| *run == cursor.row.run && !cursor.has_replays());
         loop {
@@ -178,7 +193,7 @@ impl<'a> Driver<'a> {
             (self.yields_to_live, self.next_retry) = (false, Instant::now());
             cursor.set_health(Health { trouble: None, ..cursor.row.health.clone() });
         }
-        let not_before = self.next_call.max(self.next_retry);
+        let not_before = self.next_call(&cursor.row.options).map_or(self.next_retry, |next| next.max(self.next_retry));
         if not_before > Instant::now() {
             // Watching the room for nothing would wake every failing subscriber's task at each publish.
             let live = self.yields_to_live.then(|| cursor.arrival(cursor.row.place.position));
@@ -202,6 +217,12 @@ impl<'a> Driver<'a> {
             }
             Destination::Outlet(outlet) => Box::pin(self.hand_over(cursor, &**outlet)).await,
         }
+    }
+
+    /// By the options as they are now, so that a corrected `rate` holds at once.
+    fn next_call(&self, options: &Options) -> Option<Instant> {
+        let least = if options.mode == Mode::Notify { NOTICE_GAP } else { Duration::ZERO };
+        self.last_call.map(|last| last + gap_at(options.rate).max(least))
     }
 
     /// Waits for `event`. What is settled normally goes with the next attempt's write, but never waits for one.

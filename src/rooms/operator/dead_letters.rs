@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Search, Whose, explain::explain, subscriptions::find, typed};
+use super::{Search, Whose, subscriptions::find, typed};
 use crate::{
     model::{Actor, Channel, CursorRow, DeadLetter, DeadState, Page, PageQuery, Refusal, Sequence, Timestamp},
     rooms::{Rooms, progress},
@@ -107,7 +107,7 @@ impl Rooms {
                 letters.extend(found.into_iter().map(|letter| Letter {
                     subscription: cursor.public_id,
                     whose: Whose::of(channel, cursor),
-                    explanation: explain(&letter.reason),
+                    explanation: letter.reason.explain(),
                     key: format!("{}.{}", cursor.id.0, letter.first),
                     letter,
                 }));

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Condition, Search, explain::explain};
+use super::{Condition, Search};
 use crate::{
     evidence::{Evidence, Gap, Lane, progress_towards},
     model::{
-        Channel, CursorRow, Heading, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp,
+        Channel, CursorRow, Failure, Heading, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp,
         history::{Delivery, DeliveryState, Progress, Step, StepKind},
     },
     rooms::Rooms,
@@ -125,7 +125,7 @@ pub(super) fn locate(db: &mut Db<'_>, id: MessageId) -> Result<Heading> {
 impl Leg {
     fn of(channel: &Channel, message: &Heading, cursor: Option<&CursorRow>, delivery: Delivery) -> Self {
         let condition = cursor.map(|it| Condition::of(channel, it, channel.head.saturating_sub(it.place.position)));
-        let own_error = || delivery.steps.iter().rev().find_map(|step| step.error.clone());
+        let own_error = || delivery.steps.iter().rev().find_map(|step| Failure::in_event(&step.event));
         let (why, error) = match (delivery.state, cursor.zip(condition)) {
             (DeliveryState::Delivered, _) => (None, None),
             _ if delivery.subscription.is_nil() => {
@@ -149,8 +149,8 @@ impl Leg {
             attempts: delivery.attempts,
             delivered: delivery.delivered,
             why,
-            explanation: error.as_deref().and_then(explain),
-            error,
+            explanation: error.as_ref().and_then(Failure::explain),
+            error: error.as_ref().map(Failure::to_string),
             condition,
             timeline: delivery.steps,
             steps_omitted: delivery.steps_omitted,

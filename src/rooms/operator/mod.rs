@@ -5,7 +5,6 @@
 
 mod content;
 mod dead_letters;
-mod explain;
 mod log;
 mod messages;
 mod status;

@@ -5,12 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Search, Whose, explain::explain, typed};
+use super::{Search, Whose, typed};
 use crate::{
     model::Heading,
     model::{
-        Actor, Change, Channel, CursorRow, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt, State,
-        Timestamp,
+        Actor, Change, Channel, CursorRow, Failure, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
+        State, Timestamp,
     },
     rooms::{
         Decision, Rooms,
@@ -117,8 +117,8 @@ impl SubscriptionStatus {
             attempts: trouble.map_or(0, |trouble| trouble.attempts),
             failing_since: trouble.map(|trouble| trouble.since),
             next_attempt: trouble.filter(|_| cursor.state == State::Active).map(|it| it.at.plus(it.wait)),
-            explanation: cursor.health.last_error.as_deref().and_then(explain),
-            last_error: cursor.health.last_error,
+            explanation: cursor.health.last_error.as_ref().and_then(Failure::explain),
+            last_error: cursor.health.last_error.as_ref().map(Failure::to_string),
             can_seek: require_rewindable(channel).is_ok(),
         })
     }

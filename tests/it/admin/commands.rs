@@ -50,18 +50,20 @@ async fn what_others_wrote_cannot_steer_the_terminal() {
     });
     let stuck = text(&world.publish("stuck").await["id"]).to_owned();
     subscription.until_failed(1).await;
-    for words in [
-        "status".to_owned(),
-        "subscriptions".to_owned(),
-        format!("subscriptions show {}", subscription.id),
-        format!("messages show {stuck}"),
-        format!("messages show {stuck} --search benefits"),
-        format!("messages content {}", ids[0]),
+    // A peer's own text is shown only with the content.
+    for (words, expected) in [
+        ("status".to_owned(), "service_disabled"),
+        ("subscriptions".to_owned(), "service_disabled"),
+        (format!("subscriptions show {}", subscription.id), "service_disabled"),
+        (format!("messages show {stuck}"), "service_disabled"),
+        (format!("messages show {stuck} --search benefits"), "service_disabled"),
+        (format!("messages content {stuck}"), "planted"),
+        (format!("messages content {}", ids[0]), "planted"),
     ] {
         for json in [&[][..], &["--json"]] {
             let words: Vec<_> = words.split(' ').chain(json.iter().copied()).collect();
             let shown = world.server.run(&words).await.expect_success().stdout;
-            assert!(shown.contains("planted") && !shown.contains(['\u{1b}', '\u{202e}']), "{words:?}: {shown}");
+            assert!(shown.contains(expected) && !shown.contains(['\u{1b}', '\u{202e}']), "{words:?}: {shown}");
         }
     }
 }
