@@ -323,6 +323,9 @@ components:
         publisher: { $ref: "#/components/schemas/ClientId" }
         event_type: { type: string, nullable: true }
         withdrawn: { type: boolean }
+        incomplete:
+          type: boolean
+          description: Only if some of its records are in an archive that was moved away, so deliveries may be left out.
         totals:
           type: object
           required: [delivered, pending, dead, skipped]
@@ -705,7 +708,7 @@ paths:
               schema: { $ref: "#/components/schemas/Standing" }
     delete:
       operationId: withdraw
-      summary: Withdraw the caller's own message
+      summary: Withdraw the caller's own message, and the copies that local bridges made of it
       responses:
         <<: *errors
         "200":
@@ -725,7 +728,7 @@ paths:
     get:
       operationId: getEvidence
       summary: The evidence of a message's deliveries to the caller
-      description: It is 503 until their records are sealed.
+      description: It is 503 until their records are sealed, and 404 if they are in an archive that was moved away.
       responses:
         <<: *errors
         "200":
