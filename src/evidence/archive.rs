@@ -70,10 +70,20 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// Held while a file is written or rewritten, since the nodes of a cluster may share the folder.
+pub fn lock(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    folder.lock().map(|()| folder)
+}
+
 /// A crash while writing leaves a file that nothing else would ever erase.
 pub fn remove_unfinished(folder: &Path) -> io::Result<()> {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files
+    if !folder.is_dir() {
+        return Ok(());
+    }
+    let _alone = lock(folder)?;
+    fs::read_dir(folder)?
+        .flatten()
         .filter(|file| file.file_name().to_string_lossy().starts_with(UNFINISHED))
         .try_for_each(|file| fs::remove_file(file.path()))
 }

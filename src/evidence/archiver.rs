@@ -50,7 +50,6 @@ impl Evidence {
     /// Finishes what an upgrade, a crash or an absent archive has left undone.
     async fn catch_up(&self) -> Result<()> {
         let _alone = self.archives.lock().await;
-        archive::remove_unfinished(&self.settings.load().archive_dir)?;
         let unread = self.index().await.context("the index of keys is not complete")?;
         if self.redact_database().await.context("an erasure is not finished")? {
             self.store.write(|tx| tx.scrub()).await?;
@@ -101,10 +100,12 @@ fn write_next(location: &Location, settings: &Arc<Settings>) -> Result<Option<Ra
         let block = reader.read(|db| db.seal_after(number - 1)?.map(|seal| Block::load(db, seal)).transpose())?;
         block.context("a seal has vanished")
     });
-    let written = DirBuilder::new().recursive(true).mode(0o700).create(&settings.archive_dir).map_err(Into::into);
-    written
-        .and_then(|()| archive::write(&path, &seals, &certificates, blocks))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    let write = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(&settings.archive_dir)?;
+        let _alone = archive::lock(&settings.archive_dir)?;
+        archive::write(&path, &seals, &certificates, blocks)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
 
     let mut audit = Audit::new(None, None);
     audit.archive(&path, u64::MAX);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Evidence, archive,
+    Evidence,
     catalogue::{Catalogue, Gap, Selection},
     search::{read_file, sort_as_written},
 };
@@ -98,7 +98,6 @@ impl Evidence {
     async fn erase_everywhere(&self, operator: &Operator, whom: Whom) -> Result<Erased> {
         let _alone = self.archives.lock().await;
         let folder = self.settings.load().archive_dir.clone();
-        archive::remove_unfinished(&folder)?;
         let mut failures = self.index().await?;
         let messages = self.empty_messages(operator, &whom).await?;
         if whom.dry_run {

@@ -28,6 +28,8 @@ impl Evidence {
         }
         let known: Vec<_> = self.store.read(|db| db.archives()).await?.iter().map(|row| *row.seals.start()).collect();
         let folder = self.settings.load().archive_dir.clone();
+        let swept = folder.clone();
+        spawn_blocking(move || archive::remove_unfinished(&swept)).await??;
         let mut errors = Vec::new();
         for path in archive::list(&folder)? {
             if known.iter().all(|first| archive::path_for(&folder, *first) != path) {

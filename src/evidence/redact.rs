@@ -137,6 +137,7 @@ fn erased_in(db: &mut Db<'_>, first_seal: u64, after: u64) -> store::Result<Opti
 
 /// Leaves a file that has nothing to erase untouched.
 fn rewrite(path: &Path, erased: &BTreeMap<ChannelName, ErasedIds>) -> Result<()> {
+    let _alone = path.parent().map(archive::lock).transpose()?;
     let must_go = |logged: &Logged| {
         let Some(Entry { record, .. }) = logged.erasable.as_ref().map(|_| Entry::decode(&logged.bytes)).transpose()?
         else {
