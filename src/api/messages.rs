@@ -21,7 +21,7 @@ use super::{
     headers::{nonce, passed_on, single},
 };
 use crate::{
-    inbound::{parse_query, query_names, read_body},
+    inbound::{parse_query, query_names, read_with_trailers},
     model::{Draft, Envelope, MessageId, Receipt, Refusal, Sequence},
     relay::{self, GuestBatch},
     rooms::{NO_GUEST, Room},
@@ -111,10 +111,11 @@ impl Api {
             return Err(Refusal::TooLarge(bytes_max));
         }
         let mut memory = self.body_memory.reserve(caller, size.try_into().unwrap_or(BODY_BYTES_MAX)).await?;
-        let body = read_body(body, bytes_max).await?;
+        let (body, trailers) = read_with_trailers(body, bytes_max).await?;
         memory.shrink_to(body.len());
         let digest = Digest::of(&body);
         digests::check(headers, &body, &digest)?;
+        digests::check(&trailers, &body, &digest)?;
         Ok(Received { body, digest, _memory: memory })
     }
 

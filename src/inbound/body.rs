@@ -18,17 +18,24 @@ const TIME_MAX: Duration = Duration::from_secs(120);
 const JSON_BYTES_MAX: u64 = 64 << 10;
 
 /// A declared length over the limit is refused before a byte is read.
-pub async fn read_body(mut body: Body, bytes_max: u64) -> Result<Bytes, Refusal> {
+pub async fn read_body(body: Body, bytes_max: u64) -> Result<Bytes, Refusal> {
+    Ok(read_with_trailers(body, bytes_max).await?.0)
+}
+
+/// [`read_body`], and the fields that followed a chunked body.
+pub async fn read_with_trailers(mut body: Body, bytes_max: u64) -> Result<(Bytes, HeaderMap), Refusal> {
     let declared = body.size_hint().lower();
     if declared > bytes_max {
         return Err(Refusal::TooLarge(bytes_max));
     }
     let deadline = Instant::now() + TIME_MAX;
     let mut bytes = Vec::with_capacity(declared.try_into().unwrap_or(0));
+    let mut trailers = HeaderMap::new();
     while let Some(frame) =
         timeout_at(deadline.min(Instant::now() + SILENCE_MAX), body.frame()).await.map_err(|_| Refusal::Stalled)?
     {
         let frame = frame.map_err(|error| Refusal::Invalid(format!("the body broke off ({error}); send it again")))?;
+        trailers.extend(frame.trailers_ref().cloned().unwrap_or_default());
         let data = frame.into_data().unwrap_or_default();
         if (bytes.len() + data.len()) as u64 > bytes_max {
             return Err(Refusal::TooLarge(bytes_max));
@@ -36,7 +43,7 @@ pub async fn read_body(mut body: Body, bytes_max: u64) -> Result<Bytes, Refusal>
         bytes.extend_from_slice(&data);
     }
     bytes.shrink_to_fit();
-    Ok(bytes.into())
+    Ok((bytes.into(), trailers))
 }
 
 /// A JSON object, whatever the request's media type says. No body is the empty object.

@@ -12,7 +12,7 @@ use admission::Stranger;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::{Router, body::HttpBody, response::Response};
-pub use body::{bearer, parse_json, parse_query, read_body, read_json, read_object};
+pub use body::{bearer, parse_json, parse_query, read_body, read_json, read_object, read_with_trailers};
 use http::{HeaderValue, header::CONNECTION};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};

@@ -225,6 +225,19 @@ async fn a_declared_digest_is_checked_in_every_spelling_or_refused() {
 }
 
 #[tokio::test]
+async fn a_digest_that_follows_a_chunked_body_is_checked_too() {
+    let (world, _) = World::direct(|_| {}).await;
+    let declared = STANDARD.encode(digest(&SHA256, b"right"));
+    for (body, status) in [("wrong", 400), ("right", 200)] {
+        let request = format!(
+            "POST /publish HTTP/1.1\r\nHost: a\r\nX-Road-Client: {ROOM}\r\nTransfer-Encoding: chunked\r\n\
+             Trailer: Content-Digest\r\n\r\n5\r\n{body}\r\n0\r\nContent-Digest: sha-256=:{declared}:\r\n\r\n"
+        );
+        world.publisher(ROOM).send_raw(request.as_bytes()).await.unwrap().expect(status);
+    }
+}
+
+#[tokio::test]
 async fn tabs_beside_separators_and_lists_on_several_lines_are_taken() {
     let (world, member) = World::via_gateway(|world| {
         world.set_room(ROOM, "forward-headers", vec!["baggage"]);
