@@ -89,6 +89,7 @@ pub struct Message {
     /// The media type, exactly as published.
     pub content_type: Option<String>,
     /// The publisher's headers that were passed on, and those that a bridge added, by lower-case name.
+    /// Trace headers are here only from a batch: a single delivery does not sign them.
     pub headers: BTreeMap<String, String>,
     /// Whether this is only the tombstone of a message that was withdrawn.
     pub withdrawn: bool,

@@ -23,6 +23,7 @@ use super::{ANSWER_BYTES_MAX, Client, Declined, Inbox, Keys, Puller, Stop};
 use crate::{
     inbound::{self, Problem, Tls, read_body},
     model::{Kind, Refusal, printable},
+    signing::is_trace_header,
     verify::{Delivery, Message},
     xroad::{ClientId, header},
 };
@@ -33,7 +34,6 @@ const PULL_RETRY: Duration = Duration::from_secs(5);
 const STOP_WAIT: Duration = Duration::from_secs(10);
 /// A room sends one at a time; the rest is for retries that overlap, and tests.
 const BODIES_MAX: usize = 8;
-const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 
 pub struct Receiver {
     room: ClientId,
@@ -143,9 +143,9 @@ async fn receive(State(receiver): State<Arc<Receiver>>, request: Request) -> Res
 fn add_trace(messages: &mut [Message], headers: &HeaderMap) {
     let is_single = headers.get(header::KIND).is_some_and(|kind| kind == Kind::Message.name());
     let Some(message) = messages.first_mut().filter(|_| is_single) else { return };
-    for name in TRACE_HEADERS.into_iter().filter(|name| headers.contains_key(*name)) {
+    for name in headers.keys().filter(|name| is_trace_header(name.as_str())) {
         let values: Vec<_> = headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect();
-        message.headers.insert(name.to_owned(), values.join(","));
+        message.headers.insert(name.to_string(), values.join(","));
     }
 }
 

@@ -12,4 +12,4 @@ pub use digest::Digest;
 pub use key::{Algorithm, PublicKey, Signer, SigningFailed};
 pub use keyring::Keyring;
 pub use pkcs11::{TokenAccess, TokenKey, retry_refused_pins};
-pub use signature::{Invalid, Received, TAG};
+pub use signature::{Invalid, Received, TAG, is_trace_header};

@@ -225,16 +225,19 @@ async fn a_message_has_the_same_headers_alone_and_in_a_batch() {
     const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
     let (world, member) = World::via_gateway(|world| {
         world.add_room(COPY, "public");
+        for id in [COPY, ROOM] {
+            world.set_room(id, "forward-headers", vec!["b3"]);
+        }
         world.add_bridge("copy", room(COPY), room(ROOM), "");
     })
     .await;
     let receiver = receive(&world, &member, "").await;
     let pushed = member.open(json!({})).await;
     let pulled = member.open(json!({ "name": "nightly" })).await;
-    world.publish_request(COPY).header("traceparent", TRACE).body("a").send().await.expect(200);
+    world.publish_request(COPY).header("traceparent", TRACE).header("b3", "0").body("a").send().await.expect(200);
     pushed.until("position", 1).await;
 
     let alone = wire::json_lines(&receiver.stdout()).remove(0)["headers"].take();
-    assert_eq!(alone, json!({ "traceparent": TRACE, "x-road-room-via": COPY }));
+    assert_eq!(alone, json!({ "b3": "0", "traceparent": TRACE, "x-road-room-via": COPY }));
     assert_eq!(alone, pulled.pull().await["messages"][0]["headers"]);
 }
