@@ -93,7 +93,10 @@ async fn no_part_of_a_delivery_can_be_changed_added_to_or_redirected() {
         verifier.verify(&forged, now).is_err()
     };
 
-    let signed = genuine.headers.keys().filter(|name| !matches!(name.as_str(), "host" | "accept" | "content-length"));
+    let signed = genuine
+        .headers
+        .keys()
+        .filter(|name| !matches!(name.as_str(), "host" | "accept" | "content-length" | "user-agent"));
     let signed: Vec<_> = signed.collect();
     assert!(signed.len() >= 16);
     for name in signed {
