@@ -122,7 +122,12 @@ fn settings(config: &Config) -> Result<&Settings> {
 
 fn wishes(config: &Config, settings: &Settings) -> Wishes {
     let certificates = vec![config.identity.certificate().clone()];
-    Wishes { our_url: settings.our_url.to_string(), certificates, set_connection_type: false }
+    Wishes {
+        our_url: settings.our_url.to_string(),
+        certificates,
+        set_connection_type: false,
+        open_subsystems: settings.open_subsystems.clone(),
+    }
 }
 
 fn management(settings: &Settings) -> Result<Management> {
@@ -162,12 +167,16 @@ async fn check(config: &Config) -> Result<()> {
         show(link)?;
         for room in rooms.keys() {
             if is_reachable {
-                let links = gateway::check_room(&proxy, &anonymous, room, &settings.our_url).await;
+                let links = gateway::check_room(&proxy, &anonymous, room, settings).await;
                 links.into_iter().try_for_each(&mut show)?;
             } else {
                 let outcome = Outcome::Skipped("mend the link to the gateway first".into());
                 show(Link { claim: format!("calls pass to and from {room}"), outcome })?;
             }
+        }
+        let senders = config.rooms.senders.values().filter(|sender| is_reachable && !sender.may_call.is_empty());
+        for sender in senders.filter(|sender| !rooms.contains_key(&sender.id)) {
+            show(gateway::check_caller(&anonymous, &sender.id, settings).await)?;
         }
     }
 

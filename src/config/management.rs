@@ -15,6 +15,7 @@ pub fn read(section: &Section<'_>, endpoint: Option<&Endpoint>, listen_port: u16
     let our_url = https(section, "our-url", "this server speaks TLS only; use https");
     let certificates = section.optional::<Vec<PathBuf>>("management-certificates").unwrap_or_default();
     let api_key_file = section.optional::<PathBuf>("api-key-file").map(|path| section.resolve(&path));
+    let open_subsystems = section.optional("open-subsystems").unwrap_or_default();
 
     let endpoint = endpoint?.clone();
     let host = endpoint.url().host();
@@ -27,6 +28,7 @@ pub fn read(section: &Section<'_>, endpoint: Option<&Endpoint>, listen_port: u16
         management_url: section.check("management-url", management_url.parse())?,
         management_certificates: certificates.iter().map(|path| section.resolve(path)).collect(),
         api_key_file,
+        open_subsystems,
         our_url: our_url.or_else(|| format!("https://127.0.0.1:{listen_port}").parse().ok())?,
     })
 }

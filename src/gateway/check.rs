@@ -8,7 +8,13 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 
-use super::{Proxy, Report, audience::instance_of, offer::Offer, plan::Step, proxy::Trouble};
+use super::{
+    Proxy, Report, Settings,
+    audience::instance_of,
+    offer::Offer,
+    plan::{ACCEPT_OPEN, Step},
+    proxy::Trouble,
+};
 use crate::{
     outbound::{Call, Endpoint, Reading, Unreachable, Url},
     tls::{Certificate, Trust},
@@ -65,7 +71,7 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
 pub async fn check_gateway(proxy: &Proxy, room: &ClientId) -> Link {
     let result = proxy.subsystems(&instance_of(room)).await.map(drop).map_err(|trouble| match &trouble {
         Trouble::Unreachable(error) if error.is_untrusted() => format!("{trouble}; {PIN}"),
-        Trouble::Fault(_) => format!("{trouble}; see the Diagnostics page of the gateway's UI"),
+        Trouble::Fault(_) => format!("{trouble}; {}", trouble.listing_remedy().unwrap_or_default()),
         _ => format!(
             "{trouble}; check that xroad-proxy is running and that `url` under [gateway] is its port for \
              information systems: 8443, or 443 on older installations"
@@ -76,8 +82,8 @@ pub async fn check_gateway(proxy: &Proxy, room: &ClientId) -> Link {
 }
 
 /// Ends at the first broken link. `anonymous` calls the gateway without our certificate.
-pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, our_url: &Url) -> Vec<Link> {
-    let explain = |trouble: Trouble| format!("{trouble}; {}", remedy(&trouble, our_url));
+pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, settings: &Settings) -> Vec<Link> {
+    let explain = |trouble: Trouble| format!("{trouble}; {}", remedy(&trouble, &settings.our_url));
     let services = proxy.services(room, room).await;
     let registered = format!("{room} is registered on the gateway");
     let mut links = Vec::new();
@@ -93,9 +99,7 @@ pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, our_u
     links.push(Link::new(registered, Ok(())));
     links.push(Link::new(format!("the gateway takes our calls as {room}"), Ok(())));
     if anonymous.services(room, room).await.is_ok() {
-        let why = "it also takes them from anyone without a certificate; use its https port, and run `messageroom \
-                   gateway sync --set-connection-type`";
-        links[1].outcome = Outcome::Doubtful(why.into());
+        links[1].outcome = open_to_anyone(room, settings, "run `messageroom gateway sync --set-connection-type`");
     }
 
     let missing: Vec<_> = Offer::REST_CODES.into_iter().filter(|code| !services.contains(*code)).collect();
@@ -106,6 +110,25 @@ pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, our_u
         links.push(Link::new(format!("a call to {room} through the gateway reaches our server"), called));
     }
     links
+}
+
+/// For a client that is no room, but whose calls we make.
+pub async fn check_caller(anonymous: &Proxy, caller: &ClientId, settings: &Settings) -> Link {
+    let outcome = match anonymous.services(caller, caller).await {
+        Ok(_) => open_to_anyone(caller, settings, "set the subsystem's connection type to HTTPS in the gateway's UI"),
+        Err(Trouble::Fault(_)) => Outcome::Sound,
+        Err(trouble) => Outcome::Skipped(trouble.to_string()),
+    };
+    Link { claim: format!("a call as {caller} without a certificate does not pass"), outcome }
+}
+
+fn open_to_anyone(subsystem: &ClientId, settings: &Settings, fix: &str) -> Outcome {
+    let why = format!("it takes such calls from anyone without a certificate; use its https port, and {fix}");
+    if settings.open_subsystems.contains(subsystem) {
+        Outcome::Doubtful(why)
+    } else {
+        Outcome::Broken(format!("{why}. {ACCEPT_OPEN}"))
+    }
 }
 
 /// Judges a dry run of sync. Subsystems come and go between runs, so a group that lags is no fault.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::{Stream, StreamExt, stream};
 use http::StatusCode;
 
@@ -49,8 +49,10 @@ impl Discovery {
     pub async fn subsystems(&self, instances: &[String]) -> Result<BTreeSet<ClientId>> {
         let (own, mut all) = ([instance_of(&self.caller)], BTreeSet::new());
         for instance in if instances.is_empty() { &own } else { instances } {
-            let listed = self.directory.subsystems(instance).await.with_context(|| {
-                format!("cannot list the clients of {instance}; is {} a Security Server?", self.directory.url())
+            let listed = self.directory.subsystems(instance).await.map_err(|trouble| {
+                let doubt = format!("is {} a Security Server?", self.directory.url());
+                let remedy = trouble.listing_remedy().unwrap_or(&doubt);
+                anyhow!("cannot list the clients of {instance}: {trouble}; {remedy}")
             })?;
             ensure!(!listed.is_empty(), "the gateway knows no subsystem of {instance}; check the instance's code");
             all.extend(listed);

@@ -13,14 +13,17 @@ mod sync;
 
 use std::path::PathBuf;
 
-pub use check::{Link, Outcome, check_gateway, check_listener, check_registration, check_room};
+pub use check::{Link, Outcome, check_caller, check_gateway, check_listener, check_registration, check_room};
 pub use discover::{Discovery, Found, Sighting};
 pub use management::{Management, how_to_get_certificate};
 pub use plan::Wishes;
 pub use proxy::Proxy;
 pub use sync::{Report, Synchroniser};
 
-use crate::outbound::{Endpoint, Url};
+use crate::{
+    outbound::{Endpoint, Url},
+    xroad::ClientId,
+};
 
 /// The files are only named here: the server neither needs nor watches them.
 #[derive(Clone)]
@@ -32,4 +35,6 @@ pub struct Settings {
     pub api_key_file: Option<PathBuf>,
     /// How the gateway reaches us.
     pub our_url: Url,
+    /// Those that the operator accepts anyone who reaches the gateway may send as.
+    pub open_subsystems: Vec<ClientId>,
 }

@@ -14,14 +14,19 @@ use crate::{rooms::Room, tls::Certificate, xroad::ClientId};
 
 /// The gateway's limit.
 const URL_CHARS_MAX: usize = 255;
+/// The management API refuses a body of over 50 KB.
+const BULK_BYTES_MAX: usize = 32_000;
 /// How many ids a step spells out.
 const NAMES_SHOWN: usize = 3;
+
+pub const ACCEPT_OPEN: &str = "To accept the risk instead, list it in `open-subsystems` under [gateway]";
 
 /// What the operator asks for, in every room.
 pub struct Wishes {
     pub our_url: String,
     pub certificates: Vec<Certificate>,
     pub set_connection_type: bool,
+    pub open_subsystems: Vec<ClientId>,
 }
 
 pub enum Step {
@@ -68,6 +73,8 @@ pub enum Step {
 pub struct Plan {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
+    /// What is still wrong after the steps.
+    pub errors: Vec<String>,
 }
 
 /// Why nothing is changed for a room.
@@ -86,7 +93,7 @@ pub fn alignment(room: &Room, wishes: &Wishes, directory: &Directory, now: &Regi
     look_for_obstacles(room, wishes, now, &ours)?;
     let mut plan = Plan::default();
     plan.certificates(wishes, now);
-    plan.client(wishes, now);
+    plan.client(&room.id, wishes, now);
     plan.members(room, directory, now);
     let unwanted = ours.iter().filter(|(found, _)| Offer::of(room).all(|offer| offer != *found));
     plan.steps
@@ -135,7 +142,7 @@ pub fn removal(room: &ClientId, wishes: &Wishes, now: &Registration) -> Plan {
     let ours = recognise(room, &wishes.our_url, now).into_iter();
     let descriptions = ours.map(|(offer, description)| Step::Deregister { id: description.id.clone(), offer });
     let certificates = now.our_certificates().map(|hash| Step::Unlist { hash: hash.clone() });
-    Plan { steps: descriptions.chain(certificates).chain([Step::DeleteGroup]).collect(), warnings: Vec::new() }
+    Plan { steps: descriptions.chain(certificates).chain([Step::DeleteGroup]).collect(), ..Plan::default() }
 }
 
 /// Our descriptions lead to `our_url`, or to an earlier one, which our group's rights give away.
@@ -184,16 +191,18 @@ impl Plan {
         self.steps.extend(new.into_iter().cloned().map(Step::List));
     }
 
-    fn client(&mut self, wishes: &Wishes, now: &Registration) {
+    fn client(&mut self, room: &ClientId, wishes: &Wishes, now: &Registration) {
         if let Some(status) = now.client.status.as_ref().filter(|status| *status != "REGISTERED") {
             self.warnings.push(format!("its status is {status}; no call passes until the subsystem is registered"));
         }
         match now.client.connection_type.as_deref() {
             None | Some("HTTPS") => {}
             Some(_) if wishes.set_connection_type => self.steps.push(Step::RequireHttps),
-            Some(other) => self.warnings.push(format!(
+            Some(_) if wishes.open_subsystems.contains(room) => {}
+            Some(other) => self.errors.push(format!(
                 "its connection type is {other}, so anyone who reaches the gateway can send as the room; once \
-                 every system that calls as it has a listed certificate, run sync with --set-connection-type"
+                 every system that calls as it has a listed certificate, run sync with --set-connection-type. \
+                 {ACCEPT_OPEN}"
             )),
         }
     }
@@ -202,11 +211,8 @@ impl Plan {
         let present = now.group.iter().flat_map(|group| group.members.iter().flatten());
         let present: BTreeSet<_> = present.map(|member| member.id.clone()).collect();
         let wanted = audience::members(room, directory, &present);
-        let less = |these: &BTreeSet<String>, those| {
-            Some(these.difference(those).cloned().collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
-        };
-        self.steps.extend(less(&present, &wanted).map(Step::Expel));
-        self.steps.extend(less(&wanted, &present).map(Step::Admit));
+        self.steps.extend(in_bulk(present.difference(&wanted)).into_iter().map(Step::Expel));
+        self.steps.extend(in_bulk(wanted.difference(&present)).into_iter().map(Step::Admit));
         self.warnings.extend(audience::strangers(room, directory).iter().map(|id| {
             format!("X-Road has no subsystem for {id}, so it gets no access yet; check the id, or have it registered")
         }));
@@ -233,6 +239,13 @@ impl fmt::Display for Step {
             Self::DeleteGroup => write!(f, "delete the local group {GROUP_CODE}"),
         }
     }
+}
+
+/// As many ids to a list as one call takes.
+fn in_bulk<'a>(ids: impl Iterator<Item = &'a String>) -> Vec<Vec<String>> {
+    let ids: Vec<_> = ids.cloned().collect();
+    let longest = ids.iter().map(|id| serde_json::json!(id).to_string().len()).max().unwrap_or(0);
+    ids.chunks((BULK_BYTES_MAX / (longest + 1)).max(1)).map(<[_]>::to_vec).collect()
 }
 
 fn some_of(ids: &[String]) -> String {

@@ -16,6 +16,7 @@ use crate::{
 const CLIENTS_BYTES_MAX: usize = 32 << 20;
 /// Above the 30 s that a gateway takes to give up on a connection, so that its fault arrives.
 const TIMEOUT: Duration = Duration::from_secs(40);
+const FAULT_BYTES_MAX: usize = 64 << 10;
 const QUOTE_BYTES_MAX: usize = 200;
 
 #[derive(Clone)]
@@ -34,6 +35,23 @@ pub enum Trouble {
     Refused(StatusCode, String),
     #[error("the answer is not the JSON expected: {0}")]
     Unexpected(String),
+}
+
+impl Trouble {
+    /// What to do about a failed `listClients`, if a gateway has said why it failed.
+    pub fn listing_remedy(&self) -> Option<&'static str> {
+        let Self::Fault(fault) = self else { return None };
+        let code = fault.normal_code();
+        Some(if code.ends_with("globalconfoutdated") || code.ends_with("outdatedglobalconf") {
+            "the gateway has no current global configuration; check that xroad-confclient is running and reaches the \
+             Central Server, on the Diagnostics page of the gateway's UI"
+        } else if fault.message.contains("instance identifier") {
+            "the gateway does not know that X-Road instance; check its code, which is case-sensitive, and for a \
+             partner instance the gateway's `allowed-federations`"
+        } else {
+            "see the Diagnostics page of the gateway's UI, and /var/log/xroad/proxy.log"
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -118,11 +136,24 @@ impl Proxy {
         {
             return Err(Trouble::Fault(Fault::new(code, &answer.body)));
         }
+        if let Some(fault) = soap_fault(&answer.body).filter(|_| !answer.headers.contains_key(header::REQUEST_HASH)) {
+            return Err(Trouble::Fault(fault));
+        }
         if !answer.status.is_success() {
             return Err(Trouble::Refused(answer.status, quote(&answer.body)));
         }
         serde_json::from_slice(&answer.body).map_err(|_| Trouble::Unexpected(quote(&answer.body)))
     }
+}
+
+/// How `listClients` fails: with status 200 and no `X-Road-Error`, whatever was asked for in `Accept`.
+fn soap_fault(body: &[u8]) -> Option<Fault> {
+    const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
+    let text = str::from_utf8(body).ok().filter(|text| text.len() <= FAULT_BYTES_MAX)?;
+    let document = roxmltree::Document::parse(text).ok()?;
+    let fault = document.descendants().find(|node| node.has_tag_name((ENVELOPE, "Fault")))?;
+    let field = |name| fault.children().find(|node| node.has_tag_name(name))?.text();
+    Some(Fault { code: field("faultcode")?.into(), message: field("faultstring").unwrap_or_default().into() })
 }
 
 /// An id from parts that are not percent-encoded, so that a `%` must not be taken for an escape.

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{rooms::Room, xroad::ClientId};
 
-/// The management API refuses a body of over 50 KB.
-const BULK_BYTES_MAX: usize = 32_000;
+/// For each room. It finds a handful of unknown ids among thousands.
+const SPLITS_MAX: usize = 64;
 
 pub struct Synchroniser {
     api: Management,
@@ -104,10 +104,10 @@ impl Synchroniser {
                     instance's code, and the gateway's global configuration and `allowed-federations`"
                     .into()),
                 Ok(subsystems) => Ok(subsystems),
-                Err(trouble) => Err(format!(
-                    "listClients at {} failed: {trouble}; run `messageroom gateway check`",
-                    self.proxy.url()
-                )),
+                Err(trouble) => {
+                    let remedy = trouble.listing_remedy().unwrap_or("run `messageroom gateway check`");
+                    Err(format!("listClients at {} failed: {trouble}; {remedy}", self.proxy.url()))
+                }
             };
             self.directory.insert(instance.into(), listed);
         }
@@ -146,18 +146,36 @@ impl Synchroniser {
     /// Stops at the first failure, since later steps build on earlier ones.
     async fn carry_out(&self, room: &ClientId, now: &Registration, plan: Plan, report: &mut Report) {
         report.warnings = plan.warnings;
+        report.errors.extend(plan.errors);
         if self.is_dry_run {
             report.steps = plan.steps;
             return;
         }
         let mut group = now.our_group().map(|group| group.id.clone()).unwrap_or_default();
         let mut steps = VecDeque::from(plan.steps);
+        let mut splits = 0;
         while let Some(step) = steps.pop_front() {
-            match self.take(&step, room, &mut group).await {
-                Ok(next) => next.into_iter().rev().for_each(|step| steps.push_front(step)),
-                Err(failure) => return report.fail(Some(&step), &failure),
+            match (self.take(&step, room, &mut group).await, &step) {
+                (Ok(next), _) => {
+                    next.into_iter().rev().for_each(|step| steps.push_front(step));
+                    report.steps.push(step);
+                }
+                // The management API learns of a new subsystem later than `listClients`, and one such id fails a
+                // whole call. Halving finds it, so that it keeps nobody else out.
+                (Err(failure), Step::Admit(ids)) if is_unknown_member(&failure) => match &ids[..] {
+                    [_, _, ..] if splits < SPLITS_MAX => {
+                        splits += 1;
+                        let (first, second) = ids.split_at(ids.len() / 2);
+                        steps.push_front(Step::Admit(second.to_vec()));
+                        steps.push_front(Step::Admit(first.to_vec()));
+                    }
+                    _ => report.errors.push(format!(
+                        "cannot {step}: the management API does not know a subsystem that X-Road has just \
+                         registered; run sync again in a minute"
+                    )),
+                },
+                (Err(failure), _) => return report.fail(Some(&step), &failure),
             }
-            report.steps.push(step);
         }
     }
 
@@ -179,14 +197,10 @@ impl Synchroniser {
             }
             Step::RequireHttps => patch(&["clients", client], json!({ "connection_type": "HTTPS" })).await?,
             Step::Expel(ids) => {
-                for body in in_bulk(ids) {
-                    post(&["local-groups", group, "members", "delete"], body).await?;
-                }
+                post(&["local-groups", group, "members", "delete"], json!({ "items": ids })).await?;
             }
             Step::Admit(ids) => {
-                for body in in_bulk(ids) {
-                    post(&["local-groups", group, "members"], body).await?;
-                }
+                post(&["local-groups", group, "members"], json!({ "items": ids })).await?;
             }
             Step::Register { offer, url } => {
                 let path = ["clients", client, "service-descriptions"];
@@ -225,7 +239,6 @@ fn describe(offer: Offer, url: &str, code_fields: &[&str]) -> Value {
     body
 }
 
-fn in_bulk(ids: &[String]) -> impl Iterator<Item = Value> {
-    let longest = ids.iter().map(|id| json!(id).to_string().len()).max().unwrap_or(0);
-    ids.chunks((BULK_BYTES_MAX / (longest + 1)).max(1)).map(|ids| json!({ "items": ids }))
+fn is_unknown_member(failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused { reason, .. } if reason.starts_with("local_group_member_not_found"))
 }

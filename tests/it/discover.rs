@@ -54,7 +54,7 @@ async fn it_lists_the_rooms_of_an_instance_as_far_as_they_show_themselves() {
 
     let output = discover(&world, &caller, &["--instance", "FI"]).await.expect_success();
     assert_eq!(output.stdout, "ROOM            ACCESS  DESCRIPTION\nFI/GOV/3/moves  public\n");
-    discover(&world, &caller, &["--instance", "XX"]).await.expect_failure("no subsystem of XX");
+    discover(&world, &caller, &["--instance", "XX"]).await.expect_failure("cannot list the clients of XX");
 }
 
 #[tokio::test]
@@ -122,4 +122,14 @@ async fn it_fails_when_nobody_can_be_asked() {
     gateway.set_client(CALLER, &[]);
     discover(&world, &caller, &[]).await.expect_failure("that the gateway lists your TLS certificate");
     assert!(gateway.calls() < 30, "it stops at the first refusal, not after {} calls", gateway.calls());
+}
+
+#[tokio::test]
+async fn a_listing_that_fails_names_the_gateways_reason() {
+    let world = World::with_gateway();
+    let caller = world.gateway_member(CALLER);
+    discover(&world, &caller, &["--instance", "NONE"]).await.expect_failure("does not know that X-Road instance");
+    world.gateway().set_configuration_expired(true);
+    let output = discover(&world, &caller, &[]).await.expect_failure("Global configuration is expired");
+    assert!(output.stderr.contains("xroad-confclient") && !output.stderr.contains("<?xml"), "{output:#?}");
 }

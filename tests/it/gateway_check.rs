@@ -46,8 +46,33 @@ async fn it_needs_no_api_key() {
     let mut world = World::with_gateway();
     world.start().await;
     expect(&check(&world).await, "skip", "management API", "api-key-file");
-    world.gateway().set_open_client(ROOM, &[&world.tls]);
+}
+
+#[tokio::test]
+async fn a_subsystem_that_anyone_can_send_as_fails_unless_that_is_accepted() {
+    let (mut world, caller) = (World::with_gateway(), "DEV/GOV/1001/registry");
+    world.add_client(caller, &Identity::new(Kind::P256, caller));
+    world.set_client(caller, "may-call", vec!["DEV/COM/2002/benefits/inbox"]);
+    world.start().await;
+    [ROOM, caller].iter().for_each(|id| world.gateway().set_open_client(id, &[&world.tls]));
+    expect(&check(&world).await, "FAIL", "takes our calls", "--set-connection-type");
+    world.set("gateway.open-subsystems", vec![ROOM]);
+    expect(&check(&world).await, "FAIL", caller, "connection type to HTTPS");
+    world.gateway().set_client(caller, &[&world.tls]);
     expect(&check(&world).await, "warn", "takes our calls", "--set-connection-type");
+}
+
+#[tokio::test]
+async fn it_explains_an_expired_global_configuration() {
+    let mut world = World::with_gateway();
+    world.start().await;
+    world.gateway().set_configuration_expired(true);
+    for spelling in [Spelling::Current, Spelling::Old] {
+        world.gateway().set_spelling(spelling, spelling);
+        let output = check(&world).await;
+        expect(&output, "FAIL", "the gateway answers", "xroad-confclient");
+        assert!(output.stdout.contains("Global configuration is expired") && !output.stdout.contains("<?xml"));
+    }
 }
 
 #[tokio::test]
@@ -75,6 +100,7 @@ async fn it_finds_a_gateway_that_is_down_or_not_the_pinned_one() {
 async fn it_finds_that_our_server_refuses_the_gateway() {
     let mut world = World::with_plain_gateway();
     world.set("gateway.certificates", vec!["tls.crt"]);
+    world.set("gateway.open-subsystems", vec![ROOM]);
     world.start().await;
     expect(&check(&world).await, "FAIL", "reaches our server", "export the gateway's internal TLS certificate");
 }
@@ -82,6 +108,7 @@ async fn it_finds_that_our_server_refuses_the_gateway() {
 #[tokio::test]
 async fn it_explains_each_fault_in_both_spellings() {
     let mut world = World::with_gateway();
+    world.set("gateway.open-subsystems", vec![ROOM]);
     world.start().await;
     let (gateway, id) = (world.gateway(), format!("{ROOM}/room"));
     let sound = gateway.service(&id);

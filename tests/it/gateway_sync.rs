@@ -2,6 +2,8 @@
 
 mod access;
 mod faults;
+mod metadata;
+mod recordings;
 mod specification;
 
 use serde_json::{Value, json};
@@ -129,10 +131,14 @@ async fn remove_reaches_a_room_that_is_no_longer_configured(mut site: Site) {
     expect_all_services(&site);
 }
 
-async fn the_connection_type_changes_only_when_asked(site: Site) {
+async fn the_connection_type_changes_only_when_asked(mut site: Site) {
     site.world.gateway().set_open_client(ROOM, &[]);
-    let output = site.sync(&[]).await.expect_success();
-    assert!(output.stderr.contains("--set-connection-type"), "{output:#?}");
+    for flags in [&["--dry-run"][..], &[]] {
+        site.sync(flags).await.expect_failure("--set-connection-type").expect_failure("`open-subsystems`");
+    }
+    expect_all_services(&site);
+    site.world.set("gateway.open-subsystems", vec![ROOM]);
+    site.sync(&[]).await.expect_success();
     assert_eq!(site.api.look(CLIENT)["connection_type"], "HTTP");
 
     assert_eq!(site.sync(&["--set-connection-type"]).await.expect_success().stderr, "");

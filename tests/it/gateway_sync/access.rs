@@ -11,6 +11,7 @@ crate::site_scenarios! {
     other_instances_get_through_only_while_the_room_names_them,
     a_failed_or_empty_listing_shuts_nobody_out,
     thousands_of_subsystems_go_in_bulk_within_the_limits,
+    a_subsystem_that_the_api_does_not_know_yet_keeps_nobody_else_out,
 }
 
 async fn a_room_that_turns_private_lets_only_the_listed_through(mut site: Site) {
@@ -72,7 +73,9 @@ async fn a_failed_or_empty_listing_shuts_nobody_out(mut site: Site) {
     site.sync(&[]).await.expect_success();
 
     site.world.gateway().remove_client("FI/GOV/3/a");
-    site.sync(&[]).await.expect_failure("nobody of FI is added");
+    site.sync(&[]).await.expect_failure("nobody of FI is added").expect_failure("does not know that X-Road instance");
+    site.world.gateway().set_configuration_expired(true);
+    site.sync(&[]).await.expect_failure("Global configuration is expired").expect_failure("xroad-confclient");
     site.world.gateway().go_offline().await;
     site.sync(&[]).await.expect_failure("listClients at");
     assert_eq!(site.members(ROOM), everyone);
@@ -93,4 +96,16 @@ async fn thousands_of_subsystems_go_in_bulk_within_the_limits(mut site: Site) {
     assert_eq!(site.members(ROOM), [ROOM]);
     let calls = site.api.take_calls();
     assert!(calls.len() < 50 && calls.iter().all(|(_, status)| *status < 300), "{calls:#?}");
+}
+
+async fn a_subsystem_that_the_api_does_not_know_yet_keeps_nobody_else_out(site: Site) {
+    let everyone = ["DEV/COM/1/a", "DEV/COM/2/new", "DEV/COM/3/a", "DEV/COM/4/a", ROOM];
+    site.add_subsystems(&everyone);
+    site.api.set_not_yet_known(&["DEV/COM/2/new"]);
+    site.sync(&[]).await.expect_failure("cannot add DEV/COM/2/new to the group").expect_failure("in a minute");
+    assert_eq!(site.members(ROOM), ["DEV/COM/1/a", "DEV/COM/3/a", "DEV/COM/4/a", ROOM]);
+    super::expect_all_services(&site);
+    site.api.set_not_yet_known(&[]);
+    site.sync(&[]).await.expect_success();
+    assert_eq!(site.members(ROOM), everyone);
 }

@@ -58,6 +58,15 @@ impl Case {
         Recording::read(&self.folder.join("4-consumer-got.http"))
     }
 
+    /// For a case that was recorded at one end only.
+    pub fn request(&self) -> Recording {
+        Recording::read(&self.folder.join("1-request.http"))
+    }
+
+    pub fn response(&self) -> Recording {
+        Recording::read(&self.folder.join("2-response.http"))
+    }
+
     fn optional(&self, file: &str) -> Option<Recording> {
         let path = self.folder.join(file);
         path.exists().then(|| Recording::read(&path))

@@ -59,10 +59,12 @@ impl Site {
         column(&self.api.look(&format!("/clients/{}/{list}", client.replace('/', ":"))), field)
     }
 
-    /// The members of a room's first local group.
+    /// The members of a room's first local group, in order.
     pub fn members(&self, room: &str) -> Vec<String> {
         let group = self.api.look(&format!("/local-groups/{}", self.listed(room, "local-groups", "id")[0]));
-        column(&group["members"], "id").iter().map(|id| id.replace(':', "/")).collect()
+        let mut members: Vec<_> = column(&group["members"], "id").iter().map(|id| id.replace(':', "/")).collect();
+        members.sort();
+        members
     }
 
     /// The calls that were not reads, since calls were last taken.

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 
 pub use self::fault::{Fault, Spelling};
 use self::ids::Id;
-pub use self::management::{API_KEY, Ask, Management, Specification};
+pub use self::management::{API_KEY, Ask, Management, OBSERVER_KEY, Specification};
 use super::http::Client;
 use super::listener::{Gauge, Listener};
 use super::loopback::Loopback;
@@ -55,6 +55,8 @@ struct Settings {
     delay: Duration,
     service_timeout: Duration,
     is_configuration_expired: bool,
+    /// For the services that were added through the management API.
+    descriptions: BTreeMap<Id, metadata::Described>,
 }
 
 #[derive(Clone)]
@@ -123,6 +125,7 @@ impl Gateway {
             delay: Duration::ZERO,
             service_timeout: Duration::from_secs(60),
             is_configuration_expired: false,
+            descriptions: BTreeMap::new(),
         };
         let state = Arc::new(State {
             identity,

@@ -59,7 +59,7 @@ async fn route(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Option<
 /// Whatever fails here is a SOAP fault.
 async fn outside_rest(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<Response, Fault> {
     if head.method == "GET" && head.uri.path() == "/listClients" {
-        return Ok(metadata::list_clients(&state.settings.lock(), head));
+        return metadata::list_clients(&state.settings.lock(), head);
     }
     if head.method == "GET" {
         return Err(Fault::new("Client.InvalidHttpMethod", "Must use POST request method instead of GET"));
@@ -103,7 +103,7 @@ async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Result<
     let owner_certificates = find_provider(state, &service)?;
     path::check_query(&head.uri)?;
     let sent = headers::towards_provider(&call);
-    let listing = metadata::list_methods(&state.settings.lock(), &client, &service);
+    let listing = metadata::rest(state, &client, &service, &head.uri).await?;
     let answer = match listing {
         Some(listing) => listing,
         None => {

@@ -33,6 +33,9 @@ pub async fn relay(state: &State, head: &Parts, body: Bytes, peer: &Peer) -> Res
     }
     authenticate(state, &client, peer)?;
     let certificates = find_provider(state, &service)?;
+    if let Some(answer) = super::metadata::soap(state, &request, &service).await? {
+        return Ok(answer);
+    }
     let (entry, http) = find_service(state, &client, &service)?;
 
     let mut forward = http.post(entry.url.path()).chunked(&body);

@@ -2,7 +2,7 @@
 //!
 //! It has only the calls that concern a client's certificates, services and local groups.
 
-mod documents;
+pub(super) mod documents;
 mod records;
 mod routes;
 mod specification;
@@ -27,6 +27,8 @@ use super::super::tls::{self, Pins, Profile};
 use super::Gateway;
 
 pub const API_KEY: &str = "8c1f6a0e-52d7-4b39-a6c4-3e9b7d10f2a5";
+/// A key whose role may only look.
+pub const OBSERVER_KEY: &str = "3d0b7c52-91e4-4f6a-8b27-c5a9e1d4f083";
 /// The default of `request-size-limit-regular`.
 const BODY_MAX: usize = 50 * 1024;
 
@@ -104,6 +106,11 @@ impl Management {
         self.state.records.lock().uses_sha1 = true;
     }
 
+    /// It reloads the global configuration apart from the proxy, so `listClients` can be ahead of it.
+    pub fn set_not_yet_known(&self, subsystems: &[&str]) {
+        self.state.records.lock().not_yet_known = subsystems.iter().map(|id| id.replace('/', ":")).collect();
+    }
+
     pub fn set_calls_per_second(&self, limit: usize) {
         self.state.control.lock().per_second = limit;
     }
@@ -171,6 +178,7 @@ async fn handle(state: Arc<State>, request: http::Request<Incoming>) -> io::Resu
         body: body.collect().await.map_err(io::Error::other)?.to_bytes(),
     };
     let refused = state.control.lock().refuse(&ask, header("authorization"));
+    let refused = if refused.is_some() { refused } else { warning(&state, &ask).await };
     let (status, answer) = match refused {
         Some(refusal) => refusal,
         None => {
@@ -181,8 +189,27 @@ async fn handle(state: Arc<State>, request: http::Request<Incoming>) -> io::Resu
         }
     };
     state.control.lock().note(&ask, status, &answer);
-    let body = if answer.is_null() { String::new() } else { answer.to_string() };
-    Ok(http::Response::builder().status(status).header("content-type", "application/json").body(full(body)).unwrap())
+    let head = http::Response::builder().status(status);
+    let response = if answer.is_null() {
+        head.body(full(""))
+    } else {
+        head.header("content-type", "application/json").body(full(answer.to_string()))
+    };
+    Ok(response.unwrap())
+}
+
+/// Unless told to ignore warnings, it tries a service's new URL.
+async fn warning(state: &State, ask: &Ask) -> Option<Outcome> {
+    let body: Value = serde_json::from_slice(&ask.body).ok()?;
+    let is_tried =
+        ask.path.starts_with("/api/v1/services/") && body["ssl_auth"] == true && body["ignore_warnings"] != true;
+    let url = body["url"].as_str().filter(|_| is_tried)?;
+    if documents::answers(state.gateway.identity(), url).await {
+        return None;
+    }
+    let (status, mut answer) = refusal(400, "warnings_detected");
+    answer["warnings"] = json!([{ "code": "internal_server_ssl_error", "metadata": [url] }]);
+    Some((status, answer))
 }
 
 impl Control {
@@ -192,8 +219,10 @@ impl Control {
             return Some((429, json!({ "status": 429 })));
         }
         self.arrivals.push(Instant::now());
-        if authorization != Some(&format!("X-Road-ApiKey token={API_KEY}")) {
-            return Some((401, json!({ "status": 401 })));
+        match authorization.and_then(|value| value.strip_prefix("X-Road-ApiKey token=")) {
+            Some(OBSERVER_KEY) if ask.method != "GET" => return Some((403, json!({ "status": 403 }))),
+            Some(API_KEY | OBSERVER_KEY) => {}
+            _ => return Some((401, json!({ "status": 401 }))),
         }
         if ask.body.len() > BODY_MAX {
             return Some((413, json!({ "status": 413 })));

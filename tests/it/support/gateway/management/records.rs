@@ -6,6 +6,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::{Value, json};
 
 use super::super::ids::Id;
+use super::super::metadata::{Described, member_name};
 use super::super::{Gateway, Service as Route};
 
 const TIME: &str = "2026-01-01T00:00:00.000Z";
@@ -16,6 +17,8 @@ pub struct Records {
     pub descriptions: BTreeMap<String, Description>,
     pub groups: BTreeMap<String, Group>,
     pub uses_sha1: bool,
+    /// Subsystems that the proxy knows, and the management API does not yet.
+    pub not_yet_known: BTreeSet<String>,
     last_id: u32,
     routed: Vec<Id>,
 }
@@ -35,6 +38,7 @@ pub struct Service {
     pub url: String,
     pub timeout: u64,
     pub ssl_auth: bool,
+    pub endpoints: Vec<(String, String)>,
     /// Subsystems, and the numbers of local groups.
     pub rights: BTreeSet<String>,
 }
@@ -67,6 +71,7 @@ impl Records {
     /// Replaces the gateway's routes for the services that are, or were, kept here.
     pub fn route(&mut self, gateway: &Gateway) {
         self.routed.drain(..).for_each(|id| gateway.remove_service(&id.to_string()));
+        gateway.state.settings.lock().descriptions.clear();
         for description in self.descriptions.values() {
             for service in &description.services {
                 let groups = service.rights.iter().filter_map(|right| self.groups.get(right));
@@ -75,6 +80,12 @@ impl Records {
                 (route.ssl_auth, route.rights) = (service.ssl_auth, Some(rights.collect()));
                 route.disabled = description.disabled.then(|| "Out of order".into());
                 gateway.set_service(&parse_id(&service.id).to_string(), route);
+                let described = Described {
+                    kind: description.kind.clone(),
+                    url: description.url.clone(),
+                    endpoints: service.endpoints.clone(),
+                };
+                gateway.state.settings.lock().descriptions.insert(parse_id(&service.id), described);
                 self.routed.push(parse_id(&service.id));
             }
         }
@@ -105,27 +116,35 @@ impl Description {
 
 impl Service {
     pub fn json(&self) -> Value {
+        let endpoint = |(method, path): (&str, &str)| json!({ "id": "1", "service_code": self.code, "method": method, "path": path, "generated": true });
+        let described = self.endpoints.iter().map(|(method, path)| (&**method, &**path));
+        let endpoints: Vec<_> = [("*", "**")].into_iter().chain(described).map(endpoint).collect();
         json!({
             "id": self.id, "service_code": self.code, "full_service_code": self.code,
-            "url": self.url, "timeout": self.timeout, "ssl_auth": self.ssl_auth,
+            "url": self.url, "timeout": self.timeout, "ssl_auth": self.ssl_auth, "endpoints": endpoints,
         })
     }
 
-    pub fn rights_json(&self) -> Value {
-        let kind = |id: &str| if id.contains(':') { "SUBSYSTEM" } else { "LOCALGROUP" };
-        self.rights.iter().map(|id| json!({ "id": id, "service_client_type": kind(id) })).collect()
+    pub fn rights_json(&self, groups: &BTreeMap<String, Group>) -> Value {
+        let right = |id: &String| match groups.get(id) {
+            Some(group) => json!({
+                "id": id, "name": group.description, "local_group_code": group.code,
+                "service_client_type": "LOCALGROUP", "rights_given_at": TIME,
+            }),
+            None => json!({ "id": id, "service_client_type": "SUBSYSTEM", "rights_given_at": TIME }),
+        };
+        self.rights.iter().map(right).collect()
     }
 }
 
 impl Group {
-    pub fn summary_json(&self, id: &str) -> Value {
-        json!({ "id": id, "code": self.code, "description": self.description, "member_count": self.members.len() })
-    }
-
+    /// A real gateway's members come in no fixed order, so these come backwards.
     pub fn json(&self, id: &str) -> Value {
-        let mut group = self.summary_json(id);
-        let member = |id| json!({ "id": id, "member_name": "A member", "created_at": TIME });
-        group["members"] = self.members.iter().map(member).collect();
-        group
+        let member = |id: &String| json!({ "id": id, "member_name": member_name(&parse_id(id)), "created_at": TIME });
+        let members: Vec<_> = self.members.iter().rev().map(member).collect();
+        json!({
+            "id": id, "code": self.code, "description": self.description,
+            "member_count": members.len(), "updated_at": TIME, "members": members,
+        })
     }
 }

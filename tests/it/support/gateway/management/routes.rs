@@ -7,11 +7,22 @@ use serde_json::{Value, json};
 
 use super::super::Gateway;
 use super::super::ids::Id;
+use super::super::metadata::member_name;
 use super::documents::Document;
 use super::records::{Description, Group, Records, Service, parse_id};
 use super::{Ask, Outcome, refusal};
 
 const DONE: Outcome = (204, Value::Null);
+const RESERVED_CODES: [&str; 8] = [
+    "listClients",
+    "listMethods",
+    "allowedMethods",
+    "getWsdl",
+    "getOpenAPI",
+    "getSecurityServerMetrics",
+    "getSecurityServerOperationalData",
+    "getSecurityServerHealthData",
+];
 
 struct Call<'a> {
     gateway: &'a Gateway,
@@ -43,6 +54,18 @@ fn require(holds: bool, status: u16, code: &str) -> Result<(), Outcome> {
     holds.then_some(()).ok_or_else(|| refusal(status, code))
 }
 
+/// A refusal that names what it is about.
+fn naming(status: u16, code: &str, metadata: &[&str]) -> Outcome {
+    (status, json!({ "status": status, "error": { "code": code, "metadata": metadata } }))
+}
+
+fn unreadable(kind: &str) -> Outcome {
+    match kind {
+        "WSDL" => refusal(400, "wsdl_download_failed"),
+        _ => naming(400, "openapi_parsing_error", &["Error reading OpenAPI description: Connection refused"]),
+    }
+}
+
 fn text(value: &Value) -> Result<String, Outcome> {
     let text = value.as_str().filter(|text| (1..=255).contains(&text.len()));
     text.map(String::from).ok_or_else(|| refusal(400, "validation_failure"))
@@ -56,18 +79,23 @@ impl Call<'_> {
     fn client(self, client: Id, rest: &[&str]) -> Result<Outcome, Outcome> {
         let Self { gateway, records, ask, body, document } = self;
         let mut settings = gateway.state.settings.lock();
-        let entry = settings.clients.get_mut(&client).ok_or_else(|| refusal(404, "client_not_found"))?;
+        let unknown = || naming(404, "client_not_found", &[&client.0.join(":")]);
+        let entry = settings.clients.get_mut(&client).ok_or_else(unknown)?;
         let mut certificates = entry.certificates.list();
         Ok(match (ask.method.as_str(), rest) {
             (method @ ("GET" | "PATCH"), []) => {
                 if method == "PATCH" {
                     entry.must_present_certificate = text(&body["connection_type"])? == "HTTPS";
                 }
-                let answer = json!({
+                let mut answer = json!({
                     "id": client.0.join(":"), "member_class": client.0[1], "member_code": client.0[2],
                     "connection_type": if entry.must_present_certificate { "HTTPS" } else { "HTTP" },
-                    "status": "REGISTERED",
+                    "instance_id": client.0[0], "subsystem_code": client.0[3], "member_name": member_name(&client),
+                    "status": "REGISTERED", "owner": false, "has_valid_local_sign_cert": true,
                 });
+                if method == "GET" {
+                    answer["is_management_services_provider"] = false.into();
+                }
                 (200, answer)
             }
             ("GET", ["tls-certificates"]) => {
@@ -75,7 +103,7 @@ impl Call<'_> {
             }
             ("POST", ["tls-certificates"]) => {
                 let der = pem::parse(&ask.body).map_or(ask.body.to_vec(), pem::Pem::into_contents);
-                require(x509_parser::parse_x509_certificate(&der).is_ok(), 400, "invalid_cert")?;
+                require(x509_parser::parse_x509_certificate(&der).is_ok(), 400, "invalid_certificate")?;
                 require(!certificates.iter().any(|it| **it == der), 409, "certificate_already_exists")?;
                 certificates.push(der.clone().into());
                 entry.certificates.set_list(certificates);
@@ -89,7 +117,7 @@ impl Call<'_> {
             }
             ("GET", ["local-groups"]) => {
                 let own = records.groups.iter().filter(|(_, group)| group.client == client);
-                (200, own.map(|(id, group)| group.summary_json(id)).collect())
+                (200, own.map(|(id, group)| group.json(id)).collect())
             }
             ("POST", ["local-groups"]) => {
                 let (code, description) = (text(&body["code"])?, text(&body["description"])?);
@@ -112,7 +140,10 @@ impl Call<'_> {
         Ok(match (self.ask.method.as_str(), rest) {
             ("GET", []) => (200, group.json(id)),
             ("PATCH", []) => {
-                group.description = text(&self.body["description"])?;
+                let errors = json!({ "localGroupDescriptionDto.description": ["Size"] });
+                let error = json!({ "code": "validation_failure", "validation_errors": errors });
+                let wrong_size = |_| (400, json!({ "status": 400, "error": error }));
+                group.description = text(&self.body["description"]).map_err(wrong_size)?;
                 (200, group.json(id))
             }
             ("DELETE", []) => {
@@ -123,6 +154,7 @@ impl Call<'_> {
             ("POST", ["members"]) => {
                 let (new, settings) = (items(&self.body, |item| item)?, self.gateway.state.settings.lock());
                 let are_known = new.iter().all(|id| settings.clients.contains_key(&parse_id(id)));
+                let are_known = are_known && new.is_disjoint(&self.records.not_yet_known);
                 require(are_known, 404, "local_group_member_not_found")?;
                 require(new.is_disjoint(&group.members), 409, "local_group_member_already_exists")?;
                 group.members.extend(new);
@@ -144,11 +176,11 @@ impl Call<'_> {
         Ok(match (self.ask.method.as_str(), rest) {
             ("PUT", [switch @ ("enable" | "disable")]) => {
                 description.disabled = *switch == "disable";
-                DONE
+                (200, Value::Null)
             }
             ("PATCH", []) => {
                 require(self.body["type"] == description.kind, 400, "wrong_servicedescription_type")?;
-                require(self.document.is_some(), 400, "invalid_service_description")?;
+                self.document.ok_or_else(|| unreadable(&description.kind))?;
                 description.url = text(&self.body["url"])?;
                 // The services of a document keep the URLs that they had.
                 if description.kind == "REST" {
@@ -167,8 +199,8 @@ impl Call<'_> {
     fn service(self, id: &str, rest: &[&str]) -> Result<Outcome, Outcome> {
         let own = |group: &Group| group.client.0[..] == parse_id(id).0[..4];
         let groups: Vec<_> = self.records.groups.iter().filter(|(_, it)| own(it)).map(|(id, _)| id.clone()).collect();
-        let service =
-            self.records.services().find(|it| it.id == id).ok_or_else(|| refusal(404, "service_not_found"))?;
+        let mut services = self.records.descriptions.values_mut().flat_map(|description| &mut description.services);
+        let service = services.find(|it| it.id == id).ok_or_else(|| refusal(404, "service_not_found"))?;
         Ok(match (self.ask.method.as_str(), rest) {
             ("PATCH", []) => {
                 let given = self.body["timeout"].as_u64().zip(self.body["ssl_auth"].as_bool());
@@ -176,13 +208,13 @@ impl Call<'_> {
                 service.url = text(&self.body["url"])?;
                 (200, service.json())
             }
-            ("GET", ["service-clients"]) => (200, service.rights_json()),
+            ("GET", ["service-clients"]) => (200, service.rights_json(&self.records.groups)),
             ("POST", ["service-clients"]) => {
                 let new = items(&self.body, |item| &item["id"])?;
                 require(new.iter().all(|id| id.contains(':') || groups.contains(id)), 400, "service_client_not_found")?;
                 require(new.is_disjoint(&service.rights), 409, "duplicate_accessright")?;
                 service.rights.extend(new);
-                (201, service.rights_json())
+                (200, service.rights_json(&self.records.groups))
             }
             _ => refusal(404, "no_such_call"),
         })
@@ -196,11 +228,18 @@ fn add_description(
     document: Option<Document>,
 ) -> Result<Value, Outcome> {
     let (url, kind) = (text(&body["url"])?, text(&body["type"])?);
-    let Document { codes, service_url } = document.ok_or_else(|| refusal(400, "invalid_service_description"))?;
+    let Document { codes, service_url, endpoints } = document.ok_or_else(|| unreadable(&kind))?;
+    if let Some(code) = codes.iter().find(|code| RESERVED_CODES.contains(&code.as_str())) {
+        return Err(naming(500, "service_code_reserved", &[code]));
+    }
     for other in records.descriptions.values().filter(|other| other.client == client) {
-        require(other.url != url, 409, "url_already_exists")?;
-        let clashes = other.services.iter().any(|it| codes.iter().any(|code| code.eq_ignore_ascii_case(&it.code)));
-        require(!clashes, 409, "service_code_already_exists")?;
+        if other.url == url {
+            return Err(naming(409, "url_already_exists", &[&url]));
+        }
+        let is_taken = |code: &&String| other.services.iter().any(|it| code.eq_ignore_ascii_case(&it.code));
+        if let Some(code) = codes.iter().find(is_taken) {
+            return Err(naming(409, "service_code_already_exists", &[code, &url]));
+        }
     }
     let service = |code| Service {
         id: format!("{}:{code}", client.0.join(":")),
@@ -208,6 +247,7 @@ fn add_description(
         url: service_url.clone(),
         timeout: 60,
         ssl_auth: service_url.starts_with("https:"),
+        endpoints: endpoints.clone(),
         rights: BTreeSet::new(),
     };
     let (id, services) = (records.next_id(), codes.into_iter().map(service).collect());
