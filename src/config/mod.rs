@@ -25,7 +25,7 @@ use std::{
 };
 
 pub use admin::load_certificate as admin_certificate;
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 pub use evidence::load_for_reading;
 pub use management::names_api_key;
@@ -50,10 +50,15 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let mut text = String::new();
-        let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text));
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
         let size = read.with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(size as u64 <= FILE_BYTES_MAX, "{} is over 16 MiB; is it the right file?", path.display());
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+            let line = 1 + valid.filter(|byte| **byte == b'\n').count();
+            anyhow!("{}:{line}: this is not UTF-8, which TOML requires; save the file as UTF-8", path.display())
+        })?;
         Ok(Self { path: path.to_owned(), text })
     }
 
@@ -149,18 +154,23 @@ impl Config {
     /// Reads on past faults, to find them all.
     fn read(root: &Section<'_>, source: &Source) -> Option<Self> {
         let locations = Locations::read(root);
-        if locations.listen == locations.admin && locations.listen.port() != 0 {
+        if overlap(locations.listen, locations.admin) {
             root.fault("listen", "is also the admin listener's address; change one of the two");
+        }
+        let others = [locations.listen, locations.admin];
+        if locations.streams.is_some_and(|streams| others.into_iter().any(|other| overlap(streams, other))) {
+            root.fault("streams", "its `listen` is also another listener's address; give it a port of its own");
         }
         let (identity, admin) = (tls_identity(root), admin::read(root));
         let revoked_keys = signers::revoked_keys(root);
         let keyrings = signers::keyrings(root, &revoked_keys);
         let peers::Peers { callers: api, routes, managed: gateway, senders } =
             peers::read(root, identity.as_ref(), locations.listen.port(), &keyrings);
-        let rooms = rooms::rooms(root, &keyrings, &api);
+        let rooms = rooms::rooms(root, &keyrings);
 
         let bridges =
             bridges::bridges(root, &bridges::Known { rooms: &rooms, routes: &routes, identity: identity.as_ref() });
+        rooms::mind_publishers(root, &rooms, &api, &bridges);
 
         let mut delivery = delivery::read(root.section("delivery").as_ref(), routes);
         let with_keyring = |id: &ClientId| Some((id.clone(), keyrings.get(&id.member())?.clone()));
@@ -198,6 +208,14 @@ impl Config {
             watched,
         })
     }
+}
+
+/// Whether two listeners cannot both start.
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let covers = |wide: SocketAddr, narrow: SocketAddr| {
+        wide.ip() == narrow.ip() || (wide.ip().is_unspecified() && wide.is_ipv4() == narrow.is_ipv4())
+    };
+    one.port() == other.port() && one.port() != 0 && (covers(one, other) || covers(other, one))
 }
 
 fn tls_identity(root: &Section<'_>) -> Option<Identity> {

@@ -53,6 +53,8 @@ impl<'a> Reader<'a> {
         for error in &errors {
             let at = error.span().map_or(0, |span| span.start);
             let line = self.source.text.lines().nth(self.line_at(at) - 1).unwrap_or_default().trim();
+            // A URL may hold a password, and this goes into the server's log.
+            let line = line.split_once("://").map_or(line.to_owned(), |(before, _)| format!("{before}://…"));
             let message =
                 format!("{}; correct the line: {}", error.message(), line.chars().take(80).collect::<String>());
             let finding = self.finding(at, "not valid TOML".into(), message);
@@ -171,6 +173,11 @@ impl<'a> Section<'a> {
         self.reader.notes.borrow_mut().faults.push(finding);
     }
 
+    /// Whether one of these dotted keys has a fault, which would explain why something seems to be missing.
+    pub fn follows_fault_in(&self, keys: &[&str]) -> bool {
+        self.reader.notes.borrow().faults.iter().any(|fault| keys.contains(&fault.key.as_str()))
+    }
+
     pub fn warn(&self, key: &str, message: impl fmt::Display) {
         let finding = self.finding(key, message);
         self.reader.notes.borrow_mut().warnings.push(finding);
@@ -208,7 +215,10 @@ impl Drop for Section<'_> {
             let likeness = |other: &&str| (strsim::jaro(&key.to_lowercase().replace('_', "-"), other) * 100.0) as u8;
             let remedy = match known.iter().copied().max_by_key(likeness).filter(|other| likeness(other) > 85) {
                 Some(other) => format!("did you mean `{other}`?"),
-                None => format!("remove it, or move it under its own heading. Known here: {}", known.join(", ")),
+                None => format!(
+                    "remove it, or move it under its own heading, or above all headings if it has none. Known here: {}",
+                    known.join(", ")
+                ),
             };
             self.fault(key, format!("is not a setting; {remedy}"));
         }

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use bytesize::ByteSize;
 use http::HeaderName;
 
-use super::reader::Section;
+use super::{reader::Section, setting::Setting};
 use crate::{
     api,
+    bridge::{Bridge, Route},
     model::{ChannelRules, Interval, check_event_type},
     rooms::{EventType, Room, Roster, Schema},
     signing::Keyring,
@@ -19,23 +20,16 @@ pub const RETENTION_DEFAULT: Duration = Duration::from_hours(30 * 24);
 const MESSAGE_SIZE_DEFAULT: ByteSize = ByteSize::mib(7);
 const SUBSCRIPTIONS_DEFAULT: u64 = 256;
 
-pub fn rooms(
-    root: &Section<'_>,
-    keyrings: &BTreeMap<ClientId, Keyring>,
-    callers: &api::Settings,
-) -> BTreeMap<ClientId, Arc<Room>> {
+pub fn rooms(root: &Section<'_>, keyrings: &BTreeMap<ClientId, Keyring>) -> BTreeMap<ClientId, Arc<Room>> {
     let mut rooms = BTreeMap::new();
     for section in root.sections("room") {
-        let Some(room) = room(&section) else { continue };
+        let Some(room) = room(&section, root.has("gateway")) else { continue };
         let (id, member) = (room.id.clone(), room.id.member());
         if !id.is_subsystem() {
             section.fault("id", "a room is a subsystem; write INSTANCE/CLASS/CODE/SUBSYSTEM");
         }
-        if !keyrings.contains_key(&member) {
+        if !keyrings.contains_key(&member) && !section.follows_fault_in(&["signer", "signer.member"]) {
             section.fault("id", format!("room {id} has no signer; add a [[signer]] with member = \"{member}\""));
-        }
-        if !callers.clients.contains_key(&id) && room.publishers.0.is_empty() {
-            section.warn("id", format!("nobody can publish to {id}; add a [[client]] with this id, or `publishers`"));
         }
         if rooms.insert(id.clone(), Arc::new(room)).is_some() {
             section.fault("id", format!("room {id} is listed twice; keep one"));
@@ -44,8 +38,32 @@ pub fn rooms(
     rooms
 }
 
-fn room(section: &Section<'_>) -> Option<Room> {
-    let roster = |key| Roster(section.optional::<Vec<ClientId>>(key).unwrap_or_default().into_iter().collect());
+/// Warns of each room that no client, guest or bridge can put a message in.
+pub fn mind_publishers(
+    root: &Section<'_>,
+    rooms: &BTreeMap<ClientId, Arc<Room>>,
+    callers: &api::Settings,
+    bridges: &[Bridge],
+) {
+    let is_fed = |id: &ClientId| {
+        bridges.iter().any(|bridge| matches!(&bridge.route, Route::Local { to, .. } | Route::In { to, .. } if to == id))
+    };
+    // Without rooms there is nothing to warn of, and reading a faulty `room` again would report it twice.
+    for section in if rooms.is_empty() { Vec::new() } else { root.sections("room") } {
+        let id = section.value("id").and_then(|id| ClientId::read(id).ok());
+        if let Some(Room { id, publishers, .. }) = id.and_then(|id| rooms.get(&id)).map(Arc::as_ref)
+            && !callers.clients.contains_key(id)
+            && publishers.0.is_empty()
+            && !is_fed(id)
+        {
+            let remedy = "add a [[client]] with this id, `publishers`, or a [[bridge]] into it";
+            section.warn("id", format!("nobody can publish to {id}; {remedy}"));
+        }
+        section.skip_rest();
+    }
+}
+
+fn room(section: &Section<'_>, has_gateway: bool) -> Option<Room> {
     let rules = ChannelRules {
         public: is_public(section),
         requests: section.optional("requests").unwrap_or(false),
@@ -53,15 +71,15 @@ fn room(section: &Section<'_>) -> Option<Room> {
         retention: section.optional("retention").map_or(RETENTION_DEFAULT, |Interval(retention)| retention),
         quota: section.optional("quota").map(|ByteSize(quota)| quota),
     };
-    let subscribers = roster("subscribers");
+    let subscribers = roster(section, "subscribers");
     if rules.public && (rules.requests || !subscribers.0.is_empty()) {
-        section.warn(
+        section.fault(
             "access",
-            "the room is public, so `subscribers` and `requests` keep nobody out; set it to \"private\"",
+            "the room is public, so `subscribers` and `requests` keep nobody out; set it to \"private\", or remove them",
         );
     }
     let size = section.within("max-message-size", ByteSize(1)..=ByteSize(api::BODY_BYTES_MAX.into()));
-    if size > Some(MESSAGE_SIZE_DEFAULT) {
+    if has_gateway && size > Some(MESSAGE_SIZE_DEFAULT) {
         section.warn("max-message-size", "over 7MiB, a message in a batch may be more than Security Servers accept");
     }
     let forward_headers: Vec<HeaderName> = section.optional("forward-headers").unwrap_or_default();
@@ -71,10 +89,14 @@ fn room(section: &Section<'_>) -> Option<Room> {
             format!("{name} carries credentials, or Security Servers act on it or alter it; remove it"),
         );
     }
+    let federated_instances: Vec<String> = section.optional("federated-instances").unwrap_or_default();
+    for code in federated_instances.iter().filter(|code| code.contains(['/', ':', ',', '*'])) {
+        section.fault("federated-instances", format!("{code:?} is not one instance's code; write [\"FI\", \"IS\"]"));
+    }
     Some(Room {
         description: section.optional("description").unwrap_or_default(),
-        publishers: roster("publishers"),
-        federated_instances: section.optional("federated-instances").unwrap_or_default(),
+        publishers: roster(section, "publishers"),
+        federated_instances,
         event_types: event_types(section),
         max_message_size: size.unwrap_or(MESSAGE_SIZE_DEFAULT).0,
         max_subscriptions: section.within("max-subscriptions", 1..=100_000).unwrap_or(SUBSCRIPTIONS_DEFAULT),
@@ -84,6 +106,17 @@ fn room(section: &Section<'_>) -> Option<Room> {
         forward_headers,
         id: section.required("id", "give the room's subsystem, like \"DEV/GOV/1001/births\"")?,
     })
+}
+
+fn roster(section: &Section<'_>, key: &'static str) -> Roster {
+    let ids: Vec<ClientId> = section.optional(key).unwrap_or_default();
+    for id in ids.iter().filter(|id| id.parts().any(|part| part == "*")) {
+        section.fault(
+            key,
+            format!("{id} matches nobody, since `*` is no wildcard; a member's id stands for all its subsystems"),
+        );
+    }
+    Roster(ids.into_iter().collect())
 }
 
 fn is_public(section: &Section<'_>) -> bool {

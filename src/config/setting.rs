@@ -10,7 +10,7 @@ use crate::{
     model::{Interval, Timestamp},
     outbound::{StreamUrl, Url},
     tls::Subject,
-    xroad::{ClientId, ServiceId},
+    xroad::{ClientId, InvalidId, ServiceId},
 };
 
 pub trait Setting: Sized {
@@ -38,10 +38,20 @@ strings! {
     Url: str::parse::<Self>, "https://host:8443";
     StreamUrl: str::parse::<Self>, "wss://host:8742";
     Subject: str::parse::<Self>, "CN=registry, O=Population Register";
-    ClientId: Self::from_typed, "DEV/GOV/1001/births";
-    ServiceId: Self::from_typed, "DEV/COM/2002/benefits/claims";
+    ClientId: |text| Self::from_typed(text).map_err(|error| id_remedy(text, error)), "DEV/GOV/1001/births";
+    ServiceId: |text| Self::from_typed(text).map_err(|error| id_remedy(text, error)), "DEV/COM/2002/benefits/claims";
     HeaderName: |text: &str| text.parse().map_err(|_| "write a header's name alone"), "X-Case-Number";
     SocketAddr: |text: &str| text.parse().map_err(|_| "write an IP address and a port, like 127.0.0.1:8740"), "0.0.0.0:8740";
+}
+
+fn id_remedy(text: &str, error: InvalidId) -> String {
+    if text.contains(':') {
+        format!("{error}; write it with slashes, and without a label such as SUBSYSTEM:")
+    } else if text.contains(',') {
+        format!("{error}; for several ids, write a list with each in quotes of its own")
+    } else {
+        error.to_string()
+    }
 }
 
 impl Setting for bool {

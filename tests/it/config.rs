@@ -175,3 +175,33 @@ async fn x_roads_own_certificates_can_be_pinned_unless_their_key_is_too_short() 
         drop(if name.contains("v1") { output.expect_failure("RSA of 2048") } else { output.expect_success() });
     }
 }
+
+#[tokio::test]
+async fn each_slip_is_one_fault_that_names_its_own_cause() {
+    let mut world = World::with_gateway();
+    world.add_bridge("out", bridge::room(ROOM), toml::toml! { site = "DEV/GOV/9/far" }, "");
+    let good = world.config.clone();
+    type Edit = fn(&mut World);
+    let edits: [(Edit, &str); 9] = [
+        (|world| world.set_room(ROOM, "subscribers", vec![BENEFITS]), "keep nobody out"),
+        (|world| world.set_room(ROOM, "requests", true), "keep nobody out"),
+        (|world| world.set_room(ROOM, "publishers", vec!["DEV/COM/2002/*"]), "`*` is no wildcard"),
+        (|world| world.set_room(ROOM, "publishers", vec!["DEV:COM:2002"]), "write it with slashes"),
+        (|world| world.set_room(ROOM, "federated-instances", vec!["FI, IS"]), "not one instance's code"),
+        (|world| world.set_room(ROOM, "id", "DEV/GOV"), "room.id"),
+        (|world| drop(world.entry("signer", OWNER).insert("member".into(), "DEV/GOV".into())), "signer.member"),
+        (|world| world.set("gateway.url", "gateway:8443"), "gateway.url"),
+        (|world| world.set("listen", format!("0.0.0.0:{}", world.server.admin.address.port())), "admin listener's"),
+    ];
+    for (edit, cause) in edits {
+        world.config = good.clone();
+        edit(&mut world);
+        world.write_config();
+        world.server.run(&["check"]).await.expect_failure(cause).expect_failure(" 1 fault(s)");
+    }
+
+    fs::write(world.config_path(), b"# ours\n# S\xfcnnid\n").unwrap();
+    world.server.run(&["check"]).await.expect_failure("messageroom.toml:2: this is not UTF-8");
+    fs::write(world.config_path(), "database = \"postgres://user:secret@host\n").unwrap();
+    assert!(!world.server.run(&["check"]).await.expect_failure("not valid TOML").stderr.contains("secret"));
+}

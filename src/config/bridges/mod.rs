@@ -44,16 +44,45 @@ enum End {
 }
 
 pub fn bridges(root: &Section<'_>, known: &Known<'_>) -> Vec<Bridge> {
-    let mut bridges: Vec<Bridge> = Vec::new();
+    let (mut bridges, mut sections) = (Vec::<Bridge>::new(), Vec::new());
     for section in root.sections("bridge") {
+        let may_make_public = section.optional("make-public").unwrap_or(false);
         let Some(bridge) = bridge(&section, known) else { continue };
         if bridges.iter().any(|other| other.name == bridge.name) {
             section.fault("name", format!("there are two bridges named {}; rename one", bridge.name));
         }
         bridges.push(bridge);
+        sections.push((section, may_make_public));
+    }
+    for (bridge, (section, may_make_public)) in bridges.iter().zip(&sections) {
+        if let Some((private, public)) = exposure(bridge, &bridges, known.rooms).filter(|_| !may_make_public) {
+            let remedy = "make it private or, if that is meant, set `make-public = true` on this bridge";
+            section
+                .fault("to", format!("{public} is public, so anyone may read what {private} keeps private; {remedy}"));
+        }
     }
     bridge::site::pair(&mut bridges);
     bridges
+}
+
+/// A private room whose messages `bridge` brings into a public one, directly or by way of a broker, and that room.
+fn exposure<'a>(bridge: &'a Bridge, all: &'a [Bridge], rooms: &Rooms) -> Option<(&'a ClientId, &'a ClientId)> {
+    let is_public = |id: &ClientId| rooms.get(id).is_some_and(|room| room.rules.public);
+    let (from, to) = match &bridge.route {
+        Route::Local { from, to } => (&from.room, to),
+        Route::In { from: Remote::Broker(source), to } => {
+            let feeder = all.iter().find_map(|other| match &other.route {
+                Route::Out { from, to: Remote::Broker(sink) } if !is_public(&from.room) => {
+                    let is_same_broker = sink.addresses.iter().any(|address| source.addresses.contains(address));
+                    (is_same_broker && sink.name == source.name).then_some(&from.room)
+                }
+                _ => None,
+            });
+            (feeder?, to)
+        }
+        Route::In { .. } | Route::Out { .. } => return None,
+    };
+    (!is_public(from) && is_public(to)).then_some((from, to))
 }
 
 fn bridge(section: &Section<'_>, known @ Known { rooms, .. }: &Known<'_>) -> Option<Bridge> {
@@ -70,9 +99,6 @@ fn bridge(section: &Section<'_>, known @ Known { rooms, .. }: &Known<'_>) -> Opt
     let route = section.check("to", route)?;
     match &route {
         Route::Local { from, to } if from.room == *to => section.fault("to", "is the room in `from`; name another"),
-        Route::Local { from, to } if !rooms.get(&from.room)?.rules.public && rooms.get(to)?.rules.public => {
-            section.warn("to", format!("{to} is public, so anyone may read what {} keeps private", from.room));
-        }
         Route::Out { .. } if shaping.transform.is_none() && shaping != Shaping::default() => {
             let key = if shaping.event_type.is_some() { "event-type" } else { "content-type" };
             section.fault(key, "does nothing here, since messages leave unchanged; remove it");
@@ -117,6 +143,9 @@ fn end(bridge: &Section<'_>, side: Side, known: &Known<'_>) -> Option<End> {
 fn tap(section: &Section<'_>, side: Side, rooms: &Rooms) -> Option<Tap> {
     let (start, event_types) = section.selection(side);
     let id: ClientId = section.optional("room")?;
+    if rooms.is_empty() && section.follows_fault_in(&["room", "room.id"]) {
+        return None;
+    }
     let room = section.check("room", rooms.get(&id).ok_or(format!("{id} is not a [[room]] here; add it")))?;
     for event_type in &event_types {
         section.check("event-types", check_event_type(event_type));

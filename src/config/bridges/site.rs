@@ -21,6 +21,9 @@ pub fn read(section: &Section<'_>, side: Side, known: &Known<'_>) -> Option<Site
     }
     let direct = known.routes.direct.get(&room).map(|endpoint| vec![endpoint.clone()]);
     let endpoints = direct.or_else(|| Some(known.routes.gateway.as_ref()?.endpoints.clone()));
+    if endpoints.is_none() && section.follows_fault_in(&["gateway", "gateway.url", "client", "client.url"]) {
+        return None;
+    }
     let no_way = format!("nothing leads to {room}; add [gateway], or a [[client]] with that id and its server's `url`");
     Some(Site {
         endpoints: section.check("site", endpoints.ok_or(no_way))?,

@@ -46,14 +46,21 @@ async fn each_fault_is_named_with_its_remedy() {
 }
 
 #[tokio::test]
-async fn check_lists_the_bridges_and_warns_of_one_that_makes_a_private_room_public() {
+async fn a_bridge_makes_a_private_room_public_only_if_told_to() {
     let mut world = World::new();
     world.add_room(COPY, "private");
     world.add_bridge("leak", room(COPY), room(ROOM), "");
     world.write_config();
+    for command in ["check", "serve"] {
+        world.server.run(&[command]).await.expect_failure("is public, so anyone may read");
+    }
+    world.entries("bridge").clear();
+    world.add_bridge("leak", room(COPY), room(ROOM), "make-public = true");
+    world.remove("client", ROOM);
+    world.write_config();
     let output = world.server.run(&["check"]).await.expect_success();
     assert!(output.stdout.contains(&format!("bridge leak: room {COPY} to room {ROOM}\n")), "{output:?}");
-    assert!(output.stderr.contains("is public, so anyone may read"), "{output:?}");
+    assert!(!output.stderr.contains("nobody can publish"), "{output:?}");
 
     world.add_bridge("leak", room(ROOM), room(COPY), "");
     world.write_config();
@@ -78,4 +85,15 @@ async fn a_missing_feature_is_a_fault_and_a_missing_broker_a_warning() {
             output.expect_failure(&format!("this build lacks it; install the .deb, or build with `--features {kind}`"));
         }
     }
+}
+
+#[tokio::test]
+async fn a_way_through_a_broker_does_not_make_a_private_room_public_either() {
+    let mut world = World::new();
+    world.add_room(COPY, "private");
+    let topic = toml! { kafka = "births" brokers = [(world.loopback.next_address().to_string())] };
+    world.add_bridge("in", topic.clone(), room(ROOM), "");
+    world.add_bridge("out", room(COPY), topic, "");
+    world.write_config();
+    world.server.run(&["check"]).await.expect_failure(&format!("anyone may read what {COPY} keeps private"));
 }
