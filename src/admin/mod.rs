@@ -7,6 +7,7 @@ mod fields;
 mod guard;
 mod health;
 mod history;
+mod revoked;
 mod scrape;
 mod token;
 mod tokens;
@@ -72,6 +73,7 @@ pub struct Admin {
     sessions: console::Sessions,
     history: history::History,
     scrapes: scrape::Scrapes,
+    revocations_turn: tokio::sync::Mutex<()>,
 }
 
 type Shared = State<Arc<Admin>>;
@@ -93,6 +95,7 @@ impl Admin {
             sessions: Default::default(),
             history: Default::default(),
             scrapes: Default::default(),
+            revocations_turn: Default::default(),
         })
     }
 

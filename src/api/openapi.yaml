@@ -265,6 +265,7 @@ components:
         attempts: { type: integer, description: Failed attempts in the present outage. }
         last_error: { type: string, nullable: true }
         next_attempt: { type: string, format: date-time, nullable: true }
+        notice: { type: string, description: "After subscribing or seeking: where it starts and why, if not at `from`." }
     DeadLetter:
       type: object
       description: Messages that were due but not delivered. Only an expired one covers more than one.

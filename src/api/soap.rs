@@ -67,7 +67,8 @@ impl Api {
                 let subscribe =
                     self.rooms.subscribe(&room, caller.id(), fields.target()?, fields.start()?, fields.changes()?);
                 let view = json!(subscribe.await?);
-                let answer = ["id", "state"].map(|name| (name, view[name].as_str().unwrap_or_default()));
+                let field = |name: &'static str| Some((name, view[name].as_str()?));
+                let answer: Vec<_> = ["id", "state", "notice"].into_iter().filter_map(field).collect();
                 Ok(echo.answer(NAMESPACE, SUBSCRIBE, &answer))
             }
             UNSUBSCRIBE => {

@@ -120,7 +120,10 @@ impl Api {
                 let Ack { run, sequence } = read_json(body).await?;
                 rooms.ack(subscription, run.parse().map_err(|_| Refusal::OldRun)?, sequence).await?
             }
-            Action::Seek => rooms.seek(subscription, read_json::<Seek>(body).await?.from).await?,
+            Action::Seek => {
+                let Seek { from } = read_json(body).await?;
+                return Ok(Json(rooms.seek(subscription, from).await?).into_response());
+            }
             Action::Skip => rooms.skip(subscription, read_json::<Skip>(body).await?.sequence).await?,
             Action::Replay(first) => rooms.replay(subscription, first).await?,
             Action::Discard(first) => rooms.discard(subscription, first).await?,

@@ -108,7 +108,7 @@ impl Api {
                 let start = start(&request)?;
                 match self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await? {
                     Some(cursor) if cursor.state == State::Paused => set_active(cursor.public_id, true).await?,
-                    _ => self.rooms.subscribe(room, id, target, start, Changes::default()).await?,
+                    _ => self.rooms.subscribe(room, id, target, start, Changes::default()).await?.view,
                 };
                 Ok(StatusCode::NO_CONTENT.into_response())
             }

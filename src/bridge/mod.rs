@@ -67,25 +67,28 @@ pub struct Bridges {
     running: Mutex<BTreeMap<String, (Bridge, Outlets)>>,
 }
 
+pub struct Plan(Vec<(Bridge, Cursors)>);
+
 impl Bridges {
     pub fn new(core: Core) -> Self {
         Self { core, running: Mutex::default() }
     }
 
-    /// Call it once the rooms are configured. A bridge that has not changed keeps its connections.
+    /// The part of a configuration that is stored, for the transaction that has just configured the rooms.
     /// Without `with_rules`, the cursors stay as some node's last start or reload left them.
-    pub async fn configure(&self, bridges: &[Bridge], with_rules: bool) -> Result<()> {
+    pub fn plan(tx: &mut Tx<'_>, bridges: &[Bridge], with_rules: bool) -> Result<Plan> {
+        let cursors = bridges.iter().map(|bridge| Cursors::put(tx, bridge)).collect::<Result<Vec<_>>>()?;
+        if with_rules {
+            tx.keep_bridge_cursors(&cursors.iter().flat_map(Cursors::all).cloned().collect::<Vec<_>>())?;
+        }
+        Ok(Plan(bridges.iter().cloned().zip(cursors).collect()))
+    }
+
+    /// Call it once the plan has committed. A bridge that has not changed keeps its connections.
+    pub async fn configure(&self, plan: Plan) {
         let mut running = self.running.lock().await;
-        let wanted = bridges.to_vec();
-        let plan = self.core.store.write(move |tx| {
-            let cursors = wanted.iter().map(|bridge| Cursors::put(tx, bridge)).collect::<Result<Vec<_>>>()?;
-            if with_rules {
-                tx.keep_bridge_cursors(&cursors.iter().flat_map(Cursors::all).cloned().collect::<Vec<_>>())?;
-            }
-            Ok(cursors)
-        });
         let mut next = BTreeMap::new();
-        for (bridge, cursors) in bridges.iter().zip(plan.await?) {
+        for (bridge, cursors) in &plan.0 {
             let is_same = |(old, outlets): &&(Bridge, Outlets)| {
                 old == bridge && outlets.iter().map(|(id, _)| *id).eq(cursors.all().map(|cursor| cursor.id))
             };
@@ -96,7 +99,6 @@ impl Bridges {
         let outlets: HashMap<_, _> = next.values().flat_map(|(.., outlets)| outlets.iter().cloned()).collect();
         self.core.delivery.set_outlets(outlets);
         *running = next;
-        Ok(())
     }
 }
 

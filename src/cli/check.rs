@@ -1,15 +1,20 @@
-//! `check`: the configuration, and the keys and brokers that it names.
+//! `check`: the configuration, the keys and brokers that it names, and what applying it would take away.
+
+use std::io;
 
 use anyhow::{Result, ensure};
 use chrono::Utc;
 use futures_util::future::join_all;
+use tokio::task::spawn_blocking;
 
 use super::{ConfigFile, terminal::say};
 use crate::{
     bridge::{Bridge, Remote, Route},
     config::Config,
-    model::printable,
+    model::{Target, printable},
+    rooms::Preview,
     signing::SigningFailed,
+    store::offline::Reader,
 };
 
 pub async fn run(file: &ConfigFile) -> Result<()> {
@@ -38,12 +43,38 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
         }
         say!("bridge {}: {}", bridge.name, printable(&bridge.route.to_string()))?;
     }
+    // Only warnings: the unit checks before each reload, and a revocation must not wait.
+    match losses(&config).await {
+        Ok(losses) => losses.iter().for_each(|loss| eprintln!("warning: {}", printable(loss))),
+        Err(error) => eprintln!("warning: cannot tell who would lose access: {}", printable(&format!("{error:#}"))),
+    }
     say!(
         "{} is valid: {} room(s), {} client(s)",
         file.path.display(),
         config.rooms.rooms.len(),
         config.api.clients.len()
     )
+}
+
+async fn losses(config: &Config) -> Result<Vec<String>> {
+    let cursor = |bridge: &Bridge| match &bridge.route {
+        Route::Local { from, .. } | Route::Out { from, .. } => (from.room.clone(), Target::bridge(&bridge.name)),
+        Route::In { to, .. } => (to.clone(), Target::bridge(&bridge.name)),
+    };
+    let preview = Preview {
+        settings: config.rooms.clone(),
+        bridges: config.bridges.iter().map(cursor).collect(),
+        only_callers: config.gateway.is_none().then(|| config.api.clients.keys().cloned().collect()),
+    };
+    let location = config.locations.store.clone();
+    let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    let read = move || match Reader::open(&location) {
+        Ok(mut database) => Ok(database.read(|db| preview.losses(db))?),
+        // The server has never run.
+        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(Vec::new()),
+        Err(error) => Err(error),
+    };
+    spawn_blocking(read).await?
 }
 
 async fn probe(bridge: &Bridge) -> Result<(), String> {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Room, Rooms, Settings, overview::backlog};
+use super::{Room, Rooms, Settings, overview::backlog, revoked};
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, Event, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
-        Target, Timestamp,
+        Actor, Change, Channel, ChannelKind, CursorRow, Event, Grant, GrantSource, Page, PageQuery, Record, Refusal,
+        Sequence, State, Target, Timestamp,
     },
     store::{Impact, Operator, Result, Tx},
     xroad::ClientId,
@@ -30,39 +30,44 @@ pub struct Applicant {
     pub since: Timestamp,
 }
 
+pub struct Configured<T> {
+    /// The rooms and senders that have a backlog, but are not configured.
+    pub orphans: Vec<ClientId>,
+    pub bridges: T,
+}
+
 impl Rooms {
-    /// Applies a configuration in one transaction with its record. Whoever it no longer lets in is
-    /// revoked before this returns. It may not drop a running room that has a backlog; the result is
-    /// the rooms with one that were gone already.
-    pub async fn configure(&self, settings: Settings, event: Event, with_rules: bool) -> Result<Vec<ClientId>> {
+    /// Applies a configuration in one transaction with its record and with `bridges`, so that it is all or nothing.
+    /// Whoever it no longer lets in is revoked before this returns. It may not drop a running room that has a backlog.
+    pub async fn configure<T, F>(
+        &self,
+        settings: Settings,
+        event: Event,
+        with_rules: bool,
+        bridges: F,
+    ) -> Result<Configured<T>>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
+    {
         let settings = Arc::new(settings);
         let mut offered = self.offered.lock().await;
         let (old, new) = (self.settings(), settings.clone());
         let apply = self.store.write(move |tx| {
-            let mut orphans = Vec::new();
-            for channel in tx.channels()? {
-                if !new.rooms.contains_key(&channel.name) && backlog(tx, &channel)? > 0 {
-                    orphans.push(channel.name);
-                }
-            }
-            if let Some(dropped) = orphans.iter().find(|room| old.rooms.contains_key(room)) {
-                return Err(Refusal::Conflict(format!(
-                    "it drops room {dropped}, which has a backlog; keep the room until that is delivered, \
-                     or first make it private with no subscribers"
-                ))
-                .into());
-            }
+            let orphans = orphans(tx, &old, &new)?;
             tx.log(&Record::of_server(event.clone()))?;
             let offer = new.list_keys(tx)?;
             if with_rules {
                 new.rooms.values().try_for_each(|room| apply_room(tx, room))?;
+                new.apply_queues(tx)?;
             }
-            Ok((orphans, offer))
+            let bridges = revoked::minding_bridges(tx, &bridges)?;
+            Ok((Configured { orphans, bridges }, offer))
         });
-        let (orphans, offer) = apply.await?;
+        let (configured, offer) = apply.await?;
         *offered = Some(offer);
         self.settings.store(settings);
-        Ok(orphans)
+        Ok(configured)
     }
 
     pub async fn decide(&self, operator: &Operator, room: &Room, client: ClientId, decision: Decision) -> Result<()> {
@@ -75,9 +80,13 @@ impl Rooms {
             let channel = tx.room(&name)?;
             let cursors = tx.cursors_of(channel.id, &client, "", usize::MAX)?;
             let has_asked = cursors.iter().any(|cursor| cursor.state == State::Pending);
+            let mut may_return = false;
+            for cursor in cursors.iter().filter(|cursor| channel.rules.requests && cursor.state == State::Revoked) {
+                may_return |= tx.revoked_backlog(cursor.id)?.is_some();
+            }
             let mut grants = tx.grants_covering(channel.id, &client)?.into_iter();
             match (decision, grants.find(|grant| grant.source == GrantSource::Approved && grant.grantee == client)) {
-                (Decision::Approve, None) if has_asked => {
+                (Decision::Approve, None) if has_asked || may_return => {
                     tx.grant(&channel, &client, GrantSource::Approved, channel.head)?
                 }
                 (Decision::Approve, Some(_)) => {}
@@ -111,6 +120,37 @@ impl Rooms {
     }
 }
 
+fn orphans(tx: &mut Tx<'_>, old: &Settings, new: &Settings) -> Result<Vec<ClientId>> {
+    let mut orphans = Vec::new();
+    for channel in tx.all_channels()? {
+        let is_gone = match channel.kind {
+            ChannelKind::Room => !new.rooms.contains_key(&channel.name),
+            ChannelKind::Queue(_) | ChannelKind::Replies(_) => !new.senders.contains_key(&channel.name),
+            ChannelKind::Proxy(_) | ChannelKind::Bridge(_) => false,
+        };
+        if !is_gone || backlog(tx, &channel)? == 0 {
+            continue;
+        }
+        // A sender goes at once even so, since its certificate may be in other hands.
+        if channel.kind.is_room() && old.rooms.contains_key(&channel.name) {
+            return Err(Refusal::Conflict(format!(
+                "it drops room {}, which has a backlog; keep the room until that is delivered, \
+                 or first make it private with no subscribers",
+                channel.name
+            ))
+            .into());
+        }
+        orphans.push(channel.name);
+    }
+    Ok(orphans)
+}
+
+/// Whoever stays let in, though on other grounds, keeps its floor and so its backlog.
+pub(super) fn keeps(room: &Room, grant: &Grant) -> bool {
+    let is_approved = grant.source == GrantSource::Approved && room.rules.requests;
+    is_approved || room.rules.public || room.subscribers.includes(&grant.grantee)
+}
+
 fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
     let channel = tx.put_room(&room.id, &room.rules)?;
     for listed in &room.subscribers.0 {
@@ -121,9 +161,7 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
         tx.grant(&channel, &cursor.owner, GrantSource::Public, channel.head)?;
     }
     for grant in tx.grants(channel.id)? {
-        // Whoever stays let in, though on other grounds, keeps its floor and so its backlog.
-        let is_approved = grant.source == GrantSource::Approved && room.rules.requests;
-        if is_approved || room.rules.public || room.subscribers.includes(&grant.grantee) {
+        if keeps(room, &grant) {
             continue;
         }
         for listed in room
@@ -140,7 +178,13 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
 }
 
 /// Brings a cursor into line with its owner's grants.
-fn enforce(tx: &mut Tx<'_>, channel: &Channel, mut cursor: CursorRow, may_wait: bool, by: Actor) -> Result<()> {
+pub(super) fn enforce(
+    tx: &mut Tx<'_>,
+    channel: &Channel,
+    mut cursor: CursorRow,
+    may_wait: bool,
+    by: Actor,
+) -> Result<()> {
     if let Target::Bridge(_) = cursor.target {
         return Ok(());
     }
@@ -151,6 +195,7 @@ fn enforce(tx: &mut Tx<'_>, channel: &Channel, mut cursor: CursorRow, may_wait: 
         (State::Pending, Some(floor)) => {
             (cursor.state, cursor.floor) = (State::Active, floor);
             cursor.start_run(from.max(channel.tail));
+            revoked::resume(tx, channel, &cursor)?;
             Change::Approve
         }
         (State::Pending, None) if !may_wait => {
@@ -158,17 +203,24 @@ fn enforce(tx: &mut Tx<'_>, channel: &Channel, mut cursor: CursorRow, may_wait: 
             Change::Reject
         }
         (state, None) if state.is_admitted() => {
-            (cursor.state, lost) = (State::Revoked, channel.head);
-            tx.delete_dead_letters(cursor.id, 0, Sequence::MAX)?;
+            revoked::set_aside(tx, &cursor, Sequence::MAX, by)?;
+            cursor.state = State::Revoked;
+            lost = channel.head;
             Change::Revoke
         }
         (state, Some(floor)) if state.is_admitted() && floor != cursor.floor => {
+            let is_narrowed = from < floor || !tx.dead_letters(&cursor, 0, floor, 1)?.is_empty();
+            if is_narrowed {
+                revoked::set_aside(tx, &cursor, floor, by)?;
+            }
             cursor.floor = floor;
             if from < floor {
                 cursor.start_run(floor);
                 lost = floor;
             }
-            tx.delete_dead_letters(cursor.id, 0, floor)?;
+            if is_narrowed {
+                revoked::resume(tx, channel, &cursor)?;
+            }
             Change::Update
         }
         _ => return Ok(()),

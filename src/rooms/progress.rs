@@ -1,6 +1,6 @@
 //! Moving a cursor by choice, as its owner or the operator does: acknowledging, seeking, skipping, and dealing with dead letters.
 
-use super::{Rooms, Subscription, SubscriptionView, subscriptions::position_before};
+use super::{Rooms, Subscription, SubscriptionView, seek::position_before};
 use crate::{
     model::{
         Actor, Change, Channel, CursorRow, DeadLetter, DeadState, Event, Failure, Page, PageQuery, Place, Record,
@@ -56,10 +56,6 @@ impl Rooms {
             tx.log(&record).map(drop)
         });
         ack.await
-    }
-
-    pub async fn seek(&self, subscription: Subscription, to: StartAt) -> Result<SubscriptionView> {
-        self.alter(subscription, move |tx, channel, cursor| seek(tx, channel, cursor, to, Actor::Owner)).await
     }
 
     pub async fn skip(&self, subscription: Subscription, expected: Option<Sequence>) -> Result<SubscriptionView> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use uuid::Uuid;
 
-use super::Rooms;
+use super::{Rooms, Settings};
 use crate::{
     model::{Channel, ChannelKind, ChannelRules, Draft, MessageId, Refusal, Target},
     store::{Error, Result, Scope, Tx},
@@ -38,25 +38,21 @@ impl Sender {
     }
 }
 
+impl Settings {
+    /// Gives the queues that exist the retention and quota that are now configured.
+    pub(super) fn apply_queues(&self, tx: &mut Tx<'_>) -> Result<()> {
+        for Channel { name, kind, .. } in tx.all_channels()? {
+            if let (Some(sender), ChannelKind::Queue(_) | ChannelKind::Replies(_)) = (self.senders.get(&name), &kind) {
+                tx.put_channel(&name, &kind, &sender.rules_for(&kind))?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Rooms {
     pub fn sender(&self, id: &ClientId) -> Option<Arc<Sender>> {
         self.settings.load().senders.get(id).cloned()
-    }
-
-    /// Gives the queues that exist the retention and quota that are now configured.
-    pub async fn configure_queues(&self) -> Result<()> {
-        let settings = self.settings();
-        let configure = self.store.write(move |tx| {
-            for Channel { name, kind, .. } in tx.all_channels()? {
-                if let (Some(sender), ChannelKind::Queue(_) | ChannelKind::Replies(_)) =
-                    (settings.senders.get(&name), &kind)
-                {
-                    tx.put_channel(&name, &kind, &sender.rules_for(&kind))?;
-                }
-            }
-            Ok(())
-        });
-        configure.await
     }
 
     /// Returns once the call is synced to disk.

@@ -109,6 +109,7 @@ fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
             overtake(tx, &channel, cursor, &expired, last)?;
         }
     }
+    super::revoked::count_expired(tx, &channel, &expired)?;
     tx.expire_messages(&channel, last)?;
     Ok(bytes >= BYTES_MAX || expired.len() as u64 == MESSAGES_MAX)
 }

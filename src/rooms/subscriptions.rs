@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Changes, Room, Rooms, SubscriptionView};
+use super::{
+    Changes, Room, Rooms, SubscriptionView, revoked,
+    seek::{Started, position_before, shortfall},
+};
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
-        State, Target,
+        Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, StartAt, State,
+        Target,
     },
     store::{Db, Impact, Result, Tx},
     xroad::ClientId,
 };
 
 const NAME_BYTES_MAX: usize = 64;
+const EXISTS: &str = "the subscription exists already, so it keeps its place; to go on from `from`, seek";
 
 /// A subscription as a caller names it. Every operation looks it up by owner as well as by id.
 #[derive(Clone)]
@@ -46,7 +50,7 @@ impl Rooms {
         target: Target,
         from: StartAt,
         changes: Changes,
-    ) -> Result<SubscriptionView> {
+    ) -> Result<Started> {
         check_target(owner, &target)?;
         let (room, owner, bounds) = (room.clone(), owner.clone(), self.settings.load().retry_bounds);
         let subscribe = self.store.write(move |tx| {
@@ -66,7 +70,8 @@ impl Rooms {
                     cursor.state = State::Active;
                     save(tx, &channel, &cursor, Change::Update, Impact::Revision)?;
                 }
-                return SubscriptionView::of(tx, &channel, cursor);
+                let notice = (from != StartAt::Now).then(|| EXISTS.into());
+                return Ok(Started { view: SubscriptionView::of(tx, &channel, cursor)?, notice });
             }
 
             let options = changes.applied_to(&Options::default(), &target, &room, bounds)?;
@@ -90,7 +95,12 @@ impl Rooms {
             cursor.floor = tx.floor_of(&channel, &owner)?.unwrap_or(0);
             cursor.start_run(position);
             save(tx, &channel, &cursor, Change::Subscribe, Impact::Fence)?;
-            SubscriptionView::of(tx, &channel, cursor)
+            let mut notice = None;
+            if is_admitted {
+                revoked::resume(tx, &channel, &cursor)?;
+                notice = shortfall(tx, &channel, cursor.floor, from)?;
+            }
+            Ok(Started { view: SubscriptionView::of(tx, &channel, cursor)?, notice })
         });
         subscribe.await
     }
@@ -180,19 +190,6 @@ fn check_target(owner: &ClientId, target: &Target) -> Result<(), Refusal> {
             "`name` must be 1 to {NAME_BYTES_MAX} letters, digits, dots, dashes or underscores"
         ))),
         _ => Ok(()),
-    }
-}
-
-/// The position from which `start` comes next. What retention has removed cannot be started from.
-pub fn position_before(db: &mut Db<'_>, channel: &Channel, start: StartAt) -> Result<Sequence> {
-    match start {
-        StartAt::Now => Ok(channel.head),
-        StartAt::Earliest => Ok(channel.tail),
-        StartAt::Time(time) => db.last_before(channel, time),
-        StartAt::Sequence(first) if first <= channel.head + 1 => Ok(first.saturating_sub(1).max(channel.tail)),
-        StartAt::Sequence(_) => {
-            Err(Refusal::Invalid(format!("`from` may be {} at most, the room's next message", channel.head + 1)).into())
-        }
     }
 }
 

@@ -16,8 +16,9 @@ use crate::{
     evidence::Evidence,
     inbound::Tls,
     model::Event,
-    rooms::Rooms,
+    rooms::{Configured, Rooms},
     signing::{Digest, retry_refused_pins},
+    store::Tx,
     stream::Streams,
 };
 
@@ -56,13 +57,12 @@ impl Reloader {
         };
         // A node that merely renews a certificate must not undo what another node's reload revoked.
         let with_rules = occasion != Occasion::FileChange;
-        let orphans = self.rooms.configure(config.rooms.clone(), event, with_rules).await?;
-        if with_rules && let Err(error) = self.rooms.configure_queues().await {
-            tracing::warn!("the queues keep their old retention and quota: {error}");
-        }
+        let wanted = config.bridges.clone();
+        let plan_bridges = move |tx: &mut Tx<'_>| Bridges::plan(tx, &wanted, with_rules);
+        let Configured { orphans, bridges } =
+            self.rooms.configure(config.rooms.clone(), event, with_rules, plan_bridges).await?;
         self.delivery.configure(config.delivery.clone());
-        // Before a new room takes messages. If the store fails just here, the rest still applies.
-        let bridged = self.bridges.configure(&config.bridges, with_rules).await;
+        self.bridges.configure(bridges).await;
         // Only when the operator asks, and once the old PINs are out of use: each try counts towards a lock.
         if occasion == Occasion::Hangup {
             retry_refused_pins();
@@ -80,14 +80,19 @@ impl Reloader {
         for room in orphans {
             self.alarms.raise(
                 Subject::Orphan(room),
-                "this room has a backlog but is not configured; put it back to deliver that",
+                "this room or sender has a backlog but is not configured; put it back to deliver that",
             );
         }
         self.mind_expiries(config);
-        Ok(bridged?)
+        self.admin.mind_revocations().await;
+        Ok(())
     }
 
-    pub async fn follow(self, mut running: Config, mut hangup: Signal) {
+    pub async fn follow(self, running: Config, hangup: Signal) {
+        tokio::join!(self.reload_forever(running, hangup), self.admin.watch_revocations());
+    }
+
+    async fn reload_forever(&self, mut running: Config, mut hangup: Signal) {
         // A refused edit stays refused until the next SIGHUP, whatever happens to certificates.
         let mut is_edit_refused = false;
         loop {

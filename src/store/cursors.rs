@@ -102,6 +102,10 @@ impl Db<'_> {
         self.all(&sql, &[], cursor)
     }
 
+    pub fn bridge_cursors(&mut self) -> Result<Vec<CursorRow>> {
+        self.all(&format!("{SELECT} WHERE NOT ({NO_BRIDGE})"), &[], cursor)
+    }
+
     pub fn cursor_for(&mut self, channel: ChannelId, owner: &ClientId, target: &Target) -> Result<Option<CursorRow>> {
         let sql = format!("{SELECT} WHERE channel = $1 AND member = $2 AND owner = $3 AND target = $4");
         self.one(&sql, &[&channel, &owner.member(), owner, target], cursor)
@@ -213,6 +217,7 @@ impl Tx<'_> {
     pub fn delete_cursor(&mut self, cursor: CursorId) -> Result<()> {
         self.execute("DELETE FROM exceptions WHERE cursor = $1", &[&cursor])?;
         self.execute("DELETE FROM served WHERE cursor = $1", &[&cursor])?;
+        self.delete_revoked_backlog(cursor)?;
         self.execute("DELETE FROM cursors WHERE id = $1", &[&cursor])?;
         self.notices.push(Notice::Cursor(cursor));
         Ok(())

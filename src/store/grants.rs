@@ -51,6 +51,22 @@ impl Tx<'_> {
         self.execute(sql, &[&channel.id, grantee, &floor]).map(drop)
     }
 
+    /// Like [`Tx::grant`], but one that stands is lowered to `floor`.
+    pub fn widen_grant(
+        &mut self,
+        channel: &Channel,
+        grantee: &ClientId,
+        source: GrantSource,
+        floor: Sequence,
+    ) -> Result<()> {
+        self.grant(channel, grantee, source, floor)?;
+        let sql = "UPDATE grants SET floor = $4 WHERE channel = $1 AND grantee = $2 AND source = $3 AND floor > $4";
+        if self.execute(sql, &[&channel.id, grantee, &source, &floor])? > 0 && source != GrantSource::Public {
+            self.log_grant(channel, grantee, source, Some(floor))?;
+        }
+        Ok(())
+    }
+
     pub fn end_grant(&mut self, channel: &Channel, grant: &Grant) -> Result<()> {
         let sql = "DELETE FROM grants WHERE channel = $1 AND grantee = $2 AND source = $3";
         self.execute(sql, &[&channel.id, &grant.grantee, &grant.source])?;

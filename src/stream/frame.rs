@@ -90,6 +90,9 @@ pub enum Frame {
     Advertise {
         room: ClientId,
         head: Sequence,
+        /// Where the room starts and why, if not at the request's `from`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        notice: Option<String>,
     },
     Batch(Parcel),
     Ack {

@@ -9,6 +9,7 @@ use super::frame::{Frame, Mark, Opening, Parcel, Role};
 use crate::{model::Sequence, xroad::ClientId};
 
 pub const ROOMS_MAX: usize = 16;
+const NOTICE_BYTES_MAX: usize = 300;
 /// A sender waits once this many messages of a room are not acknowledged.
 const UNSETTLED_MAX: usize = 50_000;
 
@@ -55,6 +56,8 @@ struct Outgoing {
     credit: usize,
     advertised: Option<Sequence>,
     head: Option<Sequence>,
+    /// Goes with the next `advertise`.
+    notice: Option<String>,
     staged: Option<Parcel>,
     unsettled: VecDeque<Mark>,
     settled: Vec<Settlement>,
@@ -99,7 +102,12 @@ impl Machine {
                     .or_insert_with(|| Outgoing { opening: Some(opening), ..Default::default() });
                 outgoing.credit = outgoing.credit.saturating_add(count as usize);
             }
-            Frame::Advertise { room, .. } => self.requested(room)?.is_advertised = true,
+            Frame::Advertise { room, notice, .. } => {
+                let is_first = !std::mem::replace(&mut self.requested(room.clone())?.is_advertised, true);
+                if let Some(notice) = notice.filter(|_| is_first) {
+                    tracing::warn!("{room}: {}", crate::model::excerpt(notice.as_bytes(), NOTICE_BYTES_MAX));
+                }
+            }
             Frame::Batch(parcel) => {
                 let incoming = self.requested(parcel.room.clone())?;
                 let left = incoming.credit.and_then(|credit| credit.checked_sub(parcel.sequences.len()));
@@ -169,7 +177,7 @@ impl Machine {
             && outgoing.staged.as_ref().is_none_or(|parcel| parcel.sequences.last().copied() > outgoing.advertised)
         {
             outgoing.advertised = Some(head);
-            return Some(Frame::Advertise { room: room.clone(), head });
+            return Some(Frame::Advertise { room: room.clone(), head, notice: outgoing.notice.take() });
         }
         let parcel = outgoing.staged.take()?;
         outgoing.unsettled.extend(parcel.marks());
@@ -204,6 +212,13 @@ impl Machine {
     /// A room that the peer has begun to request.
     pub fn take_opening(&mut self) -> Option<(ClientId, Opening)> {
         self.outgoing.iter_mut().find_map(|(room, outgoing)| outgoing.opening.take().map(|it| (room.clone(), it)))
+    }
+
+    /// Tells the peer that the room does not start where it asked.
+    pub fn give_notice(&mut self, room: &ClientId, notice: Option<String>) {
+        if let Some(outgoing) = self.outgoing.get_mut(room) {
+            outgoing.notice = notice;
+        }
     }
 
     pub fn advertise(&mut self, room: &ClientId, head: Sequence) {

@@ -232,7 +232,7 @@ fn each_breach_is_named() {
     assert_eq!(breach_of(&[batch(1, 1)]), Some(Breach::NotRequested(room(1))));
     assert_eq!(breach_of(&[request(0), ack]), Some(Breach::NotSent(1)));
     assert_eq!(breach_of(&(0..17).map(request).collect::<Vec<_>>()), Some(Breach::TooManyRooms));
-    for late in [batch(0, 1), Frame::Advertise { room: room(0), head: 1 }, done(Role::Sender)] {
+    for late in [batch(0, 1), Frame::Advertise { room: room(0), head: 1, notice: None }, done(Role::Sender)] {
         assert_eq!(breach_of(&[done(Role::Sender), late]), Some(Breach::AfterDone));
     }
     assert_eq!(breach_of(&[done(Role::Receiver), request(0)]), Some(Breach::AfterDone));

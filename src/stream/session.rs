@@ -110,6 +110,10 @@ impl Streams {
         }
         let name = name.unwrap_or(DEFAULT_NAME.into());
         let subscription = self.rooms.pull_subscription(&self.rooms.room(&room)?, client, name, from).await?;
+        if let Some(from) = from {
+            let notice = self.rooms.notice_of_start(&subscription, from).await?;
+            link.with(|machine| machine.give_notice(&room, notice));
+        }
         let mut tap = self.delivery.tap(subscription, nonce).await?;
 
         loop {

@@ -1,5 +1,7 @@
 //! Who is let in, from which message on, and that ending it is immediate.
 
+mod reinstate;
+
 use serde_json::json;
 
 use crate::support::*;

@@ -7,14 +7,14 @@ use crate::{
     support::*,
 };
 
-struct Session {
+pub struct Session {
     client: Client,
     cookie: String,
     csrf: String,
 }
 
 impl Session {
-    async fn of(world: &World, name: &str, role: &str) -> Self {
+    pub async fn of(world: &World, name: &str, role: &str) -> Self {
         let (client, token) = (world.server.admin.clone(), make_token(world, name, role).await);
         let answer = client.post("/sign-in").body(format!("token={token}")).send().await.expect(303);
         let (cookie, attributes) = answer.header("set-cookie").unwrap().split_once(';').unwrap();
@@ -24,11 +24,11 @@ impl Session {
         Self { client, cookie: cookie.into(), csrf }
     }
 
-    fn get(&self, path: &str) -> Request {
+    pub fn get(&self, path: &str) -> Request {
         self.client.get(path).header("Cookie", &self.cookie)
     }
 
-    fn post(&self, path: &str, fields: &str) -> Request {
+    pub fn post(&self, path: &str, fields: &str) -> Request {
         self.client.post(path).header("Cookie", &self.cookie).body(format!("csrf={}&{fields}", self.csrf))
     }
 }

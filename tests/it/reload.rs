@@ -148,3 +148,22 @@ async fn a_certificate_is_renewed_under_load_with_no_dropped_request_or_message(
     arrived.dedup();
     assert_eq!(arrived, (1..=count).collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn a_reload_whose_bridges_fail_changes_nothing() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n" })).await;
+    // The database now refuses a second cursor on the room, which the bridge needs.
+    world.sql("CREATE UNIQUE INDEX one_cursor ON cursors (channel)");
+    world.add_room(bridge::COPY, "private");
+    world.add_bridge("copy", bridge::room(ROOM), bridge::room(bridge::COPY), "");
+    world.set_room(ROOM, "access", "private");
+    world.remove("client", BENEFITS);
+    assert!(!world.try_reload().await);
+    assert_eq!(subscription.get("").await["state"], "active");
+    assert_eq!((world.rows("channels"), world.alarms().await), (1, vec!["configuration".to_owned()]));
+
+    world.sql("DROP INDEX one_cursor");
+    world.reload().await;
+    subscription.call("GET", "").send().await.expect_error(403, "Client.IdentityNotProven");
+}

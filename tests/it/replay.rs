@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use messageroom::verify::Delivery;
 use serde_json::{Value, json};
 
-use crate::{support::*, verified};
+use crate::{console::Session, support::*, verified};
 
 #[tokio::test]
 async fn a_run_starts_from_now_the_earliest_a_sequence_or_a_time() {
@@ -171,4 +171,57 @@ async fn a_seek_clears_the_dead_letters_on_both_sides_of_one_that_it_keeps() {
     subscription.patch(json!({ "event_types": ["died"] })).await.expect(200);
     subscription.post("/seek", json!({ "from": "earliest" })).await.expect(200);
     assert_eq!(column(&subscription.dead_letters().await, "first"), json!([3]));
+}
+
+#[tokio::test]
+async fn a_start_that_is_later_than_asked_says_where_and_why() {
+    let (mut world, member) = World::direct(World::open_streams).await;
+    world.publish_numbers(1..=2).await;
+    let not_let_in = "it starts at message 3, because earlier messages were published before";
+    let made = member.subscribe_with(json!({ "name": "n", "from": 1 })).await;
+    assert!(text(&made["notice"]).contains(not_let_in), "{made}");
+    assert!(text(&member.subscribe_with(json!({ "name": "n", "from": 3 })).await["notice"]).contains("exists already"));
+    let subscription = member.open(json!({ "name": "n" })).await;
+    let notice = async |from: Value| subscription.post("/seek", json!({ "from": from })).await.json()["notice"].take();
+    for from in [json!(2), json!("earliest"), json!("2001-01-01T00:00:00Z")] {
+        assert!(text(&notice(from).await).contains(not_let_in));
+    }
+    assert_eq!([notice(json!(3)).await, notice(json!("now")).await], [Value::Null, Value::Null]);
+
+    let seek = ["subscriptions", "seek", &subscription.id, "--from", "1", "--yes"];
+    assert!(world.server.run(&seek).await.expect_success().stdout.contains(not_let_in));
+    let (session, page) = (Session::of(&world, "ops", "admin").await, format!("/subscriptions/{}", subscription.id));
+    session.post(&page, "action=seek&from=1&confirmed=yes").send().await.expect(303);
+    let shown = session.get(&page).send().await.text();
+    assert!(shown.contains(not_let_in) && !shown.contains("Moved"));
+    let mut stream = member.stream().await;
+    stream.say(json!({ "type": "request", "room": ROOM, "count": 1, "from": 1 })).await;
+    assert!(text(&stream.expect("advertise").await["notice"]).contains(not_let_in));
+
+    world.publish_numbers(3..=4).await;
+    world.set_room(ROOM, "retention", "1ms");
+    world.reload().await;
+    subscription.until("position", 4).await;
+    for from in [json!(4), json!("2001-01-01T00:00:00Z")] {
+        assert!(text(&notice(from).await).contains("message 5, because earlier messages have passed the room's"));
+    }
+}
+
+#[tokio::test]
+async fn no_way_in_starts_from_the_future() {
+    let (world, member) = World::direct(World::open_streams).await;
+    let subscription = member.open(json!({ "name": "stream" })).await;
+    world.publish_numbers(1..=2).await;
+    let future = (chrono::Utc::now() + Duration::from_hours(1)).to_rfc3339();
+    let by_owner = subscription.post("/seek", json!({ "from": future })).await;
+    let fresh = member.try_subscribe(json!({ "name": "new", "from": future })).await;
+    for answer in [by_owner, fresh] {
+        assert!(answer.expect(400).text().contains("is in the future"));
+    }
+    let seek = ["subscriptions", "seek", &subscription.id, "--from", &future, "--yes"];
+    world.server.run(&seek).await.expect_failure("is in the future");
+    let mut stream = member.stream().await;
+    stream.say(json!({ "type": "request", "room": ROOM, "count": 1, "from": future })).await;
+    stream.expect_breach("is in the future").await;
+    assert_eq!(entries(&subscription.pull().await), [1, 2]);
 }

@@ -1,5 +1,6 @@
 //! The admin API. Any token may call a handler, unless that takes an [`Operator`].
 
+mod documented;
 mod records;
 mod server;
 mod subscriptions;
@@ -51,6 +52,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Admin>>)> {
         ("/subscriptions/{id}/resume", post(subscriptions::resume)),
         ("/subscriptions/{id}/seek", post(subscriptions::seek)),
         ("/subscriptions/{id}/skip", post(subscriptions::skip)),
+        ("/subscriptions/{id}/reinstate", post(subscriptions::reinstate)),
+        ("/subscriptions/{id}/dismiss", post(subscriptions::dismiss)),
         ("/subscriptions/{id}/{decision}", post(subscriptions::decide_by_id)),
         ("/requests", get(subscriptions::requests)),
         ("/requests/{decision}", post(subscriptions::decide)),
@@ -76,7 +79,9 @@ pub fn router(admin: Arc<Admin>) -> Router<Arc<Admin>> {
     let no_method = "this path does not take that method; /api/v1/openapi.json lists those that it does";
     routes()
         .into_iter()
-        .fold(Router::new(), |router, (path, methods)| router.route(path, methods))
+        .fold(Router::new(), |router, (path, methods)| {
+            router.route(path, methods.route_layer(middleware::from_fn_with_state(path, documented::refuse_the_rest)))
+        })
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "Client.UnknownPath", no_path))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "Client.InvalidHttpMethod", no_method)

@@ -7,7 +7,8 @@ info:
   description: >-
     For operators. Any token may call what is tagged `viewer`. What is tagged `admin` changes something or shows
     personal data, needs a token with that role, and is logged with the token's name. A list's `next` is the `after`
-    of its next page. A query parameter that is blank counts as absent.
+    of its next page. A query parameter that is blank counts as absent. A query parameter, a field or a value that is
+    not described here gets 400.
 servers:
   - url: /api/v1
 security:
@@ -128,6 +129,13 @@ components:
             next_attempt: *optional-time
             last_error: *optional-text
             explanation: *explanation
+            revoked_backlog:
+              description: What a revocation has set aside. `expired` counts the messages that retention has removed since.
+              type: object
+              nullable: true
+              required: [messages, dead_letters, expired]
+              properties: { messages: *count, dead_letters: *count, expired: *count }
+            notice: { type: string, description: "After a seek: where it landed and why, if not where it was sent." }
     DeadLetter:
       allOf:
         - $ref: "#/components/schemas/Whose"
@@ -178,7 +186,7 @@ components:
               at: *time
               what:
                 type: string
-                enum: [sent, delivered, acknowledged, failed, dead, suspended, replay, discard, seek, revoke, unsubscribe, change]
+                enum: [sent, delivered, acknowledged, failed, dead, suspended, replay, discard, seek, revoke, reinstate, unsubscribe, change]
               status: { type: integer, nullable: true }
               error: *optional-text
               token: *optional-text
@@ -489,7 +497,7 @@ paths:
               type: object
               required: [from]
               properties:
-                from: { description: "`now`, `earliest`, a sequence or an RFC 3339 time.", oneOf: [{ type: string }, *count] }
+                from: { description: "`now`, `earliest`, a sequence or an RFC 3339 time that is not in the future.", oneOf: [{ type: string }, *count] }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
@@ -508,6 +516,26 @@ paths:
               type: object
               properties:
                 sequence: { <<: *count, description: Only if this is the next message. }
+      responses:
+        default: { $ref: "#/components/responses/Problem" }
+        "200": { $ref: "#/components/responses/Subscription" }
+  /subscriptions/{id}/reinstate:
+    post:
+      operationId: reinstate
+      tags: [admin]
+      summary: Give back the backlog and dead letters that a revocation set aside, once its owner is let in again
+      parameters:
+        - $ref: "#/components/parameters/id"
+      responses:
+        default: { $ref: "#/components/responses/Problem" }
+        "200": { $ref: "#/components/responses/Subscription" }
+  /subscriptions/{id}/dismiss:
+    post:
+      operationId: dismiss
+      tags: [admin]
+      summary: Give up what a revocation set aside, and end its alarm
+      parameters:
+        - $ref: "#/components/parameters/id"
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
@@ -604,6 +632,7 @@ paths:
         - $ref: "#/components/parameters/subscription"
         - $ref: "#/components/parameters/search"
         - { name: sequence, in: query, schema: *count }
+        - { name: as_of, in: query, description: Leaves out those made later., schema: *time }
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
@@ -630,6 +659,7 @@ paths:
         - $ref: "#/components/parameters/subscription"
         - $ref: "#/components/parameters/search"
         - { name: sequence, in: query, schema: *count }
+        - { name: as_of, in: query, description: Leaves out those made later., schema: *time }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Table" }
@@ -723,6 +753,7 @@ paths:
                   kind: { type: string }
                   room: *client
                   expired: { type: boolean, description: Only the log still tells of it. }
+                  missing: { type: array, items: { type: string }, description: The archived periods whose files are not in the archive folder. }
                   totals: { type: object, additionalProperties: *count }
                   deliveries: { type: array, items: { $ref: "#/components/schemas/Delivery" } }
                   next: *optional-text
@@ -793,7 +824,7 @@ paths:
         - $ref: "#/components/parameters/subscription"
         - { name: message, in: query, schema: *id }
         - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: *client }
-        - { name: kind, in: query, schema: { type: string } }
+        - { name: kind, in: query, description: "A kind of record, in any case.", schema: { type: string } }
         - { name: text, in: query, description: "Anywhere in the record; case counts.", schema: { type: string } }
         - { name: acts, in: query, description: "Only what was done with a token.", schema: { type: boolean } }
         - { name: since, in: query, description: "RFC 3339, a date, or an age such as 2h.", schema: { type: string } }
@@ -814,6 +845,7 @@ paths:
                   records: { type: array, items: { type: object, required: [node, "n", at, kind] } }
                   next: *optional-text
                   searched_to: *optional-time
+                  archived_until: { <<: *optional-time, description: "Records up to this time are in archive files, which this call does not search." }
   /log.csv:
     get:
       operationId: downloadLog
@@ -824,7 +856,7 @@ paths:
         - $ref: "#/components/parameters/subscription"
         - { name: message, in: query, schema: *id }
         - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: *client }
-        - { name: kind, in: query, schema: { type: string } }
+        - { name: kind, in: query, description: "A kind of record, in any case.", schema: { type: string } }
         - { name: text, in: query, description: "Anywhere in the record; case counts.", schema: { type: string } }
         - { name: acts, in: query, description: "Only what was done with a token.", schema: { type: boolean } }
         - { name: since, in: query, description: "RFC 3339, a date, or an age such as 2h.", schema: { type: string } }
@@ -864,6 +896,7 @@ paths:
                 message: *id
                 key: { type: string }
                 room: *client
+                dry_run: { type: boolean, description: "Tell what would be erased, and erase nothing." }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":

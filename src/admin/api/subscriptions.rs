@@ -34,11 +34,11 @@ pub async fn read(admin: Shared, At(id): At<Uuid>) -> Status {
 }
 
 pub async fn pause(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
-    Ok(Json(admin.rooms.act(&operator, id, Action::Pause).await?))
+    Ok(Json(admin.act(&operator, id, Action::Pause).await?))
 }
 
 pub async fn resume(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
-    Ok(Json(admin.rooms.act(&operator, id, Action::Resume).await?))
+    Ok(Json(admin.act(&operator, id, Action::Resume).await?))
 }
 
 pub async fn seek(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
@@ -48,7 +48,7 @@ pub async fn seek(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Bod
         from: StartAt,
     }
     let Seek { from } = read_json(body).await?;
-    Ok(Json(admin.rooms.act(&operator, id, Action::Seek(from)).await?))
+    Ok(Json(admin.act(&operator, id, Action::Seek(from)).await?))
 }
 
 pub async fn skip(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
@@ -58,11 +58,19 @@ pub async fn skip(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Bod
         sequence: Option<Sequence>,
     }
     let Skip { sequence } = read_json(body).await?;
-    Ok(Json(admin.rooms.act(&operator, id, Action::Skip(sequence)).await?))
+    Ok(Json(admin.act(&operator, id, Action::Skip(sequence)).await?))
+}
+
+pub async fn reinstate(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
+    Ok(Json(admin.act(&operator, id, Action::Reinstate).await?))
+}
+
+pub async fn dismiss(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
+    Ok(Json(admin.act(&operator, id, Action::Dismiss).await?))
 }
 
 pub async fn decide_by_id(admin: Shared, operator: Operator, At((id, decision)): At<(Uuid, Decision)>) -> Status {
-    Ok(Json(admin.rooms.act(&operator, id, Action::Decide(decision)).await?))
+    Ok(Json(admin.act(&operator, id, Action::Decide(decision)).await?))
 }
 
 pub async fn decide(admin: Shared, operator: Operator, At(decision): At<Decision>, body: Body) -> Answer {
@@ -119,7 +127,14 @@ async fn selection(body: Body) -> Result<Selection, Refusal> {
             KNOWN.join(", ")
         )));
     }
-    let means_all = fields.get("all") == Some(&Value::Bool(true));
+    if fields.get("search").and_then(Value::as_str).is_some_and(|text| text.trim().is_empty()) {
+        return Err(Refusal::Invalid("in the body: `search` is blank, and would match everyone".into()));
+    }
+    let means_all = match fields.get("all") {
+        None | Some(Value::Null) => false,
+        Some(Value::Bool(all)) => *all,
+        Some(_) => return Err(Refusal::Invalid("in the body: `all` must be true or false".into())),
+    };
     let selection: Selection = parse_json(fields)?;
     if selection.is_everything() && !means_all {
         return Err(Refusal::Invalid(

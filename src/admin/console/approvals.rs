@@ -47,7 +47,7 @@ pub async fn decide(admin: Shared, act: Act) -> Page {
         Decision::Approve => "Approved",
         Decision::Reject => "Rejected",
         Decision::Revoke => {
-            let consequence = "Its deliveries stop at once, and its backlog and dead letters are dropped for good.";
+            let consequence = "Its deliveries stop at once, and its backlog and dead letters are set aside.";
             act.confirm(&format!("Revoke {client} in {room}?"), consequence, "Revoke")?;
             "Revoked"
         }

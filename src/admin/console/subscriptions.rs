@@ -75,11 +75,28 @@ pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
             let consequence = "Waiting messages before that point will never be sent to it. Those from that point on are \
                                sent again, even if it has them.";
             act.confirm(&format!("Move {whose} to “{text}”?"), consequence, "Move it")?;
-            (Action::Seek(from), "Moved. A new run has started.")
+            return Ok(act.finish(admin.act(&act.operator, id, Action::Seek(from)).await.map(landing)));
         }
-        _ => return Err(Refusal::Invalid("`action` must be pause, resume, skip or seek".into()).into()),
+        "reinstate" => (Action::Reinstate, "Reinstated. It has its backlog and dead letters back."),
+        "dismiss" => {
+            let whose = admin.rooms.subscription(id).await?.whose;
+            let consequence = "It can then no longer be reinstated, and the alarm about it ends.";
+            act.confirm(&format!("Give up the revoked backlog of {whose}?"), consequence, "Give it up")?;
+            (Action::Dismiss, "The revoked backlog is given up.")
+        }
+        _ => {
+            let choices = "`action` must be pause, resume, skip, seek, reinstate or dismiss";
+            return Err(Refusal::Invalid(choices.into()).into());
+        }
     };
-    Ok(act.finish(admin.rooms.act(&act.operator, id, action).await.map(|_| done.into())))
+    Ok(act.finish(admin.act(&act.operator, id, action).await.map(|_| done.into())))
+}
+
+fn landing(it: SubscriptionStatus) -> String {
+    match it.notice {
+        Some(notice) => format!("It could not go that far back: {notice}."),
+        None => format!("Moved. A new run starts at message {}.", it.position + 1),
+    }
 }
 
 fn start_at(text: &str) -> Result<StartAt, Refusal> {

@@ -48,7 +48,7 @@ enum Command {
     Seek {
         #[command(flatten)]
         one: One,
-        /// The next message: now, earliest, a sequence number or an RFC 3339 time
+        /// The next message: now, earliest, a sequence number or an RFC 3339 time in the past
         #[arg(long)]
         from: String,
         #[command(flatten)]
@@ -58,8 +58,17 @@ enum Command {
     Approve(One),
     /// Turn its owner's request down
     Reject(One),
-    /// End its owner's approval, and drop the backlog of all its subscriptions to the room
+    /// End its owner's approval, and set aside the backlog of all its subscriptions to the room
     Revoke {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Give back the backlog and dead letters that a revocation set aside, once its owner is let in again
+    Reinstate(One),
+    /// Give up what a revocation set aside, and end its alarm
+    Dismiss {
         #[command(flatten)]
         one: One,
         #[command(flatten)]
@@ -126,13 +135,29 @@ impl Subscriptions {
                 (one, "seek", json!({ "from": start_at(&from) }))
             }
             Command::Revoke { one, consent } => {
-                consent
-                    .ask(&format!("Revoke {}, and drop its backlog for good?", text(&read(one.id).await?["client"])))?;
+                consent.ask(&format!(
+                    "Revoke {}, and send it none of its backlog?",
+                    text(&read(one.id).await?["client"])
+                ))?;
                 (one, "revoke", json!({}))
+            }
+            Command::Reinstate(one) => (one, "reinstate", json!({})),
+            Command::Dismiss { one, consent } => {
+                let it = read(one.id).await?;
+                if let Some(backlog) = set_aside(&it) {
+                    consent
+                        .ask(&format!("Give up {backlog} of {} for good?", recipient(&it["client"], &it["target"])))?;
+                }
+                (one, "dismiss", json!({}))
             }
         };
         show(remote, &admin.post(&format!("/api/v1/subscriptions/{id}/{action}"), &body).await?)
     }
+}
+
+fn set_aside(it: &Value) -> Option<String> {
+    let backlog = Some(&it["revoked_backlog"]).filter(|backlog| !backlog.is_null())?;
+    Some(format!("{} message(s) and {} dead letter(s)", backlog["messages"], backlog["dead_letters"]))
 }
 
 fn show(remote: &Remote, it: &Value) -> Result<()> {
@@ -140,6 +165,10 @@ fn show(remote: &Remote, it: &Value) -> Result<()> {
     if remote.json {
         return Ok(());
     }
+    if let Some(notice) = it["notice"].as_str() {
+        say!("It could not go that far back: {}.", printable(notice))?;
+    }
+    let set_aside = json!(set_aside(it));
     let facts = [
         ("Id", &it["id"]),
         ("Room", &it["room"]),
@@ -148,6 +177,7 @@ fn show(remote: &Remote, it: &Value) -> Result<()> {
         ("Waiting", &it["lag"]),
         ("Next message", &it["next_message"]["id"]),
         ("Dead letters", &it["dead_letters"]),
+        ("Set aside", &set_aside),
         ("Failing since", &it["failing_since"]),
         ("Next attempt", &it["next_attempt"]),
     ];

@@ -16,6 +16,8 @@ use crate::{
         Decision, Rooms,
         overview::{Gauged, Survey},
         progress,
+        revoked::{self, Withheld},
+        seek::shortfall,
         view::lag,
     },
     store::{Db, Impact, Operator, Result, Tx},
@@ -94,6 +96,11 @@ pub struct SubscriptionStatus {
     pub next_attempt: Option<Timestamp>,
     pub last_error: Option<String>,
     pub explanation: Option<Explanation>,
+    /// What a revocation has set aside.
+    pub revoked_backlog: Option<Withheld>,
+    /// After a seek: where it landed and why, if not where it was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
     #[serde(skip)]
     pub can_seek: bool,
 }
@@ -105,6 +112,8 @@ impl SubscriptionStatus {
         Ok(Self {
             id: cursor.public_id,
             whose: Whose::of(channel, &cursor),
+            revoked_backlog: Withheld::of(db, channel, &cursor)?,
+            notice: None,
             condition: Condition::of(channel, &cursor, lag),
             state: cursor.state,
             created: cursor.created,
@@ -153,6 +162,10 @@ pub enum Action {
     Skip(Option<Sequence>),
     /// For all of its owner's subscriptions to the room.
     Decide(Decision),
+    /// Gives back what a revocation has set aside.
+    Reinstate,
+    /// Gives that up.
+    Dismiss,
 }
 
 impl Rooms {
@@ -210,11 +223,18 @@ impl Rooms {
                 self.alter_as(operator, id, |tx, on, cursor| set_state(tx, on, cursor, State::Active)).await
             }
             Action::Seek(to) => {
-                let seek = self.alter_as(operator, id, move |tx, channel, cursor| {
-                    require_rewindable(channel)?;
-                    progress::seek(tx, channel, cursor, to, Actor::Operator)
+                let seek = self.store.write_as(operator, move |tx| {
+                    let (channel, mut cursor) = find_admitted(tx, id)?;
+                    require_rewindable(&channel)?;
+                    progress::seek(tx, &channel, &mut cursor, to, Actor::Operator)?;
+                    let notice = shortfall(tx, &channel, cursor.floor, to)?;
+                    Ok(SubscriptionStatus { notice, ..SubscriptionStatus::load(tx, id)? })
                 });
                 seek.await
+            }
+            Action::Reinstate => self.alter_revoked(operator, id, revoked::reinstate).await,
+            Action::Dismiss => {
+                self.alter_revoked(operator, id, |tx, on, cursor| revoked::dismiss(tx, on, cursor)).await
             }
             Action::Skip(next) => {
                 self.alter_as(operator, id, move |tx, on, cursor| progress::skip(tx, on, cursor, next, Actor::Operator))
@@ -234,16 +254,32 @@ impl Rooms {
         F: Fn(&mut Tx<'_>, &Channel, &mut CursorRow) -> Result<()> + Send + 'static,
     {
         let alter = self.store.write_as(operator, move |tx| {
-            let (channel, mut cursor) = find(tx, id)?;
-            if !cursor.state.is_admitted() {
-                let reason = format!("the subscription is {}, so nothing is due to it", cursor.state);
-                return Err(Refusal::Conflict(reason).into());
-            }
+            let (channel, mut cursor) = find_admitted(tx, id)?;
             change(tx, &channel, &mut cursor)?;
             SubscriptionStatus::load(tx, id)
         });
         alter.await
     }
+
+    async fn alter_revoked<F>(&self, operator: &Operator, id: Uuid, change: F) -> Result<SubscriptionStatus>
+    where
+        F: Fn(&mut Tx<'_>, &Channel, &mut CursorRow) -> Result<()> + Send + 'static,
+    {
+        let alter = self.store.write_as(operator, move |tx| {
+            let (channel, mut cursor) = find(tx, id)?;
+            change(tx, &channel, &mut cursor)?;
+            SubscriptionStatus::load(tx, id)
+        });
+        alter.await
+    }
+}
+
+fn find_admitted(db: &mut Db<'_>, id: Uuid) -> Result<(Channel, CursorRow)> {
+    let (channel, cursor) = find(db, id)?;
+    if !cursor.state.is_admitted() {
+        return Err(Refusal::Conflict(format!("the subscription is {}, so nothing is due to it", cursor.state)).into());
+    }
+    Ok((channel, cursor))
 }
 
 fn set_state(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, state: State) -> Result<()> {

@@ -5,6 +5,7 @@ mod dead_letters;
 mod log;
 mod messages;
 mod tokens;
+mod unknown;
 
 use serde_json::{Value, json};
 

@@ -14,14 +14,13 @@ async fn every_call_needs_a_token_and_a_viewer_can_change_and_reveal_nothing() {
     let (before, mut refused) = (world.rows("records"), 0);
     for (path, item) in get(&world, "openapi.json").await["paths"].as_object().unwrap() {
         let id = if path.starts_with("/messages") { &ids[0] } else { &subscription.id };
-        let path = format!(
-            "{}?room={ROOM}",
-            path[1..].replace("{id}", id).replace("{decision}", "revoke").replace("{name}", "helpdesk")
-        );
+        let query = if item.to_string().contains("inRoom") { format!("?room={ROOM}") } else { String::new() };
+        let path = path[1..].replace("{id}", id).replace("{decision}", "revoke").replace("{name}", "helpdesk") + &query;
         for (method, operation) in item.as_object().unwrap() {
             let method = method.to_uppercase();
             call(&world, "mrt_wrong", &method, &path).send().await.expect_error(401, "Client.InvalidToken");
-            let answer = call(&world, &viewer, &method, &path).json(&json!({ "all": true })).send().await;
+            let body = if method == "GET" { json!({}) } else { json!({ "all": true }) };
+            let answer = call(&world, &viewer, &method, &path).json(&body).send().await;
             if operation["tags"][0] == "admin" {
                 answer.expect_error(403, "Client.Forbidden");
                 refused += 1;
@@ -33,7 +32,7 @@ async fn every_call_needs_a_token_and_a_viewer_can_change_and_reveal_nothing() {
     for path in ["log?personal=true", "log.csv?personal=true"] {
         call(&world, &viewer, "GET", path).send().await.expect(403);
     }
-    assert_eq!((refused, world.rows("records")), (17, before));
+    assert_eq!((refused, world.rows("records")), (19, before));
     for open in ["/healthz", "/readyz", "/metrics"] {
         world.server.admin.get(open).send().await.expect(200);
     }

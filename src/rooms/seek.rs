@@ -1,0 +1,81 @@
+//! Where a run starts, and why that may be later than was asked.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Rooms, Subscription, SubscriptionView, progress};
+use crate::{
+    model::{Actor, Channel, CursorRow, Refusal, Sequence, StartAt},
+    store::{Db, Result, Tx},
+};
+
+/// A caller that means "now" may have a clock this far ahead of ours.
+const CLOCK_SKEW_MAX: Duration = Duration::from_secs(2);
+
+/// A subscription that was asked to start from some message.
+#[derive(Serialize)]
+pub struct Started {
+    #[serde(flatten)]
+    pub view: SubscriptionView,
+    /// Where it starts and why, if not where it was asked to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
+}
+
+impl Rooms {
+    pub async fn seek(&self, subscription: Subscription, to: StartAt) -> Result<Started> {
+        let seek = self.store.write(move |tx| {
+            let (channel, mut cursor) = subscription.find_admitted(tx)?;
+            progress::seek(tx, &channel, &mut cursor, to, Actor::Owner)?;
+            let notice = shortfall(tx, &channel, cursor.floor, to)?;
+            Ok(Started { view: SubscriptionView::of(tx, &channel, cursor)?, notice })
+        });
+        seek.await
+    }
+
+    /// [`Started::notice`], for a cursor that has just been moved to `from`.
+    pub async fn notice_of_start(&self, cursor: &CursorRow, from: StartAt) -> Result<Option<String>> {
+        let (channel, floor) = (cursor.channel, cursor.floor);
+        self.store.read(move |db| db.channel(channel).and_then(|channel| shortfall(db, &channel, floor, from))).await
+    }
+}
+
+/// The position from which `start` comes next. What retention has removed cannot be started from.
+pub fn position_before(tx: &mut Tx<'_>, channel: &Channel, start: StartAt) -> Result<Sequence> {
+    let reason = match start {
+        StartAt::Time(time) if time > tx.now().plus(CLOCK_SKEW_MAX) => format!(
+            "`from` is in the future, since it is now {}; give an earlier time, or \"now\" to pass over all that waits",
+            tx.now()
+        ),
+        StartAt::Sequence(first) if first > channel.head + 1 => {
+            format!("`from` may be {} at most, the room's next message", channel.head + 1)
+        }
+        _ => return nearest(tx, channel, start),
+    };
+    Err(Refusal::Invalid(reason).into())
+}
+
+fn nearest(db: &mut Db<'_>, channel: &Channel, start: StartAt) -> Result<Sequence> {
+    match start {
+        StartAt::Now => Ok(channel.head),
+        StartAt::Earliest => Ok(channel.tail),
+        StartAt::Time(time) => db.last_before(channel, time),
+        StartAt::Sequence(first) => Ok(first.saturating_sub(1).max(channel.tail)),
+    }
+}
+
+/// Why a reader with this `floor` does not get everything from `start` on.
+pub(super) fn shortfall(db: &mut Db<'_>, channel: &Channel, floor: Sequence, start: StartAt) -> Result<Option<String>> {
+    let (position, tail) = (nearest(db, channel, start)?, channel.tail);
+    let why = match start {
+        _ if position < floor => "earlier messages were published before the subscriber was let in",
+        StartAt::Sequence(first) if first.max(1) <= tail => "earlier messages have passed the room's retention",
+        // Their times went with them.
+        StartAt::Time(_) if position == tail && tail > 0 => {
+            "earlier messages have passed the room's retention, and some may have been published after that time"
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(format!("it starts at message {}, because {why}", position.max(floor) + 1)))
+}
