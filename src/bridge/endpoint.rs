@@ -6,12 +6,12 @@ use futures_util::future::BoxFuture;
 
 use crate::{
     delivery::{Prepared, Report},
-    model::{Draft, Record, batch::Batch},
+    model::{BATCH_MAX, Draft, Record, batch::Batch},
     store,
     xroad::ServiceId,
 };
 
-/// Why an end cannot be used just now. It is logged, so it quotes nothing of a message.
+/// Why an end cannot be used just now. It is logged, so it quotes neither a message nor a peer's own words.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Outage(pub String);
@@ -30,7 +30,8 @@ pub trait Source: Send + Sync {
     /// Its name in `X-Road-Room-Via`.
     fn place(&self) -> &str;
 
-    /// Connects within a bounded time, to read on from the marks that were last committed.
+    /// Connects within a bounded time, to read on from the marks that were last committed. A source
+    /// that counts deliveries must take nothing before the first receive.
     fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>>;
 }
 
@@ -38,6 +39,11 @@ pub trait Source: Send + Sync {
 pub trait Reader: Send {
     /// Waits for a bounded amount. It must lose nothing if it is cancelled, and end if the connection is dead.
     fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>>;
+
+    /// Why a part of the source cannot be read just now.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
 
     /// The source may forget the oldest `count` arrivals. A transacted bridge says so once they are on
     /// disk. An at-most-once bridge says so first, and then this must not return until the source has heard.
@@ -48,10 +54,14 @@ pub struct Arrival {
     pub content: Content,
     /// The same each time that it arrives. One that is among the last 100,000 is taken for a repeat.
     pub id: Option<String>,
+    /// Its place in a log that is read again after a restore. Its id here is derived from that, and so stays the same.
+    pub origin: Option<String>,
     /// A lane and how far it is read with this. It commits with the message.
     pub mark: Option<(String, String)>,
     /// Logged in the same commit, as being about what became of the message.
     pub records: Vec<Record>,
+    /// Its source has handed it over so often that it may soon drop it, so it does not wait for an aggregate.
+    pub is_urgent: bool,
 }
 
 pub enum Content {
@@ -59,13 +69,26 @@ pub enum Content {
     Message(Box<Draft>),
     /// What the source should have had, and cannot give: a dead letter that cannot be replayed.
     Lost { reason: String, count: u64 },
+    /// The same, for a message of a form that no room takes. The dead letter holds a copy.
+    #[cfg_attr(not(feature = "amqp"), allow(dead_code))]
+    Unusable { reason: String, copy: Box<Draft> },
     /// Only the mark moves.
     Nothing,
 }
 
+impl Content {
+    /// What of it is to be stored.
+    pub fn draft(&self) -> Option<&Draft> {
+        match self {
+            Self::Message(draft) | Self::Unusable { copy: draft, .. } => Some(draft),
+            Self::Lost { .. } | Self::Nothing => None,
+        }
+    }
+}
+
 impl From<Content> for Arrival {
     fn from(content: Content) -> Self {
-        Self { content, id: None, mark: None, records: Vec::new() }
+        Self { content, id: None, origin: None, mark: None, records: Vec::new(), is_urgent: false }
     }
 }
 
@@ -76,6 +99,10 @@ pub trait Destination: Send + Sync {
     /// Whom its batches are signed for, if it is an X-Road service.
     fn recipient(&self) -> Option<ServiceId> {
         None
+    }
+
+    fn batch_max(&self) -> u32 {
+        BATCH_MAX
     }
 
     /// Connects if need be, within a bounded time, and sends nothing.

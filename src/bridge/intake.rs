@@ -40,18 +40,35 @@ impl Intake {
 
     /// What the first of `messages` become, as far as they fit just now. An error is one that passes.
     pub async fn shape(self: &Arc<Self>, messages: Vec<Draft>) -> Result<Vec<Piece>> {
+        self.fit(self.pieces(messages).await?).await
+    }
+
+    /// The same, whatever the channel's quota.
+    pub async fn pieces(self: &Arc<Self>, messages: Vec<Draft>) -> Result<Vec<Piece>> {
         if messages.is_empty() {
             return Ok(Vec::new());
         }
+        self.check_storing(messages.iter().map(|message| message.body.len() as u64).sum())?;
         let (this, room) = (self.clone(), self.room()?);
-        if room.is_some() {
-            self.core.evidence.check_publishing()?;
-        }
-        self.core.rooms.check_space(messages.iter().map(|message| message.body.len() as u64).sum())?;
         let shape = spawn_blocking(move || {
             this.shaping.pieces(&messages, &Passage { from: &this.from, owner: &this.into.0, room: room.as_deref() })
         });
-        let pieces = shape.await.map_err(|_| Refusal::Unavailable("the messages could not be checked"))?;
+        Ok(shape.await.map_err(|_| Refusal::Unavailable("the messages could not be checked"))?)
+    }
+
+    /// Whether the server takes so many bytes just now.
+    pub fn check_storing(&self, size: u64) -> Result<()> {
+        if self.into.1.is_room() {
+            self.core.evidence.check_publishing()?;
+        }
+        self.core.rooms.check_space(size)
+    }
+
+    /// As many of them as the channel's quota has space for.
+    pub async fn fit(self: &Arc<Self>, pieces: Vec<Piece>) -> Result<Vec<Piece>> {
+        if pieces.is_empty() {
+            return Ok(pieces);
+        }
         let this = self.clone();
         let channel = self.core.store.read(move |db| this.channel(db)).await?;
         match channel.rules.quota {

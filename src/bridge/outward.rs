@@ -63,6 +63,10 @@ impl Outlet for Outward {
         self.destination.recipient()
     }
 
+    fn batch_max(&self) -> u32 {
+        self.destination.batch_max()
+    }
+
     fn wants(&self, message: &Message) -> bool {
         !via::lists(&message.envelope, self.place())
     }

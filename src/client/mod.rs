@@ -35,6 +35,15 @@ const TIMEOUT: Duration = Duration::from_secs(100);
 /// The largest message that a room can be set to take, in base64.
 pub const ANSWER_BYTES_MAX: usize = 96 << 20;
 
+/// An answer other than 2xx. Its text quotes the server.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Unsuccessful {
+    pub status: http::StatusCode,
+    pub code: Option<String>,
+    text: String,
+}
+
 /// Calls one server as one caller. Any answer but 2xx is an error that quotes the server.
 #[derive(Clone)]
 pub struct Client {
@@ -70,10 +79,12 @@ impl Client {
                 r#type: String,
                 message: String,
             }
-            match serde_json::from_slice(&answer.body) {
-                Ok(Problem { r#type, message }) => bail!("{message} ({} {type})", answer.status.as_u16()),
-                Err(_) => bail!("the answer was {}: {}", answer.status, excerpt(&answer.body, 200)),
-            }
+            let status = answer.status;
+            let (text, code) = match serde_json::from_slice(&answer.body) {
+                Ok(Problem { r#type, message }) => (format!("{message} ({} {type})", status.as_u16()), Some(r#type)),
+                Err(_) => (format!("the answer was {status}: {}", excerpt(&answer.body, 200)), None),
+            };
+            bail!(Unsuccessful { status, code, text });
         }
         Ok(answer)
     }

@@ -42,6 +42,22 @@ impl Db<'_> {
         Ok(MessageId::now_v7())
     }
 
+    /// For what a bridge has read at `origin` in a broker's log. `None` if it came before, and was erased.
+    pub(super) fn id_for_arrival(&mut self, into: &Channel, origin: Option<&str>) -> Result<Option<MessageId>> {
+        let Some(origin) = origin else { return Ok(Some(MessageId::now_v7())) };
+        let seed = serde_json::to_vec(&(&into.name, &into.kind, origin))?;
+        for repeat in 0..REPEATS_MAX {
+            let id = self.derive_id(&seed, repeat)?;
+            if self.is_erased(id)? {
+                return Ok(None);
+            }
+            if self.find_message(id)?.is_none() {
+                return Ok(Some(id));
+            }
+        }
+        Ok(Some(MessageId::now_v7()))
+    }
+
     fn derive_id(&mut self, seed: &[u8], repeat: u8) -> Result<MessageId> {
         Ok(uuid::Builder::from_custom_bytes(self.hmac("message id", &[seed, &[repeat]])?).into_uuid())
     }

@@ -142,6 +142,29 @@ impl Tx<'_> {
         Ok(receipts)
     }
 
+    /// As [`Tx::append`], for an inward bridge. Each draft comes with its origin, if it can be read from there again.
+    /// One that has been erased is left out, and has no receipt.
+    pub fn append_arrivals(
+        &mut self,
+        mut channel: Channel,
+        drafts: &[Draft],
+        origins: &[Option<String>],
+        source: Option<&SourcePosition>,
+    ) -> Result<Vec<Option<Receipt>>> {
+        let mut receipts = Vec::new();
+        for (draft, origin) in drafts.iter().zip(origins) {
+            let Some(id) = self.id_for_arrival(&channel, origin.as_deref())? else {
+                receipts.push(None);
+                continue;
+            };
+            let body = self.insert_body(&draft.body)?;
+            receipts.push(Some(self.insert_message(&mut channel, id, draft, body)?));
+        }
+        self.save_head(&channel)?;
+        source.map_or(Ok(()), |source| self.save_source(channel.id, source))?;
+        Ok(receipts)
+    }
+
     pub(super) fn save_source(&mut self, channel: ChannelId, source: &SourcePosition) -> Result<()> {
         self.execute(
             "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)

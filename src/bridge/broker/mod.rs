@@ -74,6 +74,8 @@ struct Link {
     mode: Mode,
     room: ClientId,
     place: String,
+    /// It only serves `check`.
+    is_check: bool,
 }
 
 impl Protocol {
@@ -97,7 +99,10 @@ impl Broker {
     }
 
     pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId) -> Box<dyn Destination> {
-        let link = self.link(bridge, room);
+        self.producer(self.link(bridge, room))
+    }
+
+    fn producer(&self, link: Link) -> Box<dyn Destination> {
         match self.protocol {
             #[cfg(feature = "kafka")]
             Protocol::Kafka { .. } => Box::new(kafka::Producer::new(link)),
@@ -110,10 +115,11 @@ impl Broker {
 
     /// Connects as the bridge would, and takes or sends nothing.
     pub async fn probe(&self, bridge: &Bridge, room: &ClientId, is_source: bool) -> Result<(), String> {
+        let link = Link { is_check: true, ..self.link(bridge, room) };
         let probed = match self.protocol {
             #[cfg(feature = "amqp")]
-            Protocol::Amqp { .. } if is_source => amqp::Queue::new(self.link(bridge, room), bridge).probe().await,
-            _ => self.destination(bridge, room).ready().await,
+            Protocol::Amqp { .. } if is_source => amqp::Queue::new(link, bridge).probe().await,
+            _ => self.producer(link).ready().await,
         };
         probed.map_err(|outage| format!("cannot {} {self}: {outage}", if is_source { "read" } else { "write to" }))
     }
@@ -129,7 +135,14 @@ impl Broker {
         addresses.sort();
         let whole = [room.as_str(), &addresses.join(","), host.unwrap_or_default(), &self.name].join("\n");
         let place = format!("{scheme}:{}", hex::encode(&Digest::of(whole.as_bytes()).as_bytes()[..8]));
-        Link { broker: self.clone(), bridge: bridge.name.clone(), mode: bridge.mode, room: room.clone(), place }
+        Link {
+            broker: self.clone(),
+            bridge: bridge.name.clone(),
+            mode: bridge.mode,
+            room: room.clone(),
+            place,
+            is_check: false,
+        }
     }
 }
 

@@ -4,22 +4,25 @@ use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::{task::spawn_blocking, time::Instant};
 
 use crate::{
     bridge::{
         endpoint::{Arrival, Content, Marks},
         intake::Intake,
+        shape::Piece,
     },
     model::{
-        Channel, ChannelId, CursorId, Draft, Envelope, Receipt, Record, Refusal, SourcePosition, State, printable,
+        Channel, ChannelId, CursorId, Draft, Envelope, Receipt, Record, Refusal, SourcePosition, State, cloud_event,
+        printable,
     },
     signing::Digest,
     store::{Burial, Error, Fingerprint, Loaded, Result, Scope, Tx},
 };
 
 const POSITION: &str = "position";
-const TOO_MANY_DEAD: Refusal = Refusal::Unavailable("its dead letters take too much space; replay or discard them");
+const DEAD_LETTERS_FULL: &str = "its dead letters take too much space; replay or discard them";
+const TOO_MANY_DEAD: Refusal = Refusal::Unavailable(DEAD_LETTERS_FULL);
 const GONE: Refusal = Refusal::Unavailable("the bridge has no cursor");
 
 /// An arrival that is not yet stored.
@@ -41,6 +44,15 @@ impl Held {
 struct Position {
     arrivals: u64,
     marks: Marks,
+    #[serde(default)]
+    needs: Needs,
+}
+
+/// The bytes that the next arrival was last found to have no space for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Needs {
+    in_room: u64,
+    in_dead_letters: u64,
 }
 
 pub struct Ledger {
@@ -54,6 +66,8 @@ pub struct Ledger {
 #[derive(Default)]
 struct Load {
     drafts: Vec<Draft>,
+    /// One for each draft.
+    origins: Vec<Option<String>>,
     records: Vec<(Range<usize>, Record)>,
 }
 
@@ -61,14 +75,23 @@ impl Load {
     fn add<'a>(&mut self, drafts: impl IntoIterator<Item = Draft>, sources: impl IntoIterator<Item = &'a Held>) {
         let first = self.drafts.len();
         self.drafts.extend(drafts);
+        let sources: Vec<_> = sources.into_iter().collect();
+        let origin: Option<String> = sources.iter().map(|held| held.arrival.origin.as_deref()).collect();
+        let parts = 0..self.drafts.len() - first;
+        self.origins.extend(parts.map(|part| origin.as_ref().map(|origin| format!("{origin} {part}"))));
         let records = sources.into_iter().flat_map(|held| &held.arrival.records);
         self.records.extend(records.map(|record| (first..self.drafts.len(), record.clone())));
     }
 
-    fn append(&self, tx: &mut Tx<'_>, channel: &Channel, position: Option<&SourcePosition>) -> Result<Vec<Receipt>> {
-        let receipts = tx.append(channel.clone(), &self.drafts, position)?;
+    fn append(
+        &self,
+        tx: &mut Tx<'_>,
+        channel: &Channel,
+        position: Option<&SourcePosition>,
+    ) -> Result<Vec<Option<Receipt>>> {
+        let receipts = tx.append_arrivals(channel.clone(), &self.drafts, &self.origins, position)?;
         for (range, record) in &self.records {
-            let made = receipts.get(range.clone()).unwrap_or_default();
+            let made: Vec<_> = receipts.get(range.clone()).unwrap_or_default().iter().flatten().collect();
             let Some((first, last)) = made.first().zip(made.last()) else { continue };
             let record = Record {
                 channel: Some(channel.id),
@@ -98,6 +121,32 @@ impl Ledger {
         &self.position.marks
     }
 
+    /// Fails while the next arrival could not be stored. A broker counts each time that it hands a message over
+    /// in vain, and drops it in the end, so nothing is taken until this passes.
+    pub async fn check_space(&self) -> Result<()> {
+        let Needs { in_room, in_dead_letters } = self.position.needs;
+        self.intake.check_storing(in_room.max(in_dead_letters))?;
+        let (intake, hidden) = (self.intake.clone(), self.hidden);
+        let check = self.intake.core.store.read(move |db| {
+            if let Some(quota) = full_quota(&intake.channel(db)?, in_room) {
+                return Err(Refusal::OverQuota(quota).into());
+            }
+            full_quota(&db.channel(hidden)?, in_dead_letters).map_or(Ok(()), |_| Err(TOO_MANY_DEAD.into()))
+        });
+        check.await
+    }
+
+    /// Kept in the store, so that a restart knows it before it takes anything.
+    async fn note_needs(&mut self, needs: Needs) -> Result<()> {
+        let position = Position { needs, ..self.position.clone() };
+        if position != self.position
+            && self.write(position.clone(), Load::default(), Load::default(), Vec::new(), Vec::new()).await?
+        {
+            self.position = position;
+        }
+        Ok(())
+    }
+
     /// Those of `fingerprints` that were stored before.
     pub async fn known(&self, fingerprints: Vec<Fingerprint>) -> Result<HashSet<Fingerprint>> {
         if fingerprints.is_empty() {
@@ -111,7 +160,15 @@ impl Ledger {
     pub async fn commit(&mut self, held: &[Held]) -> Result<Option<usize>> {
         let messages: Vec<_> =
             held.iter().enumerate().filter_map(|(at, held)| Some((at, held, held.draft()?))).collect();
-        let pieces = self.intake.shape(messages.iter().map(|(.., draft)| Draft::clone(draft)).collect()).await?;
+        let pieces = self.intake.pieces(messages.iter().map(|(.., draft)| Draft::clone(draft)).collect()).await?;
+        let in_room = pieces.first().map_or(0, Piece::size);
+        let pieces = match self.intake.fit(pieces).await {
+            Err(full @ Error::Refused(Refusal::OverQuota(_))) => {
+                self.note_needs(Needs { in_room, ..Needs::default() }).await?;
+                return Err(full);
+            }
+            pieces => pieces?,
+        };
         let unshaped = messages.get(pieces.last().map_or(0, |piece| piece.sources.end));
         let held = &held[..unshaped.map_or(held.len(), |(at, ..)| *at)];
 
@@ -127,20 +184,31 @@ impl Ledger {
             }
         }
         for held in held {
-            if let Content::Lost { reason, count } = &held.arrival.content {
-                dead.add([self.placeholder()], [held]);
-                burials.push(Burial { reason: reason.clone(), lost: Some(*count) });
-            }
+            let (draft, reason, count) = match &held.arrival.content {
+                Content::Lost { reason, count } => (self.placeholder(), reason, *count),
+                Content::Unusable { reason, copy } => (Draft::clone(copy), reason, 1),
+                Content::Message(_) | Content::Nothing => continue,
+            };
+            dead.add([draft], [held]);
+            burials.push(Burial { reason: reason.clone(), lost: Some(count) });
         }
+        dead.drafts = with_keys(dead.drafts).await?;
+        let in_dead_letters = dead.drafts.iter().map(|draft| draft.body.len() as u64).sum();
         let warning =
             burials.first().map(|first| format!("{}, the first: {}", burials.len(), printable(&first.reason)));
 
-        let mut position = self.position.clone();
+        let mut position = Position { needs: Needs::default(), ..self.position.clone() };
         position.arrivals += held.len() as u64;
         position.marks.extend(held.iter().filter_map(|held| held.arrival.mark.clone()));
         let fingerprints = held.iter().filter_map(|held| held.fingerprint).collect();
-        if !self.write(position.clone(), live, dead, burials, fingerprints).await? {
-            return Ok(None);
+        match self.write(position.clone(), live, dead, burials, fingerprints).await {
+            Ok(true) => {}
+            Ok(false) => return Ok(None),
+            Err(Error::Refused(Refusal::Unavailable(cause))) if cause == DEAD_LETTERS_FULL => {
+                self.note_needs(Needs { in_dead_letters, ..Needs::default() }).await?;
+                return Err(TOO_MANY_DEAD.into());
+            }
+            Err(error) => return Err(error),
         }
         warning.inspect(|warning| tracing::warn!("dead letters on the way into {}: {warning}", self.intake.into.0));
         self.position = position;
@@ -173,6 +241,10 @@ impl Ledger {
                 Error::Refused(Refusal::OverQuota(_)) => TOO_MANY_DEAD.into(),
                 error => error,
             })?;
+            let kept = buried.into_iter().zip(&burials).filter_map(|(receipt, Burial { reason, lost })| {
+                Some((receipt?, Burial { reason: reason.clone(), lost: *lost }))
+            });
+            let (buried, burials): (Vec<_>, Vec<_>) = kept.unzip();
             tx.bury_arrivals(&hidden, cursor, &buried, &burials)?;
             tx.remember_arrivals(hidden.id, &fingerprints, from.arrivals..to.arrivals)?;
             Ok(true)
@@ -185,6 +257,25 @@ impl Ledger {
         let envelope = Envelope { digest: Some(Digest::of(&[])), ..Envelope::new(self.intake.into.0.clone()) };
         Draft { envelope, body: Bytes::new(), idempotency_key: None }
     }
+}
+
+/// The channel's quota, if it has no space for `size` now but could have later.
+fn full_quota(channel: &Channel, size: u64) -> Option<u64> {
+    channel.rules.quota.filter(|quota| (1..=*quota).contains(&size) && channel.bytes + size > *quota)
+}
+
+/// A room notes a CloudEvent's keys only when it admits it. Erasure must find one that it refused too.
+async fn with_keys(mut drafts: Vec<Draft>) -> Result<Vec<Draft>> {
+    if drafts.is_empty() {
+        return Ok(drafts);
+    }
+    let noted = spawn_blocking(move || {
+        for draft in &mut drafts {
+            draft.envelope.relate(cloud_event::keys_of(&draft.envelope, &draft.body));
+        }
+        drafts
+    });
+    Ok(noted.await.map_err(|_| Refusal::Unavailable("the messages could not be checked"))?)
 }
 
 fn parse(stored: Option<String>) -> Result<Position> {

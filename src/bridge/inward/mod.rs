@@ -57,7 +57,11 @@ impl Inward {
     async fn follow(&self, health: &mut SourceHealth<'_>) -> Result<Infallible, Outage> {
         let mut ledger = Ledger::read(&self.replays.intake, self.cursor).await?;
         let mut reader = self.source.open(ledger.marks()).await?;
+        while let Err(error) = ledger.check_space().await {
+            health.back_off(&error.to_string()).await;
+        }
         let mut held = Vec::new();
+        let mut next_note = Instant::now();
         loop {
             match (self.ripe(&held), self.mode) {
                 (Portion::Later(wait), _) => {
@@ -77,7 +81,13 @@ impl Inward {
                     }
                 }
             }
-            health.recover().await;
+            match reader.trouble() {
+                None => health.recover().await,
+                Some(trouble) if next_note <= Instant::now() => {
+                    next_note = Instant::now() + health.note(&trouble).await
+                }
+                Some(_) => {}
+            }
         }
     }
 
@@ -89,7 +99,7 @@ impl Inward {
         known.extend(held.iter().filter_map(|held| held.fingerprint));
         let room = intake.room()?;
         for (mut arrival, mut fingerprint) in arrivals.into_iter().zip(fingerprints) {
-            if let Content::Message(draft) = &mut arrival.content {
+            if let Content::Message(draft) | Content::Unusable { copy: draft, .. } = &mut arrival.content {
                 room.iter().for_each(|room| room.screen(&mut draft.envelope));
                 let is_repeat = fingerprint.is_some_and(|fingerprint| !known.insert(fingerprint));
                 if is_repeat || via::lists(&draft.envelope, intake.into.0.as_str()) {
@@ -105,9 +115,13 @@ impl Inward {
     fn ripe(&self, held: &[Held]) -> Portion {
         let aggregate = match self.replays.intake.shaping.aggregate() {
             _ if held.is_empty() => return Portion::Later(QUIET),
-            Some(aggregate) if held.len() < HELD_MAX => aggregate,
+            Some(aggregate) if held.len() < HELD_MAX && !held.iter().any(|held| held.arrival.is_urgent) => aggregate,
             _ => return Portion::First(held.len()),
         };
+        // What is no member, such as a repeat, must not use up the source's credit while the aggregate waits.
+        if let others @ 1.. = held.iter().take_while(|held| held.draft().is_none()).count() {
+            return Portion::First(others);
+        }
         let messages = || held.iter().enumerate().filter_map(|(index, held)| Some((index, held, held.draft()?)));
         let waiting = messages().map(|(_, held, draft)| Waiting {
             envelope: &draft.envelope,

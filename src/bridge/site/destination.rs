@@ -83,7 +83,7 @@ impl SiteDestination {
 async fn within<T>(link: &Link, wait: impl Future<Output = Result<T, Ended>>) -> Result<T, Outage> {
     let late = Ended::Unable("the other site did not take a batch in time".into());
     let ended = timeout(PATIENCE, wait).await.unwrap_or(Err(late)).inspect_err(|ended| link.end(ended.clone()));
-    ended.map_err(|ended| Outage(ended.to_string()))
+    Ok(ended?)
 }
 
 impl Destination for SiteDestination {

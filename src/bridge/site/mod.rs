@@ -3,6 +3,7 @@
 //! We are its subscriber in one direction and its guest in the other, each time as our own room.
 
 mod destination;
+mod outage;
 mod source;
 
 use std::{
@@ -68,12 +69,6 @@ impl fmt::Display for Site {
             self.room,
             if self.stream.is_some() { "over a stream" } else { "by calls" }
         )
-    }
-}
-
-impl From<anyhow::Error> for Outage {
-    fn from(error: anyhow::Error) -> Self {
-        Self(format!("{error:#}"))
     }
 }
 

@@ -43,7 +43,7 @@ impl SiteSource {
         let Site { room, start, event_types, .. } = &self.site;
         let wish = json!({ "name": self.name, "from": if *start == Start::Earliest { "earliest" } else { "now" } });
         let view: Value = client.post(&format!("/r1/{room}/subscribe"), &wish).await?;
-        ensure!(view["state"] != "pending", "the operator of {room} has yet to approve {}", self.ours);
+        ensure!(view["state"] != "pending", Outage(format!("the operator of {room} has yet to approve {}", self.ours)));
         let id: Uuid = serde_json::from_value(view["id"].clone()).context("its answer names no subscription")?;
         // With tombstones, any gap is a loss.
         let options = json!({ "event_types": event_types, "tombstones": true });
@@ -108,9 +108,7 @@ impl Far {
                 sleep(pause).await;
                 self.puller(*subscription).fetch(BATCH_MAX, LONG_POLL).await
             }
-            Way::Stream(follower, link) => {
-                follower.next(link, &self.keys).await?.context("the other site ended the stream")
-            }
+            Way::Stream(follower, link) => follower.next(link, &self.keys).await?.ok_or_else(|| Ended::Finished.into()),
         }
     }
 }
@@ -157,7 +155,7 @@ impl SiteReader {
             let (content, records) = relayed.into_draft().map_or((Content::Nothing, Vec::new()), |(draft, origin)| {
                 (Content::Message(Box::new(draft)), vec![origin])
             });
-            arrivals.push(Arrival { content, id, mark: mark_here, records });
+            arrivals.push(Arrival { id, mark: mark_here, records, ..content.into() });
             self.unacknowledged.push_back(Some(mark));
         }
         if !self.unacknowledged.is_empty() {

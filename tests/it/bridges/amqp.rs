@@ -39,6 +39,53 @@ async fn messages_come_in_with_their_properties_and_a_repeat_does_not() {
     assert!(world.until_dead_letters("in", 1).await[0].contains("neither bytes nor text"));
 }
 
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn cloud_event_attributes_are_percent_encoded_only_in_http() {
+    let (rabbit, queue, mut world, mut watcher) = inward("").await;
+    let properties = json!({ "cloudEvents_subject": "Jüri", "cloudEvents:source": "a%20b c", "cloudEvents_datacontenttype": "text/xml" });
+    rabbit.send(&queue, &[json!({ "body": "in", "properties": properties })]).await;
+    let message = &watcher.wait_for(1).await[0];
+    assert_eq!(["ce-subject", "ce-source"].map(|name| text(&message["headers"][name])), ["J%C3%BCri", "a%2520b%20c"]);
+    assert_eq!(message["content_type"], "text/xml");
+
+    let outward = rabbit.queue();
+    world.add_bridge("out", room(ROOM), rabbit.end(&outward), "");
+    world.reload().await;
+    let request =
+        world.publish_request(ROOM).header("ce-subject", "J%C3%BCri").header("ce-source", r#""a \"b\" %2520""#);
+    request.body("out").send().await.expect(200);
+    world.until_bridges_idle().await;
+    let properties = &rabbit.drain(&outward).await[0]["properties"];
+    assert_eq!(
+        ["cloudEvents_subject", "cloudEvents_source"].map(|name| text(&properties[name])),
+        ["Jüri", r#"a "b" %20"#]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn dead_letters_that_can_be_replayed_outlast_any_number_that_cannot() {
+    let rabbit = Rabbit::shared().await;
+    let queue = rabbit.queue();
+    let (mut world, member) = World::direct(|world| {
+        world.set_room(ROOM, "max-message-size", 2);
+        world.add_bridge("in", rabbit.end(&queue), room(ROOM), "");
+    })
+    .await;
+    let mut watcher = member.watch(ROOM).await;
+    let refused: Vec<_> = (100..250).map(|number| number.to_string()).collect();
+    let pairs = refused.iter().flat_map(|body| [json!({ "body": { "a": "map" } }), json!({ "body": body })]);
+    rabbit.send(&queue, &pairs.chain([json!({ "body": "ok" })]).collect::<Vec<_>>()).await;
+    watcher.wait_for(1).await;
+    assert_eq!(world.rows("exceptions WHERE state = 'dead'"), 150);
+    assert_eq!(world.sql("SELECT CAST(SUM(count) AS TEXT) FROM exceptions WHERE state = 'expired'"), "150");
+
+    world.set_room(ROOM, "max-message-size", 3);
+    world.replay_bridge("in").await;
+    assert_eq!(watcher.bodies(151).await[1..], refused);
+}
+
 /// RabbitMQ annotates such a message with an array of maps.
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
@@ -107,14 +154,14 @@ async fn a_queue_that_rejects_everything_does_not_empty_the_backlog() {
         World::direct(|world| world.add_bridge("out", room(ROOM), rabbit.end(Rabbit::SHORT_QUEUE), "")).await;
     world.publish_numbers(1..=14).await;
     world.until_trouble("out", "rejected").await;
-    assert_eq!(world.bridge_dead_letters("out").len(), 10);
     let mut messages = Vec::new();
     eventually("the rest follows", async || {
         messages.extend(rabbit.drain(Rabbit::SHORT_QUEUE).await);
-        messages.len() >= 4
+        messages.len() >= 14
     })
     .await;
-    assert_eq!(column(&messages, "body"), json!(["1", "2", "13", "14"]));
+    assert_eq!(column(&messages, "body"), json!((1..=14).map(|number| number.to_string()).collect::<Vec<_>>()));
+    assert_eq!(world.bridge_dead_letters("out"), [""; 0]);
 }
 
 #[tokio::test]

@@ -48,6 +48,26 @@ async fn records_come_in_with_their_keys_headers_and_nulls() {
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn cloud_event_attributes_are_percent_encoded_only_in_http() {
+    let (kafka, topic, mut world, mut watcher) = inward("", |_| {}).await;
+    let options = ["-H", "ce_type=sünd 1", "-H", "ce_subject=Jüri", "-H", "ce_source=\"a%20b\" c"];
+    kafka.produce(&topic, &options, "in").await;
+    let message = &watcher.wait_for(1).await[0];
+    let headers = ["ce-type", "ce-subject", "ce-source"].map(|name| text(&message["headers"][name]));
+    assert_eq!(headers, ["s%C3%BCnd%201", "J%C3%BCri", "%22a%2520b%22%20c"]);
+
+    let outward = kafka.topic().await;
+    world.add_bridge("out", toml::toml! { room = ROOM  start = "earliest" }, kafka.end(&outward), "");
+    world.reload().await;
+    let headers = &until_records(kafka, &outward, 1).await[0]["headers"];
+    assert_eq!(
+        ["ce_type", "ce_subject", "ce_source"].map(|name| text(&headers[name])),
+        ["sünd 1", "Jüri", "\"a%20b\" c"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn every_partition_is_read_in_order_whatever_its_compression() {
     let (kafka, topic, _world, mut watcher) = inward("", |_| {}).await;
     let lines = |codec: &'static str| (0..300).map(move |number| format!("{codec} {number}"));
@@ -69,7 +89,7 @@ async fn aborted_records_stay_out_and_removed_offsets_are_reported() {
     // Each takes two offsets: its record and its marker.
     kafka.admin(&topic, &["abort=never", "commit=first", "abort=nor this"]).await;
     assert_eq!(watcher.bodies(1).await, ["first"]);
-    eventually("the markers are passed", async || world.rows(r#"sources WHERE position LIKE '% 0":"6"%'"#) == 1).await;
+    eventually("the markers are passed", async || world.rows(r#"sources WHERE position LIKE '% 0":"6 %'"#) == 1).await;
     world.server.kill().await;
 
     kafka.produce(&topic, &["-p", "0"], "gone\ngone too\nkept").await;

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "amqp")]
 mod amqp;
+#[cfg(feature = "amqp")]
+mod artemis;
 #[cfg(all(feature = "kafka", feature = "amqp"))]
 mod chain;
 mod config;
@@ -9,6 +11,11 @@ mod config;
 mod crashes;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_gaps;
 mod local;
 #[cfg(feature = "kafka")]
 mod outages;
+mod privacy;
+#[cfg(feature = "amqp")]
+mod rabbit;

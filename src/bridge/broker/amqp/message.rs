@@ -1,22 +1,33 @@
 //! Our messages as AMQP's, and back.
 
-use std::fmt;
-
+use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use fe2o3_amqp::types::{
-    messaging::{AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageId, Properties},
-    primitives::{Binary, SimpleValue, Symbol, Timestamp},
+use fe2o3_amqp::{
+    link::{
+        RecvError,
+        delivery::{Delivery, DeliveryInfo},
+    },
+    types::{
+        messaging::{
+            AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageId, Properties, annotations::OwnedKey,
+        },
+        primitives::{Binary, SimpleValue, Symbol, Timestamp, Value},
+    },
 };
-use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
 use crate::{
     bridge::{
         broker::wire::{self, Incoming},
-        endpoint::Arrival,
+        endpoint::{Arrival, Content},
     },
     model,
     xroad::{ClientId, header},
 };
+
+const MALFORMED: &str = "an AMQP message was malformed, or had too many values; it was rejected";
+const NOT_PLAIN: &str = "an AMQP message's body was neither bytes nor text; it was rejected, and a copy is kept here";
+/// Brokers give up on a message after some 10 or 20 deliveries.
+const DELIVERIES_MAX: u32 = 5;
 
 pub fn encode(message: &model::Message, room: &ClientId) -> Message<Data> {
     let (envelope, mut headers) = (&message.envelope, wire::headers_of(message, room, "cloudEvents_"));
@@ -39,8 +50,35 @@ pub fn encode(message: &model::Message, room: &ClientId) -> Message<Data> {
         .build()
 }
 
-/// `None` if its body is neither bytes nor text.
-pub fn decode(message: Message<Body<Plain>>, room: &ClientId) -> Option<Arrival> {
+/// A message from a link.
+pub struct Taken {
+    pub delivery: DeliveryInfo,
+    pub arrival: Arrival,
+    /// In a RabbitMQ stream.
+    pub offset: Option<i64>,
+}
+
+pub fn read(received: Result<Delivery<Body<Value>>, RecvError>, room: &ClientId) -> Result<Taken, RecvError> {
+    match received {
+        Ok(delivery) => {
+            let (delivery, message) = delivery.into_parts();
+            let annotations = message.message_annotations.as_ref();
+            let offset = match annotations.and_then(|all| all.0.get(&OwnedKey::from("x-stream-offset"))) {
+                Some(Value::Long(offset @ 0..)) => Some(*offset),
+                Some(Value::Ulong(offset)) => i64::try_from(*offset).ok(),
+                _ => None,
+            };
+            Ok(Taken { delivery, arrival: decode(message, room), offset })
+        }
+        Err(RecvError::MessageDecode(error)) => {
+            let arrival = Content::Lost { reason: MALFORMED.into(), count: 1 }.into();
+            Ok(Taken { delivery: error.info, arrival, offset: None })
+        }
+        Err(error) => Err(error),
+    }
+}
+
+pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Arrival {
     let (properties, mut incoming) = (message.properties.unwrap_or_default(), Incoming::default());
     let standard = [
         (header::EVENT_TYPE.to_string(), properties.subject),
@@ -52,46 +90,43 @@ pub fn decode(message: Message<Body<Plain>>, room: &ClientId) -> Option<Arrival>
     for (name, value) in standard {
         value.inspect(|value| incoming.set(name, value.as_bytes()));
     }
+    // RabbitMQ turns the `x-` headers of an AMQP 0-9-1 publisher into annotations.
+    let annotations = message.message_annotations.unwrap_or_default().0.into_iter().filter_map(|(name, value)| {
+        let OwnedKey::Symbol(Symbol(name)) = name else { return None };
+        Some((name, SimpleValue::try_from(value).ok()?))
+    });
     let mut is_null = false;
-    for (name, value) in message.application_properties.unwrap_or_default().0 {
-        is_null |= name == header::NULL.as_str();
-        bytes_of(value).inspect(|value| incoming.set(name, value));
+    for (name, value) in annotations.chain(message.application_properties.unwrap_or_default().0) {
+        is_null |= name.eq_ignore_ascii_case(header::NULL.as_str());
+        let value = match value {
+            // How CloudEvents writes a binary attribute as text.
+            SimpleValue::Binary(bytes) if wire::attribute(&name).is_some() => Some(STANDARD.encode(bytes).into_bytes()),
+            value => bytes_of(value),
+        };
+        value.inspect(|value| incoming.set(name, value));
     }
-    let body: Option<Bytes> = match message.body {
-        Body::Data(sections) => Some(sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect()),
-        Body::Value(AmqpValue(Plain(bytes))) => bytes,
-        Body::Empty => None,
-        Body::Sequence(_) => return None,
+    let arrival = match plain(message.body) {
+        Ok(body) => incoming.into_arrival(body.filter(|body| !is_null || !body.is_empty()), room),
+        Err(encoded) => {
+            incoming.set("content-type", b"application/octet-stream");
+            let mut arrival = incoming.into_arrival(Some(encoded), room);
+            if let Content::Message(copy) = arrival.content {
+                arrival.content = Content::Unusable { reason: NOT_PLAIN.into(), copy };
+            }
+            arrival
+        }
     };
-    Some(incoming.into_arrival(body.filter(|body| !is_null || !body.is_empty()), room))
+    Arrival { is_urgent: message.header.is_some_and(|header| header.delivery_count >= DELIVERIES_MAX), ..arrival }
 }
 
-/// Bytes, text or null.
-pub struct Plain(Option<Bytes>);
-
-impl<'de> Deserialize<'de> for Plain {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(None))
-    }
-}
-
-impl Visitor<'_> for Plain {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("bytes or text")
-    }
-
-    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Self, E> {
-        Ok(Self(Some(Bytes::copy_from_slice(bytes))))
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
-        self.visit_bytes(text.as_bytes())
-    }
-
-    fn visit_unit<E: Error>(self) -> Result<Self, E> {
-        Ok(self)
+/// Bytes, text or null. Any other body is an error, with its AMQP encoding.
+fn plain(body: Body<Value>) -> Result<Option<Bytes>, Bytes> {
+    match body {
+        Body::Data(sections) => Ok(Some(sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect())),
+        Body::Value(AmqpValue(Value::Binary(bytes))) => Ok(Some(bytes.into_vec().into())),
+        Body::Value(AmqpValue(Value::String(text) | Value::Symbol(Symbol(text)))) => Ok(Some(text.into())),
+        Body::Value(AmqpValue(Value::Null)) | Body::Empty => Ok(None),
+        other => Err(serde_amqp::to_vec(&other).unwrap_or_default().into()),
     }
 }
 

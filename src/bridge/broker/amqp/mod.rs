@@ -1,9 +1,12 @@
 //! AMQP 1.0, through fe2o3-amqp on a stream of our own.
 
+mod artemis;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod heard;
 mod message;
 mod producer;
+mod rabbit;
 mod screen;
 mod source;
 mod values;
@@ -11,17 +14,23 @@ mod values;
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use fe2o3_amqp::{
-    Connection, Session, connection::ConnectionHandle, sasl_profile::SaslProfile, session::SessionHandle,
+    Connection, Receiver, Session,
+    connection::ConnectionHandle,
+    link::receiver::CreditMode,
+    sasl_profile::SaslProfile,
+    session::SessionHandle,
+    types::{definitions::SenderSettleMode, messaging::Source},
 };
+use heard::Heard;
 pub use producer::Producer;
 use rustls::{ClientConfig, pki_types::ServerName};
 use screen::screened;
 pub use source::Queue;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use uuid::Uuid;
 
-use super::{Address, Link, Protocol, Tls};
+use super::{Address, Link, Protocol, Tls, wire::MESSAGE_BYTES_MAX};
 use crate::{
     bridge::endpoint::Outage,
     tls::{self, Certificate, Identity, PrivateKey, Trust},
@@ -31,28 +40,32 @@ const ANSWER_WAIT: Duration = Duration::from_secs(5);
 /// A broker that sends nothing for this long, not even a heartbeat, is gone.
 const SILENCE_MILLIS_MAX: u32 = 30_000;
 const FRAME_BYTES_MAX: u32 = 64 << 10;
+/// Credit counts messages, so it is the client's queues that bound the bytes.
+const READING_FRAMES: usize = 256;
 
 /// Dropping it closes the connection.
 struct Peer {
     session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
+    heard: Arc<Heard>,
 }
 
 fn outage(error: impl Display) -> Outage {
     Outage(format!("AMQP: {error}"))
 }
 
-async fn answered<T, E: Display>(call: impl Future<Output = Result<T, E>>) -> Result<T, Outage> {
-    timeout(ANSWER_WAIT, call).await.map_err(|_| outage("the broker does not answer"))?.map_err(outage)
-}
-
 impl Peer {
+    async fn connect(link: &Link) -> Result<Self, Outage> {
+        Self::connect_with(link, READING_FRAMES).await
+    }
+
     /// To the first broker that will have us. Each of the client's queues holds up to `frames`.
-    async fn connect(link: &Link, frames: usize) -> Result<Self, Outage> {
+    async fn connect_with(link: &Link, frames: usize) -> Result<Self, Outage> {
         let mut failures = Vec::new();
         for address in &link.broker.addresses {
-            let connect = async { Self::connect_to(link, address, frames).await.map_err(|error| format!("{error:#}")) };
-            match answered(connect).await {
+            let heard = Arc::new(Heard::new(link.is_check));
+            let connect = Self::connect_to(link, address, frames, heard.clone());
+            match heard.answered(async { connect.await.map_err(|error| format!("{error:#}")) }).await {
                 Ok(peer) => return Ok(peer),
                 Err(failure) => failures.push(format!("{failure} at {address}")),
             }
@@ -60,7 +73,7 @@ impl Peer {
         Err(Outage(failures.join("; ")))
     }
 
-    async fn connect_to(link: &Link, address: &Address, frames: usize) -> anyhow::Result<Self> {
+    async fn connect_to(link: &Link, address: &Address, frames: usize, heard: Arc<Heard>) -> anyhow::Result<Self> {
         let broker = &link.broker;
         let virtual_host = if let Protocol::Amqp { virtual_host } = &broker.protocol { virtual_host } else { &None };
         let profile = broker.login.as_ref().map_or(SaslProfile::Anonymous, |login| SaslProfile::Plain {
@@ -81,11 +94,31 @@ impl Peer {
             Some(tls) => {
                 let connector = TlsConnector::from(Arc::new(tls_config(tls)?));
                 let stream = connector.connect(ServerName::try_from(address.host.clone())?, stream).await?;
-                builder.open_with_stream(screened(stream)).await?
+                builder.open_with_stream(screened(stream, heard.clone())).await?
             }
-            None => builder.open_with_stream(screened(stream)).await?,
+            None => builder.open_with_stream(screened(stream, heard.clone())).await?,
         };
-        Ok(Self { session: Session::builder().buffer_size(frames).begin(&mut connection).await?, connection })
+        Ok(Self { session: Session::builder().buffer_size(frames).begin(&mut connection).await?, connection, heard })
+    }
+
+    /// It has no credit yet, so the broker sends nothing.
+    async fn attach(&mut self, link: &Link, source: Source) -> Result<Receiver, Outage> {
+        let mut builder = Receiver::builder()
+            .name(format!("{}.{}", link.bridge, Uuid::new_v4()))
+            .source(source)
+            // A broker need not repeat a stream's filter for a queue that has no use for it.
+            .verify_incoming_source(false)
+            .sender_settle_mode(SenderSettleMode::Unsettled)
+            .max_message_size(MESSAGE_BYTES_MAX as u64)
+            .auto_accept(false)
+            .credit_mode(CreditMode::Manual);
+        builder.buffer_size = READING_FRAMES;
+        self.heard.answered(builder.attach(&mut self.session)).await
+    }
+
+    async fn attach_and_close(&mut self, link: &Link, source: Source) -> Result<(), Outage> {
+        let receiver = self.attach(link, source).await?;
+        self.heard.answered(receiver.close()).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a broker sends, screened before fe2o3-amqp decodes it. That decoder recurses without a bound,
 //! so any producer could otherwise exhaust our stack with a message's annotations.
 
-use std::{io, ops::Range};
+use std::{io, ops::Range, sync::Arc};
 
 use bytes::{Buf, Bytes, BytesMut};
 use fe2o3_amqp::types::performatives::Performative;
@@ -13,6 +13,7 @@ use tokio_util::{
 
 use super::{
     FRAME_BYTES_MAX,
+    heard::Heard,
     values::{after_value, make_safe, number},
 };
 use crate::bridge::broker::wire::MESSAGE_BYTES_MAX;
@@ -22,14 +23,15 @@ const HEARTBEAT: Bytes = Bytes::from_static(&[0, 0, 0, 8, 2, 0, 0, 0]);
 
 type Screened<S> = Join<StreamReader<FramedRead<ReadHalf<S>, Screen>, Bytes>, WriteHalf<S>>;
 
-pub fn screened<S: AsyncRead + AsyncWrite>(stream: S) -> Screened<S> {
+pub fn screened<S: AsyncRead + AsyncWrite>(stream: S, heard: Arc<Heard>) -> Screened<S> {
     let (reader, writer) = tokio::io::split(stream);
-    tokio::io::join(StreamReader::new(FramedRead::new(reader, Screen::default())), writer)
+    tokio::io::join(StreamReader::new(FramedRead::new(reader, Screen { heard, ..Screen::default() })), writer)
 }
 
 /// Holds a message's frames back until all of it has come.
 #[derive(Debug, Default)]
 pub struct Screen {
+    heard: Arc<Heard>,
     held: usize,
     /// The link that it is coming on, and where its parts are among the frames.
     message: Option<(u32, Vec<Range<usize>>)>,
@@ -67,8 +69,12 @@ impl Screen {
     fn note(&mut self, frame: &[u8]) -> Option<bool> {
         let body = frame.get(usize::from(frame[4]) * 4..).filter(|_| frame[4] >= 2)?;
         let payload = if body.is_empty() { body } else { after_value(body)? };
-        let Ok(Performative::Transfer(transfer)) = serde_amqp::from_slice(body) else {
-            return Some(self.message.is_none());
+        let transfer = match serde_amqp::from_slice(body) {
+            Ok(Performative::Transfer(transfer)) => transfer,
+            other => {
+                other.into_iter().for_each(|performative| self.heard.note(performative));
+                return Some(self.message.is_none());
+            }
         };
         let (link, parts) = self.message.get_or_insert((transfer.handle.0, Vec::new()));
         parts.extend((!payload.is_empty()).then_some(self.held - payload.len()..self.held));

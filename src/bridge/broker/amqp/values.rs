@@ -22,7 +22,7 @@ pub fn after_value(bytes: &[u8]) -> Option<&[u8]> {
     Walk(VALUES_MAX).value(bytes, DEPTH_MAX)
 }
 
-/// Relabels arrays as bytes in the annotations and the footer, which we never read.
+/// Relabels arrays as bytes in the annotations and the footer, where we read only plain values.
 /// RabbitMQ puts an array of maps there, which would otherwise cost us the message.
 fn mask_annotated_arrays(sections: &mut [u8]) -> Option<()> {
     let (mut at, mut is_annotation) = (0, false);

@@ -3,7 +3,7 @@
 //! It joins no consumer group: which node reads is settled by the bridge's cursor.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     panic::{AssertUnwindSafe, catch_unwind},
     time::{Duration, Instant},
 };
@@ -11,16 +11,21 @@ use std::{
 use bytes::Bytes;
 use rdkafka::{
     Message, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, CommitMode, Consumer as _},
+    consumer::{BaseConsumer, Consumer as _},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     message::{BorrowedMessage, Headers},
 };
 
-use super::{ANSWER_WAIT, Complaints, Topic, client_config, partitions};
+use super::{
+    ANSWER_WAIT, Complaints, Topic, client_config,
+    partition::{Finding, Partition},
+    partitions,
+    trail::Trail,
+};
 use crate::{
     bridge::{
         Start,
-        broker::wire::{ARRIVAL_BYTES_MAX, ARRIVALS_MAX, Incoming},
+        broker::wire::{ARRIVAL_BYTES_MAX, ARRIVALS_MAX, Incoming, Seen},
         endpoint::{Arrival, Content, Marks, Outage},
     },
     xroad::header,
@@ -44,9 +49,12 @@ pub struct Consumer {
     topic: Topic,
     /// Offsets mean nothing in another cluster.
     cluster: String,
-    partitions: Vec<i32>,
-    offsets: Offsets,
+    partitions: BTreeMap<i32, Partition>,
+    /// The partitions that have no leader, or none that we can reach.
+    unreadable: BTreeSet<i32>,
     surveyed: Instant,
+    /// A broker was lost. The one that comes back may have another log.
+    is_in_doubt: bool,
 }
 
 impl Consumer {
@@ -61,26 +69,43 @@ impl Consumer {
             .set("enable.partition.eof", "true")
             .set("check.crcs", "true")
             .set("queued.max.messages.kbytes", "8192")
-            .set("fetch.queue.backoff.ms", "10")
-            // A commit that is under way holds up closing for this long.
-            .set("session.timeout.ms", "6000");
+            .set("fetch.queue.backoff.ms", "10");
         let client = config.create_with_context(complaints.clone()).map_err(|error| complaints.explain(&error))?;
-        let (cluster, partitions, offsets) = Default::default();
-        Ok(Self { client, topic, cluster, partitions, offsets, surveyed: Instant::now() })
+        Ok(Self {
+            client,
+            topic,
+            cluster: String::new(),
+            partitions: BTreeMap::new(),
+            unreadable: BTreeSet::new(),
+            surveyed: Instant::now(),
+            is_in_doubt: false,
+        })
     }
 
-    /// With `start = "now"`, the result holds marks, so that a restart does not start from a later now.
+    /// For a new source the result holds marks, so that a restart does not start from a later now, and
+    /// whatever expires from here on counts as a loss.
     pub fn start(&mut self, marks: &Marks) -> KafkaResult<Vec<Fetched>> {
-        self.partitions = partitions(self.client.client(), self.name())?;
-        let cluster = self.client.client().fetch_cluster_id(ANSWER_WAIT);
-        self.cluster = cluster.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut))?;
-        let stored = |partition: &i32| Some((*partition, marks.get(&self.lane(*partition))?.parse().ok()?));
-        self.offsets = self.partitions.iter().filter_map(stored).collect();
+        let leaders = partitions(self.client.client(), self.name())?;
+        self.cluster = self.cluster_id()?;
+        self.unreadable = self.find_unreadable(&leaders, false);
+        let mut is_new = true;
+        for partition in leaders.keys() {
+            let stored = marks.get(&self.lane(*partition)).and_then(|mark| Trail::parse(mark));
+            is_new &= stored.is_none();
+            self.partitions.insert(*partition, Partition::new(stored.unwrap_or_default()));
+        }
         let mut first = Vec::new();
-        if self.offsets.is_empty() && self.topic.start == Start::Now {
-            for partition in self.partitions.clone() {
-                let (_, high) = self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT)?;
-                first.push(self.advance(partition, high, Content::Nothing.into()));
+        if is_new {
+            let has_moved = marks.keys().any(|lane| lane.split(' ').nth(1) == Some(self.name()));
+            // The bridge's "now" was long ago, if it has read this topic in another cluster.
+            let is_from_now = self.topic.start == Start::Now && !has_moved;
+            let mut notice = has_moved.then(|| Content::Lost { reason: self.moved(), count: 1 });
+            for partition in leaders.into_keys() {
+                if is_from_now || !self.unreadable.contains(&partition) {
+                    let (low, high) = self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT)?;
+                    self.partition(partition).trail = Trail::at(if is_from_now { high } else { low });
+                }
+                first.push(self.marked(partition, notice.take().unwrap_or(Content::Nothing).into()));
             }
         }
         self.assign().map(|()| first)
@@ -88,7 +113,8 @@ impl Consumer {
 
     /// What has come, after a short wait at most.
     pub fn fetch(&mut self) -> KafkaResult<Vec<Fetched>> {
-        if self.surveyed.elapsed() >= SURVEY_EVERY {
+        use RDKafkaErrorCode::{AutoOffsetReset, BrokerTransportFailure, GroupAuthorizationFailed, Resolve};
+        if self.is_in_doubt || self.surveyed.elapsed() >= SURVEY_EVERY {
             self.survey()?;
         }
         let (mut fetched, mut bytes) = (Vec::new(), 0);
@@ -96,27 +122,38 @@ impl Consumer {
             let Some(polled) = self.client.poll(if fetched.is_empty() { POLL } else { Duration::ZERO }) else { break };
             let polled = polled.map(|record| {
                 bytes += size_of_record(&record);
-                (record.partition(), record.offset() + 1, self.arrival(&record))
+                let arrival = self.arrival(&record);
+                let time = record.timestamp().to_millis().unwrap_or_default();
+                (record.partition(), Seen::of(record.offset(), &time.to_be_bytes(), &arrival), arrival)
             });
             match polled {
-                Ok((partition, next, arrival)) => fetched.push(self.advance(partition, next, arrival)),
-                Err(KafkaError::PartitionEOF(partition)) => fetched.extend(self.pass_markers(partition)?),
-                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
-                    fetched.extend(self.rejoin()?)
+                Ok((partition, record, arrival)) => fetched.extend(self.meet(partition, record, arrival)?),
+                Err(KafkaError::PartitionEOF(partition)) => fetched.extend(self.meet_end(partition)?),
+                Err(KafkaError::MessageConsumption(AutoOffsetReset)) => {
+                    fetched.extend(self.rejoin()?);
+                    break;
                 }
-                Err(error) if is_harmless(&error) => break,
+                // The client gets over the loss of one broker by itself.
+                Err(KafkaError::MessageConsumption(BrokerTransportFailure | Resolve)) => {
+                    self.is_in_doubt = true;
+                    break;
+                }
+                // The group is only for show.
+                Err(KafkaError::MessageConsumption(GroupAuthorizationFailed)) => break,
                 Err(error) => return Err(error),
             }
         }
         Ok(fetched)
     }
 
-    /// Nothing rests on this, so a failure is let pass.
-    pub fn tell_group(&self, stored: &Offsets) {
-        if !stored.is_empty() {
-            let offsets = self.list(stored.iter().map(|(partition, next)| (*partition, Offset::Offset(*next))));
-            offsets.and_then(|offsets| self.client.commit(&offsets, CommitMode::Async)).ok();
-        }
+    /// What keeps some partitions from being read, while the others go on.
+    pub fn trouble(&self) -> Option<String> {
+        let first = self.unreadable.first()?;
+        let others = match self.unreadable.len() - 1 {
+            0 => String::new(),
+            count => format!(", nor have {count} more"),
+        };
+        Some(format!("Kafka: {} has no leader that can be reached{others}", describe(*first, self.name())))
     }
 
     pub fn explain(&self, error: &KafkaError) -> Outage {
@@ -126,52 +163,119 @@ impl Consumer {
     }
 
     fn survey(&mut self) -> KafkaResult<()> {
-        let found = partitions(self.client.client(), self.name())?;
+        let leaders = partitions(self.client.client(), self.name())?;
+        let was_in_doubt = std::mem::take(&mut self.is_in_doubt);
+        self.unreadable = self.find_unreadable(&leaders, was_in_doubt || !self.unreadable.is_empty());
         self.surveyed = Instant::now();
-        if found.len() == self.partitions.len() {
+        if !was_in_doubt && leaders.len() <= self.partitions.len() {
             return Ok(());
         }
-        self.partitions = found;
+        for partition in leaders.into_keys() {
+            self.partitions.entry(partition).or_default();
+        }
+        self.reassign()
+    }
+
+    /// Asking each leader takes time, so that is done only once a broker has been lost.
+    fn find_unreadable(&self, leaders: &BTreeMap<i32, Option<i32>>, asks: bool) -> BTreeSet<i32> {
+        let mut answers = BTreeMap::new();
+        let mut is_readable = |partition, leader: Option<i32>| {
+            let ask = || !asks || self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT / 2).is_ok();
+            leader.is_some_and(|leader| *answers.entry(leader).or_insert_with(ask))
+        };
+        leaders.iter().filter(|(partition, leader)| !is_readable(**partition, **leader)).map(|(it, _)| *it).collect()
+    }
+
+    fn cluster_id(&self) -> KafkaResult<String> {
+        let cluster = self.client.client().fetch_cluster_id(ANSWER_WAIT);
+        cluster.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut))
+    }
+
+    fn moved(&self) -> String {
+        format!(
+            "{} is now in another Kafka cluster, and is read from its start; \
+             any records of the old cluster that were not yet read never came",
+            self.name()
+        )
+    }
+
+    /// Each partition is read from a little before our place, which shows whether its log is still the same.
+    fn assign(&self) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        for (number, partition) in &self.partitions {
+            list.add_partition_offset(self.name(), *number, Offset::Offset(partition.read_from()))?;
+        }
+        self.client.assign(&list)
+    }
+
+    fn reassign(&self) -> KafkaResult<()> {
+        if self.cluster_id()? != self.cluster {
+            return Err(KafkaError::Subscription("the brokers are now another cluster".into()));
+        }
         self.assign()
     }
 
-    fn assign(&self) -> KafkaResult<()> {
-        let offset = |partition| self.offsets.get(partition).map_or(Offset::Beginning, |next| Offset::Offset(*next));
-        self.client.assign(&self.list(self.partitions.iter().map(|partition| (*partition, offset(partition))))?)
-    }
-
-    /// Transactions leave offsets that hold no record. If we stopped short of them, their expiry would look like a loss.
-    fn pass_markers(&mut self, partition: i32) -> KafkaResult<Option<Fetched>> {
-        let position = self.client.position()?.find_partition(self.name(), partition).map(|found| found.offset());
-        Ok(match position {
-            Some(Offset::Offset(next)) if self.offsets.get(&partition).is_none_or(|ours| *ours < next) => {
-                Some(self.advance(partition, next, Content::Nothing.into()))
+    fn meet(&mut self, partition: i32, record: Seen, arrival: Arrival) -> KafkaResult<Option<Fetched>> {
+        let topic = &self.topic.link.broker.name;
+        Ok(match self.partitions.entry(partition).or_default().meet(record, || describe(partition, topic)) {
+            Finding::New => {
+                let origin = Some(format!("{} {} {record}", self.topic.link.bridge, self.lane(partition)));
+                Some(self.marked(partition, Arrival { origin, ..arrival }))
             }
-            _ => None,
+            Finding::Known => None,
+            Finding::Noted(content) => Some(self.marked(partition, content.into())),
+            Finding::Differs(offset) => self.step_back(partition, offset)?,
         })
     }
 
-    /// An offset is not in the broker's log. That is reported as a loss, and reading goes on from the oldest record.
-    fn rejoin(&mut self) -> KafkaResult<Vec<Fetched>> {
-        let mut losses = Vec::new();
-        for (partition, next) in self.offsets.clone() {
-            let (low, high) = self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT)?;
-            let of = format!("partition {partition} of {}", self.name());
-            let (reason, count) = if next < low {
-                (format!("Kafka removed offsets {next} to {} of {of} before they were read", low - 1), low - next)
-            } else if next > high {
-                (
-                    format!(
-                        "{of} ends at offset {high}, not {next}; it was cut or made anew, and is read from its start"
-                    ),
-                    1,
-                )
-            } else {
-                continue;
-            };
-            losses.push(self.advance(partition, low, Content::Lost { reason, count: count.unsigned_abs() }.into()));
+    fn meet_end(&mut self, partition: i32) -> KafkaResult<Option<Fetched>> {
+        if let Some(sought) = self.partition(partition).sought() {
+            return self.step_back(partition, sought.offset);
         }
-        self.assign().map(|()| losses)
+        let position = self.client.position()?.find_partition(self.name(), partition).map(|found| found.offset());
+        let next = self.partition(partition).trail.next;
+        match position {
+            Some(Offset::Offset(end)) if end == next => Ok(None),
+            // Transactions leave offsets that hold no record. If we stopped short of them, their expiry would
+            // look like a loss.
+            Some(Offset::Offset(end)) if end > next => {
+                self.partition(partition).trail.next = end;
+                Ok(Some(self.marked(partition, Content::Nothing.into())))
+            }
+            _ if next == 0 => Ok(None),
+            _ => match self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT)? {
+                (_, high) if high < next => self.step_back(partition, high),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    /// The log differs from ours at `offset`, so an older record is looked for.
+    fn step_back(&mut self, partition: i32, offset: i64) -> KafkaResult<Option<Fetched>> {
+        let loss = self.fit(partition, offset)?;
+        self.reassign().map(|()| loss)
+    }
+
+    /// An offset is not in the broker's log, and the client does not say in which partition.
+    fn rejoin(&mut self) -> KafkaResult<Vec<Fetched>> {
+        let readable: Vec<_> = self.partitions.keys().filter(|it| !self.unreadable.contains(it)).copied().collect();
+        let mut losses = Vec::new();
+        for partition in readable {
+            losses.extend(self.fit(partition, i64::MAX)?);
+        }
+        self.reassign().map(|()| losses)
+    }
+
+    /// Fits our place to the broker's log, as far as that lies before `end`.
+    fn fit(&mut self, partition: i32, end: i64) -> KafkaResult<Option<Fetched>> {
+        let (low, high) = self.client.fetch_watermarks(self.name(), partition, ANSWER_WAIT)?;
+        let name = describe(partition, self.name());
+        let loss = self.partition(partition).fit(low..high.min(end), &name);
+        Ok(loss.map(|loss| self.marked(partition, loss.into())))
+    }
+
+    fn partition(&mut self, number: i32) -> &mut Partition {
+        self.partitions.entry(number).or_default()
     }
 
     fn arrival(&self, record: &BorrowedMessage<'_>) -> Arrival {
@@ -183,21 +287,10 @@ impl Consumer {
         incoming.into_arrival(record.payload().map(Bytes::copy_from_slice), &self.topic.link.room)
     }
 
-    fn advance(&mut self, partition: i32, next: i64, arrival: Arrival) -> Fetched {
-        self.offsets.insert(partition, next);
-        Fetched {
-            arrival: Arrival { mark: Some((self.lane(partition), next.to_string())), ..arrival },
-            partition,
-            next,
-        }
-    }
-
-    fn list(&self, offsets: impl Iterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (partition, offset) in offsets {
-            list.add_partition_offset(self.name(), partition, offset)?;
-        }
-        Ok(list)
+    fn marked(&mut self, partition: i32, arrival: Arrival) -> Fetched {
+        let lane = self.lane(partition);
+        let trail = &self.partition(partition).trail;
+        Fetched { arrival: Arrival { mark: Some((lane, trail.to_string())), ..arrival }, partition, next: trail.next }
     }
 
     fn lane(&self, partition: i32) -> String {
@@ -207,6 +300,10 @@ impl Consumer {
     fn name(&self) -> &str {
         &self.topic.link.broker.name
     }
+}
+
+fn describe(partition: i32, topic: &str) -> String {
+    format!("partition {partition} of {topic}")
 }
 
 /// rdkafka panics on a name that is not UTF-8. No room passes such a header on, so it is left out.
@@ -219,10 +316,4 @@ fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = rdkafka:
 fn size_of_record(record: &BorrowedMessage<'_>) -> usize {
     let headers = headers(record).map(|header| header.key.len() + header.value.map_or(0, <[u8]>::len));
     record.payload_len() + record.key_len() + headers.sum::<usize>()
-}
-
-/// The client gets over the loss of one broker by itself, and the group is only for show.
-fn is_harmless(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::{BrokerTransportFailure, GroupAuthorizationFailed, Resolve};
-    matches!(error, KafkaError::MessageConsumption(BrokerTransportFailure | Resolve | GroupAuthorizationFailed))
 }

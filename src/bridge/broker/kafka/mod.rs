@@ -1,10 +1,13 @@
 //! Apache Kafka, through librdkafka.
 
 mod consumer;
+mod group;
+mod partition;
 mod producer;
 mod source;
+mod trail;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 pub use producer::Producer;
@@ -87,12 +90,12 @@ impl ClientContext for Complaints {
 
 impl ConsumerContext for Complaints {}
 
-/// The topic's partitions. It blocks.
-fn partitions<C: ClientContext>(client: &Client<C>, topic: &str) -> Result<Vec<i32>, KafkaError> {
+/// The topic's partitions, each with its leader if it has one. It blocks.
+fn partitions<C: ClientContext>(client: &Client<C>, topic: &str) -> Result<BTreeMap<i32, Option<i32>>, KafkaError> {
     let metadata = client.fetch_metadata(Some(topic), ANSWER_WAIT)?;
     let topic = metadata.topics().first().ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopic))?;
     match topic.error() {
         Some(error) => Err(KafkaError::MetadataFetch(error.into())),
-        None => Ok(topic.partitions().iter().map(|partition| partition.id()).collect()),
+        None => Ok(topic.partitions().iter().map(|it| (it.id(), Some(it.leader()).filter(|id| *id >= 0))).collect()),
     }
 }

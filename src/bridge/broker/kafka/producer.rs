@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
     message::{Header, OwnedHeaders},
-    producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer as _},
+    producer::{FutureProducer, FutureRecord, Producer as _},
 };
 use tokio::{
     task::spawn_blocking,
@@ -25,10 +25,17 @@ use crate::{
         endpoint::{Destination, Outage},
     },
     delivery::{Blame, Prepared, Report},
-    model::{Message, batch::Batch, key_bytes},
+    model::{
+        Message, Sequence,
+        batch::{Batch, Entry},
+        key_bytes,
+    },
 };
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(20);
+/// The client holds a record back this long, which is ample to hand it a whole round.
+const LINGER: Duration = Duration::from_millis(5);
+const ROUND_BYTES_MAX: usize = 256 << 10;
 
 pub struct Producer {
     link: Link,
@@ -61,8 +68,8 @@ impl Producer {
             // Java's choice of partition for a key. Messages without one share a partition, and so stay in order.
             .set("partitioner", "murmur2")
             .set("compression.type", "lz4")
-            .set("linger.ms", "2")
-            .set("batch.size", "262144")
+            .set("linger.ms", LINGER.as_millis().to_string())
+            .set("batch.size", (2 * ROUND_BYTES_MAX).to_string())
             // The topic's own limit decides.
             .set("message.max.bytes", (2 * MESSAGE_BYTES_MAX).to_string())
             .set("message.timeout.ms", DELIVERY_WAIT.as_millis().to_string());
@@ -94,9 +101,43 @@ impl Producer {
         let Some(Connection { producer: Some(producer), complaints }) = connection.as_deref() else {
             return Report::outage(Blame::Unknown, "Kafka: not connected");
         };
-        let queued: Vec<_> = batch.entries.iter().map(|entry| self.enqueue(producer, &entry.message)).collect();
+        let mut results = Vec::new();
+        let mut rest = &batch.entries[..];
+        while !rest.is_empty() && results.iter().all(|(_, result)| Result::is_ok(result)) {
+            let (round, later) = rest.split_at(self.round_length(rest));
+            results.extend(self.send_round(producer, complaints, round).await);
+            rest = later;
+        }
+        let (report, is_in_doubt) = wire::report(results);
+        self.connection.lock().take_if(|_| is_in_doubt);
+        report
+    }
+
+    /// Kafka may refuse one record batch and take the next, which would then overtake the retry. So where
+    /// there are retries, a round is no more than fits in one.
+    fn round_length(&self, entries: &[Entry]) -> usize {
+        let mut bytes = 0;
+        let fitting = entries.iter().take_while(|entry| {
+            bytes += entry.message.weight();
+            bytes <= ROUND_BYTES_MAX || self.link.mode == Mode::AtMostOnce
+        });
+        fitting.count().max(1)
+    }
+
+    async fn send_round(
+        &self,
+        producer: &FutureProducer<Complaints>,
+        complaints: &Complaints,
+        entries: &[Entry],
+    ) -> Vec<(Sequence, Result<(), Failure>)> {
+        let keys: Vec<_> = entries.iter().map(|entry| entry.message.envelope.key.as_deref().map(key_bytes)).collect();
+        // All are made first, so that handing them over is quick.
+        let records: Vec<_> =
+            entries.iter().zip(&keys).map(|(entry, key)| self.record(&entry.message, key.as_deref())).collect();
+        let queued: Vec<_> =
+            records.into_iter().map(|record| producer.send_result(record).map_err(|(error, _)| error)).collect();
         let (deadline, mut results) = (Instant::now() + 2 * DELIVERY_WAIT, Vec::new());
-        for (entry, queued) in batch.entries.iter().zip(queued) {
+        for (entry, queued) in entries.iter().zip(queued) {
             let result = match queued {
                 Ok(delivery) => match timeout_at(deadline, delivery).await {
                     Ok(Ok(delivered)) => delivered.map(drop).map_err(|(error, _)| error),
@@ -106,21 +147,18 @@ impl Producer {
             };
             results.push((entry.message.sequence, result.map_err(|error| failure(&error, complaints))));
         }
-        let (report, is_in_doubt) = wire::report(results);
-        self.connection.lock().take_if(|_| is_in_doubt);
-        report
+        results
     }
 
     /// The record has no time of ours: with an old one, a backlog could pass the topic's retention at once.
-    fn enqueue(&self, producer: &FutureProducer<Complaints>, message: &Message) -> Result<DeliveryFuture, KafkaError> {
+    fn record<'a>(&'a self, message: &'a Message, key: Option<&'a [u8]>) -> FutureRecord<'a, [u8], [u8]> {
         let mut headers = wire::headers_of(message, &self.link.room, "ce_");
         headers.extend(message.envelope.content_type.clone().map(|value| ("content-type".to_owned(), value)));
         let add = |all: OwnedHeaders, (key, value): (&String, &String)| all.insert(Header { key, value: Some(value) });
         let mut record =
             FutureRecord::to(&self.link.broker.name).headers(headers.iter().fold(OwnedHeaders::new(), add));
-        let key = message.envelope.key.as_deref().map(key_bytes);
-        (record.key, record.payload) = (key.as_deref(), wire::body_of(message));
-        producer.send_result(record).map_err(|(error, _)| error)
+        (record.key, record.payload) = (key, wire::body_of(message));
+        record
     }
 }
 

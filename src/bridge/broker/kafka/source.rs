@@ -1,11 +1,19 @@
 //! A topic as a source. librdkafka's calls block, so each connection has a thread.
 
-use std::{collections::VecDeque, sync::mpsc as blocking, thread};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, mpsc as blocking},
+    thread,
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::consumer::{Consumer, Fetched, Offsets};
+use super::{
+    consumer::{Consumer, Fetched, Offsets},
+    group::Group,
+};
 use crate::bridge::{
     Start,
     broker::Link,
@@ -28,14 +36,16 @@ impl Topic {
     async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Outage> {
         let ((found, fetched), (stored, acknowledged)) = (mpsc::channel(1), blocking::channel());
         let (topic, marks) = (self.clone(), marks.clone());
+        let trouble = Arc::new(Mutex::new(None));
+        let noted = trouble.clone();
         let read = move || {
-            if let Err(outage) = read(topic, &marks, &found, &acknowledged) {
+            if let Err(outage) = read(topic, &marks, &found, &acknowledged, &noted) {
                 found.blocking_send(Err(outage)).ok();
             }
         };
         let thread = thread::Builder::new().name("kafka-source".into()).spawn(read);
         thread.map_err(|error| Outage(format!("cannot start a thread: {error}")))?;
-        let mut reader = Connection { fetched, stored, unacknowledged: VecDeque::new() };
+        let mut reader = Connection { fetched, stored, trouble, unacknowledged: VecDeque::new() };
         // The first answer is empty, and says that the brokers are there.
         reader.next().await?;
         Ok(Box::new(reader))
@@ -50,14 +60,18 @@ fn read(
     marks: &Marks,
     found: &mpsc::Sender<Answer>,
     acknowledged: &blocking::Receiver<Offsets>,
+    trouble: &Mutex<Option<String>>,
 ) -> Result<(), Outage> {
+    let group = Group::new(&topic)?;
     let mut consumer = Consumer::new(topic)?;
     let mut run = || {
         let first = consumer.start(marks)?;
+        *trouble.lock() = consumer.trouble();
         found.blocking_send(Ok(Vec::new())).and_then(|()| found.blocking_send(Ok(first))).ok();
         while !found.is_closed() {
-            consumer.tell_group(&acknowledged.try_iter().flatten().collect());
+            group.tell(&acknowledged.try_iter().flatten().collect());
             let fetched = consumer.fetch()?;
+            *trouble.lock() = consumer.trouble();
             if !fetched.is_empty() {
                 found.blocking_send(Ok(fetched)).ok();
             }
@@ -74,6 +88,7 @@ fn read(
 struct Connection {
     fetched: mpsc::Receiver<Answer>,
     stored: blocking::Sender<Offsets>,
+    trouble: Arc<Mutex<Option<String>>>,
     unacknowledged: VecDeque<(i32, i64)>,
 }
 
@@ -98,6 +113,10 @@ impl Source for Topic {
 impl Reader for Connection {
     fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>> {
         self.next().boxed()
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
     }
 
     fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>> {

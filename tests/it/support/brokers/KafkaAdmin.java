@@ -1,14 +1,19 @@
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.NewPartitions;
+import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Usage: BROKER TOPIC COMMAND=ARGUMENT... Each command acts on partition 0. */
+/** Usage: BROKER TOPIC COMMAND=ARGUMENT... A command that needs a partition takes the first. */
 public class KafkaAdmin {
     public static void main(String[] arguments) throws Exception {
         String topic = arguments[1];
@@ -25,6 +30,23 @@ public class KafkaAdmin {
                             Map.of(topic, NewPartitions.increaseTo(Integer.parseInt(argument)))).all().get();
                     case "offset-of" -> System.out.println(admin.listConsumerGroupOffsets(argument)
                             .partitionsToOffsetAndMetadata().get().get(partition).offset());
+                    case "make-anew" -> {
+                        admin.deleteTopics(List.of(topic)).all().get();
+                        admin.createTopics(List.of(new NewTopic(topic, Integer.parseInt(argument), (short) 1)))
+                                .all().get();
+                    }
+                    case "create-on" -> {
+                        var replicas = new HashMap<Integer, List<Integer>>();
+                        for (String broker : argument.split(",")) {
+                            replicas.put(replicas.size(), List.of(Integer.parseInt(broker)));
+                        }
+                        admin.createTopics(List.of(new NewTopic(topic, replicas))).all().get();
+                    }
+                    case "max-bytes" -> admin.incrementalAlterConfigs(Map.of(
+                            new ConfigResource(ConfigResource.Type.TOPIC, topic),
+                            List.of(new AlterConfigOp(
+                                    new ConfigEntry("max.message.bytes", argument), AlterConfigOp.OpType.SET))))
+                            .all().get();
                     default -> throw new IllegalArgumentException(command);
                 }
             }

@@ -1,7 +1,8 @@
 //! Apache Kafka in KRaft mode, and kcat.
 
-use std::{fs, process::Command};
+use std::{fs, net::SocketAddr, process::Command};
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::sync::OnceCell;
@@ -11,21 +12,14 @@ use super::{
         World,
         tool::{Tool, source},
     },
-    Daemon, Home, PASSWORD, PATIENCE, USER, installed, new_name, until_closed,
+    Daemon, Home, PASSWORD, PATIENCE, USER, java, new_name, until_closed,
 };
 
 pub struct Kafka {
     daemon: Option<Daemon>,
     home: Home,
-}
-
-fn java() -> Command {
-    let mut java = Command::new("java");
-    java.args(["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
-    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-    java.arg("-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info");
-    java.arg("-cp").arg(installed("kafka").join("*"));
-    java
+    cluster: String,
+    controller: SocketAddr,
 }
 
 impl Kafka {
@@ -37,16 +31,31 @@ impl Kafka {
 
     pub async fn new() -> Self {
         let home = Home::new();
-        let (plain, secure, controller) = (home.plain, home.secure, home.loopback.next_address());
+        let controller = home.loopback.next_address();
+        // It must not begin with a dash.
+        let cluster = URL_SAFE_NO_PAD.encode(fastrand::u128(2..1 << 120).to_be_bytes());
+        Self::join(home, cluster, controller, 1).await
+    }
+
+    /// Node 2 of the same cluster.
+    pub async fn second_broker(&self) -> Self {
+        Self::join(Home::new(), self.cluster.clone(), self.controller, 2).await
+    }
+
+    /// Node 1 is the controller too.
+    async fn join(home: Home, cluster: String, controller: SocketAddr, node: u8) -> Self {
+        let Home { plain, secure, .. } = home;
+        let roles = if node == 1 { "broker,controller" } else { "broker" };
+        let more_listeners = if node == 1 { format!(",CONTROLLER://{controller}") } else { String::new() };
         let [data, ca, keys] = ["data", "ca.crt", "server.pem"].map(|name| home.file(name));
         let read = |name| fs::read_to_string(home.file(name)).unwrap();
         fs::write(&keys, read("server.key") + &read("server.crt")).unwrap();
         let settings = format!(
-            r#"process.roles=broker,controller
-            node.id=1
+            r#"process.roles={roles}
+            node.id={node}
             controller.quorum.voters=1@{controller}
             controller.listener.names=CONTROLLER
-            listeners=PLAINTEXT://{plain},SECURE://{secure},CONTROLLER://{controller}
+            listeners=PLAINTEXT://{plain},SECURE://{secure}{more_listeners}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
             log.dirs={data}
             num.partitions=3
@@ -72,19 +81,19 @@ impl Kafka {
             "#
         );
         fs::write(home.file("server.properties"), settings).unwrap();
-        let mut format = java();
-        format.args(["kafka.tools.StorageTool", "format", "--cluster-id", "AAAAAAAAAAAAAAAAAAAAAg", "--config"]);
+        let mut format = java("kafka");
+        format.args(["kafka.tools.StorageTool", "format", "--cluster-id", &cluster, "--config"]);
         format
             .arg(home.file("server.properties"))
             .arg(format!("--add-scram=SCRAM-SHA-512=[name={USER},password={PASSWORD}]"));
         Tool::spawn(&mut format).finish(PATIENCE).await;
-        let mut kafka = Self { daemon: None, home };
+        let mut kafka = Self { daemon: None, home, cluster, controller };
         kafka.start().await;
         kafka
     }
 
     pub async fn start(&mut self) {
-        let mut broker = java();
+        let mut broker = java("kafka");
         broker.arg("kafka.Kafka").arg(self.home.file("server.properties"));
         self.daemon = Some(self.home.launch(&mut broker, "Kafka Server started").await);
     }
@@ -98,13 +107,22 @@ impl Kafka {
     /// A new one, with three partitions.
     pub async fn topic(&self) -> String {
         let topic = new_name();
-        let mut list = self.kcat(&topic);
+        self.create(&topic).await;
+        topic
+    }
+
+    pub async fn create(&self, topic: &str) {
+        let mut list = self.kcat(topic);
         list.args(["-L", "-X", "allow.auto.create.topics=true"]);
         super::within(PATIENCE, "the topic is made", async {
             while Tool::spawn(&mut list).finish(PATIENCE).await.matches("leader 1,").count() < 3 {}
         })
         .await;
-        topic
+    }
+
+    /// The file that holds the records of partition 0.
+    pub fn first_segment(&self, topic: &str) -> String {
+        self.home.file(&format!("data/{topic}-0/{:020}.log", 0))
     }
 
     /// A bridge's `from` or `to`.
@@ -140,7 +158,7 @@ impl Kafka {
 
     /// What kcat cannot do. `KafkaAdmin.java` lists the commands.
     pub async fn admin(&self, topic: &str, commands: &[&str]) -> String {
-        let mut java = java();
+        let mut java = java("kafka");
         java.arg(source("tests/it/support/brokers/KafkaAdmin.java")).arg(self.home.plain.to_string()).arg(topic);
         Tool::spawn(java.args(commands)).finish(PATIENCE).await
     }

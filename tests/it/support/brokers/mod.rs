@@ -1,6 +1,8 @@
 //! Real brokers on loopback, as `tests/tools/brokers` installs them, and independent clients for the far end.
 
+mod artemis;
 mod kafka;
+mod proton;
 mod rabbit;
 
 use std::{
@@ -12,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+pub use artemis::Artemis;
 pub use kafka::Kafka;
 pub use rabbit::Rabbit;
 use tempfile::TempDir;
@@ -28,6 +31,16 @@ fn installed(path: &str) -> PathBuf {
     let path = source("target/brokers").join(path);
     assert!(path.exists(), "{} is missing; run tests/tools/brokers", path.display());
     path
+}
+
+/// With the jars that were installed for this broker.
+fn java(broker: &str) -> Command {
+    let mut java = Command::new("java");
+    java.args(["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
+    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    java.arg("-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info");
+    java.arg("-cp").arg(installed(broker).join("*"));
+    java
 }
 
 /// A broker's folder, addresses and certificates.

@@ -1,4 +1,4 @@
-//! RabbitMQ, and Qpid Proton.
+//! RabbitMQ.
 
 use std::{
     fs,
@@ -8,19 +8,12 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 use tokio::sync::OnceCell;
 
-use super::{
-    super::{
-        World,
-        tool::{Tool, source},
-    },
-    Daemon, Home, PASSWORD, PATIENCE, USER, installed, until_closed,
-};
+use super::{super::World, Daemon, Home, PASSWORD, USER, installed, new_name, proton, until_closed};
 
-/// Declared at the start, since AMQP 1.0 has no standard way to.
-const QUEUES: usize = 24;
+/// Plain ones, declared at the start.
+const QUEUES: usize = 32;
 
 pub struct Rabbit {
     daemon: Option<Daemon>,
@@ -72,7 +65,7 @@ impl Rabbit {
         let definitions = json!({
             "vhosts": [{ "name": "/" }],
             "users": users.map(|(name, password)| json!({ "name": name, "password": password, "tags": [] })),
-            "permissions": users.map(|(name, _)| json!({ "user": name, "vhost": "/", "configure": "", "read": ".*", "write": ".*" })),
+            "permissions": users.map(|(name, _)| json!({ "user": name, "vhost": "/", "configure": ".*", "read": ".*", "write": ".*" })),
             "queues": queues,
             "exchanges": [{ "name": Self::FAN_OUT, "vhost": "/", "type": "fanout", "durable": true, "auto_delete": false, "arguments": {} }],
             "bindings": bindings,
@@ -161,23 +154,32 @@ impl Rabbit {
         self.end(address).into_iter().chain(self.home.secure_end(world)).collect()
     }
 
-    /// Each is an object of a Proton message's attributes. A `body` that is a string goes as bytes, a
-    /// `text` as a string, and `encoded` is a whole message in hex.
+    /// The address of a new queue with these arguments.
+    pub async fn declare(&self, arguments: Value) -> String {
+        let address = format!("/queues/{}", new_name());
+        proton::run(self.home.plain, &address, &["declare", &arguments.to_string()]).await;
+        address
+    }
+
+    pub async fn make_anew(&self, address: &str, arguments: Value) {
+        proton::run(self.home.plain, address, &["delete"]).await;
+        proton::run(self.home.plain, address, &["declare", &arguments.to_string()]).await;
+    }
+
+    /// Takes the first message so many times, and never settles it.
+    pub async fn lose_connections(&self, address: &str, count: usize) {
+        for _ in 0..count {
+            proton::run(self.home.plain, address, &["take"]).await;
+        }
+    }
+
+    /// See [`proton::send`] for the form of a message.
     pub async fn send(&self, address: &str, messages: &[Value]) {
-        let file = NamedTempFile::new().unwrap();
-        fs::write(&file, Value::from(messages).to_string()).unwrap();
-        self.proton(address, &["send", file.path().to_str().unwrap()]).await;
+        proton::send(self.home.plain, address, messages).await;
     }
 
     /// Takes all that the queue has.
     pub async fn drain(&self, address: &str) -> Vec<Value> {
-        serde_json::from_str(&self.proton(address, &["drain"]).await).unwrap()
-    }
-
-    async fn proton(&self, address: &str, words: &[&str]) -> String {
-        // Debian's package is for Debian's Python.
-        let mut python = Command::new("/usr/bin/python3");
-        python.arg(source("tests/it/support/brokers/amqp_client.py")).arg(self.home.plain.to_string()).arg(address);
-        Tool::spawn(python.args(words)).finish(PATIENCE).await
+        proton::drain(self.home.plain, address).await
     }
 }

@@ -2,14 +2,14 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>messageroom</groupId>
-  <artifactId>test-brokers</artifactId>
+  <artifactId>test-kafka</artifactId>
   <version>0</version>
   <packaging>pom</packaging>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
+      <version>${broker.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
