@@ -43,10 +43,9 @@ impl Health {
             Err(_) => Err("the database is locked, or too slow".to_owned()),
         };
         match store {
-            Ok(true) => self.alarms.raise(
-                Subject::Restore,
-                "deliveries are held after a restore; review access, then run `messageroom release`",
-            ),
+            Ok(true) => {
+                self.alarms.raise(Subject::Restore, "deliveries are held after a restore; run `messageroom release`")
+            }
             Ok(false) => self.alarms.clear(&Subject::Restore),
             Err(_) => {}
         }

@@ -127,8 +127,8 @@ impl Admin {
     }
 
     /// Returns how many rooms were held.
-    async fn release(&self, operator: &Operator) -> store::Result<usize> {
-        let released = self.rooms.release(operator).await?;
+    async fn release(&self, operator: &Operator, is_confirmed: bool) -> store::Result<usize> {
+        let released = self.rooms.release(operator, is_confirmed).await?;
         self.alarms.clear(&Subject::Restore);
         Ok(released)
     }

@@ -36,13 +36,14 @@ fn is_respond_async(preference: &str) -> bool {
     preference.split([';', '=']).next().is_some_and(|name| name.trim().eq_ignore_ascii_case(RESPOND_ASYNC))
 }
 
-/// `target` is the path and query that follow the service's id.
+/// `target` is the path and query that follow the service's id. `now` is the latest that it may be.
 pub fn envelope(
     sender: &ClientId,
     method: &Method,
     target: &str,
     sent: &HeaderMap,
     manner: Manner,
+    now: Timestamp,
 ) -> Result<Envelope, Refusal> {
     if *method == Method::CONNECT {
         return Err(Refusal::WrongMethod("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, TRACE"));
@@ -75,7 +76,7 @@ pub fn envelope(
                 return refuse("is for a queued call; add `Prefer: respond-async`");
             }
             Some("reply-to") => own_service(sender, &value)?.to_string(),
-            Some("deadline") => deadline(&value, sent.contains_key(header::IDEMPOTENCY_KEY))?.to_string(),
+            Some("deadline") => deadline(&value, now, sent.contains_key(header::IDEMPOTENCY_KEY))?.to_string(),
             Some("to") => return refuse("names the recipients of a fan-out; send it to /fan-out"),
             Some("correlation-id") if value.len() > CORRELATION_BYTES_MAX => {
                 return refuse("is over 255 characters; send a shorter one");
@@ -116,8 +117,8 @@ fn own_service(sender: &ClientId, text: &str) -> Result<ServiceId, Refusal> {
 }
 
 /// A repeat must get the first call's answer, however late it comes.
-fn deadline(text: &str, may_be_repeat: bool) -> Result<Timestamp, Refusal> {
-    let (now, refusal) = (Timestamp::now(), |why| Refusal::InvalidHeader(header::DEADLINE.to_string(), why));
+fn deadline(text: &str, now: Timestamp, may_be_repeat: bool) -> Result<Timestamp, Refusal> {
+    let refusal = |why| Refusal::InvalidHeader(header::DEADLINE.to_string(), why);
     match text.parse().ok().or_else(|| text.parse().ok().map(|Interval(length)| now.plus(length))) {
         Some(deadline) if deadline > now || may_be_repeat => Ok(deadline),
         Some(_) => Err(refusal("has passed already; check the clocks")),

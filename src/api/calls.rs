@@ -85,7 +85,8 @@ impl Api {
         self.evidence.check_publishing()?;
         let (head, body) = request.into_parts();
         let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-        let envelope = envelope(&sender.id, &head.method, &target, &head.headers, manner)?;
+        let now = *self.rooms.time_bounds().end();
+        let envelope = envelope(&sender.id, &head.method, &target, &head.headers, manner, now)?;
         for service in services.iter().filter(|service| !self.delivery.is_direct(service)) {
             envelope.check_carried_to(service)?;
         }

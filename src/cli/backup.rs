@@ -45,14 +45,9 @@ impl Restore {
         let kept = kept.with_context(|| format!("cannot restore {name}"))?;
         say!("Restored {name}.")?;
         if let Some(kept) = kept {
-            say!(
-                "The database that it replaced is now {}. Its log tells what happened after the backup.",
-                kept.display()
-            )?;
+            say!("The database that it replaced is now {}.", kept.display())?;
+            say!("Keep that until the release: erasures, withdrawals and revocations are carried over from it.")?;
         }
-        say!(
-            "Deliveries are held, since a backup brings back subscribers who have left or been revoked, and messages that \
-             were withdrawn or erased. Start the server, put those right, then run `messageroom release`."
-        )
+        say!("Deliveries are held. Start the server, then run `messageroom release`.")
     }
 }

@@ -90,6 +90,8 @@ enum Command {
     Restore(backup::Restore),
     /// Let deliveries go on after a restore
     Release(operator::Release),
+    /// Say that the clock is right, which ends the clock alarm after a long stop
+    ConfirmClock(operator::ConfirmClock),
     /// Move a SQLite installation to PostgreSQL
     Migrate(migrate::Migrate),
     /// Publish a file or standard input to a room
@@ -163,6 +165,7 @@ impl Command {
             Self::Restore(restore) => block_in_place(|| restore.run()),
             Self::Gateway(gateway) => gateway.run().await,
             Self::Release(release) => release.run().await,
+            Self::ConfirmClock(confirm) => confirm.run().await,
             Self::Migrate(migrate) => block_in_place(|| migrate.run()),
             Self::Publish(publish) => publish.run().await,
             Self::Discover(discover) => discover.run().await,

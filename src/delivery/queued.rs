@@ -4,9 +4,16 @@ use std::time::Duration;
 
 use super::{cursor::Cursor, outcome::Report};
 use crate::{
-    model::{ChannelKind, Failure, Message, Timestamp, Verdict, batch::Batch, call::Reply},
-    store::Settled,
+    model::{ChannelKind, Failure, Message, Verdict, batch::Batch, call::Reply},
+    store::{Result, Settled, Store},
 };
+
+pub struct Deadline {
+    /// Until it has surely passed.
+    pub left: Duration,
+    /// It has passed by a clock that may be wrong, so the call can be neither sent nor failed yet.
+    pub is_in_doubt: bool,
+}
 
 impl Cursor<'_> {
     fn call_in<'b>(&self, batch: &'b Batch) -> Option<&'b Message> {
@@ -14,12 +21,20 @@ impl Cursor<'_> {
         batch.entries.first().filter(|_| is_queue).map(|entry| &*entry.message)
     }
 
-    /// Until the deadline of the call in `batch`. Each has one shortly before retention would
+    /// The deadline of the call in `batch`. Each has one shortly before retention would
     /// remove it, so that its sender is told. The operator's replay is bound only by the sender's own.
-    pub fn time_left(&self, batch: &Batch) -> Option<Duration> {
-        let call = self.call_in(batch)?;
-        let last_call = (!batch.is_replay).then(|| call.published.plus(self.channel.rules.retention.mul_f64(0.9)));
-        Some(call.envelope.deadline().into_iter().chain(last_call).min()?.since(Timestamp::now()))
+    pub async fn deadline(&self, store: &Store, batch: &Batch) -> Result<Option<Deadline>> {
+        let Some(call) = self.call_in(batch) else { return Ok(None) };
+        let channel = self.channel.id;
+        let sequence = call.sequence;
+        let listed = store.read(move |db| db.list_unchecked(channel, sequence - 1, sequence)).await?.pop();
+        let now = store.clock().now();
+
+        let kept_for = self.channel.rules.retention.mul_f64(0.9);
+        let last_call = listed.filter(|_| !batch.is_replay).map(|it| it.stored.plus(kept_for).since(now.running));
+        let own = call.envelope.deadline();
+        let left = own.map(|at| at.since(*now.bounds().start())).into_iter().chain(last_call).min();
+        Ok(left.map(|left| Deadline { left, is_in_doubt: own.is_some_and(|at| at <= *now.bounds().end()) }))
     }
 
     /// Passes a call that is too late to send.

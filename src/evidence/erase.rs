@@ -100,14 +100,15 @@ impl Evidence {
         let folder = self.settings.load().archive_dir.clone();
         let mut failures = self.index().await?;
         let messages = self.empty_messages(operator, &whom).await?;
-        if whom.dry_run {
+        let leftovers = if whom.dry_run {
             // It shows who was told of a person.
             self.store.log_act(operator, "erase_dry_run", Some(format!("{} message(s)", messages.len()))).await?;
+            self.store.describe_old_copies().await?
         } else {
             self.redact_database().await?;
             failures.extend(self.redact_archives().await?);
-            self.store.write(|tx| tx.scrub()).await?;
-        }
+            self.store.remove_leftovers().await?
+        };
         if let Some(error) = failures.into_iter().next() {
             return Err(error.context("an archive may still hold what the database no longer does"));
         }
@@ -116,7 +117,8 @@ impl Evidence {
         let report = spawn_blocking(move || report(&mut Reader::open(&location)?, &folder, messages));
         let mut erased = report.await??;
         if !erased.messages.is_empty() {
-            erased.beyond_reach.extend(self.beyond_reach()?);
+            erased.beyond_reach.extend(self.beyond_reach());
+            erased.beyond_reach.extend(leftovers);
         }
         Ok(erased)
     }
@@ -141,7 +143,7 @@ impl Evidence {
         Ok(messages)
     }
 
-    fn beyond_reach(&self) -> Result<Vec<String>> {
+    fn beyond_reach(&self) -> Vec<String> {
         let mut copies = [
             "what the recipients have stored",
             "the message logs of our Security Server and theirs",
@@ -153,13 +155,7 @@ impl Evidence {
         copies.extend(
             self.store.is_shared().then(|| "PostgreSQL's dead rows until it vacuums, its WAL and its standbys".into()),
         );
-        for file in self.store.state_dir().path().read_dir()? {
-            let path = file?.path();
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let is_old = name.starts_with("messageroom.db.") || (self.store.is_shared() && name == "messageroom.db");
-            copies.extend(is_old.then(|| format!("the old database {}", path.display())));
-        }
-        Ok(copies)
+        copies
     }
 }
 

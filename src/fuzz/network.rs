@@ -95,7 +95,9 @@ pub fn request(bytes: &[u8]) -> Option<()> {
     };
     assert!(!rest.to_lowercase().replace("%2e", ".").split('/').any(|segment| segment == ".."));
     let manner = if uri.path().starts_with("/fan-out") { Manner::FanOut } else { Manner::preferred(headers) };
-    let envelope = call_headers::envelope(&ROOM.parse().ok()?, method, &rest, headers, manner).ok()?;
+    let envelope =
+        call_headers::envelope(&ROOM.parse().ok()?, method, &rest, headers, manner, crate::model::Timestamp::now())
+            .ok()?;
     // What is stored must be readable when it is due, or the queue would stop at it.
     assert_eq!(envelope.request().map(|(method, _)| method).as_ref(), Some(method));
     assert_eq!(envelope.deadline().is_some(), envelope.headers.contains_key("x-road-room-deadline"));

@@ -3,6 +3,7 @@
 //! Each decision is made inside the transaction that acts on it, so none can be overtaken.
 
 mod access;
+mod carry_over;
 mod changes;
 pub mod events;
 mod keys;

@@ -1,6 +1,6 @@
 //! How a queued call stands, and waiting for its reply. Only its sender may ask.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use futures_util::future::select_all;
 use serde::Serialize;
@@ -57,7 +57,8 @@ impl CallStatus {
         self.failure == Some(Failure::DeadlinePassed)
     }
 
-    fn read(db: &mut Db<'_>, sender: &ClientId, id: MessageId) -> Result<Self> {
+    /// `now` is the earliest that it may be.
+    fn read(db: &mut Db<'_>, sender: &ClientId, id: MessageId, now: Timestamp) -> Result<Self> {
         let queue = db.channel_of(id)?.map(|channel| db.channel(channel)).transpose()?;
         let Some(Channel { id: queue, kind: ChannelKind::Queue(service), .. }) = queue.filter(|it| it.name == *sender)
         else {
@@ -82,9 +83,7 @@ impl CallStatus {
             _ if call.is_withdrawn() => (CallState::Erased, None),
             (Some(letter), _) if letter.state != DeadState::Replaying => (CallState::Dead, Some(letter.reason)),
             // The first in line may be on its way, so only its driver can tell.
-            (_, Some(1..)) if deadline.is_some_and(|at| at <= Timestamp::now()) => {
-                (CallState::Dead, Some(Failure::DeadlinePassed))
-            }
+            (_, Some(1..)) if deadline.is_some_and(|at| at <= now) => (CallState::Dead, Some(Failure::DeadlinePassed)),
             (Some(_), _) | (_, Some(_)) => (CallState::Pending, cursor.health.last_error),
             _ if reply.as_ref().is_some_and(|(reply, _)| Reply::tells_of_delivery(&reply.envelope)) => {
                 (CallState::Delivered, None)
@@ -111,15 +110,23 @@ impl CallStatus {
 }
 
 impl Rooms {
+    /// The earliest and the latest that the time of day may really be.
+    pub fn time_bounds(&self) -> RangeInclusive<Timestamp> {
+        self.store.clock().now().bounds()
+    }
+
     pub async fn call_status(&self, sender: &ClientId, id: MessageId) -> Result<CallStatus> {
         let sender = sender.clone();
-        self.store.read(move |db| CallStatus::read(db, &sender, id)).await
+        let now = *self.time_bounds().start();
+        self.store.read(move |db| CallStatus::read(db, &sender, id, now)).await
     }
 
     pub async fn fan_out_status(&self, sender: &ClientId, id: Uuid) -> Result<Vec<CallStatus>> {
         let sender = sender.clone();
-        let read =
-            self.store.read(move |db| db.copies(id)?.into_iter().map(|id| CallStatus::read(db, &sender, id)).collect());
+        let now = *self.time_bounds().start();
+        let read = self
+            .store
+            .read(move |db| db.copies(id)?.into_iter().map(|id| CallStatus::read(db, &sender, id, now)).collect());
         Ok(Some(read.await?).filter(|calls: &Vec<_>| !calls.is_empty()).ok_or(Refusal::NoMessage)?)
     }
 
@@ -129,7 +136,7 @@ impl Rooms {
             let (mut head, known) = (self.store.signals().head(channel.id, channel.head), channel.head);
             Box::pin(async move { drop(head.wait_for(|head| *head > known).await) })
         };
-        let left = call.deadline.map(|at| at.since(Timestamp::now())).filter(|left| !left.is_zero());
+        let left = call.deadline.map(|at| at.since(*self.time_bounds().start())).filter(|left| !left.is_zero());
         timeout(left.unwrap_or(Duration::MAX), select_all(call.reply_channels.iter().map(arrival))).await.ok();
     }
 

@@ -2,7 +2,7 @@
 
 use super::Rooms;
 use crate::{
-    model::{Actor, Change, Event, Record},
+    model::{Actor, Change, Event, Record, Refusal},
     store::{Impact, Operator, Result, Tx},
 };
 
@@ -25,9 +25,23 @@ pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
 }
 
 impl Rooms {
-    /// Returns how many rooms were held.
-    pub async fn release(&self, operator: &Operator) -> Result<usize> {
+    /// Carries over what it can, and tells what a release may still bring back.
+    pub async fn release_warning(&self) -> Result<Option<String>> {
+        Ok(self.carry_over().await?.map(|gap| {
+            format!(
+                "{gap}, so whatever was taken away after the backup may come back: messages that were erased or \
+                 withdrawn, subscribers who left or were revoked, and revoked tokens"
+            )
+        }))
+    }
+
+    /// Returns how many rooms were held. `is_confirmed` accepts [`Rooms::release_warning`].
+    pub async fn release(&self, operator: &Operator, is_confirmed: bool) -> Result<usize> {
+        if let Some(warning) = self.release_warning().await?.filter(|_| !is_confirmed) {
+            return Err(Refusal::Conflict(format!("{warning}; put those right, then send `confirmed`")).into());
+        }
         let release = self.store.write_as(operator, |tx| {
+            tx.release_restores()?;
             let held: Vec<_> = tx.all_channels()?.into_iter().filter(|channel| channel.held).collect();
             for channel in &held {
                 tx.set_held(channel.id, false)?;

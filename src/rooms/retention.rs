@@ -46,9 +46,9 @@ impl Rooms {
             let mut due = Vec::new();
             for channel in tx.all_channels()? {
                 let oldest = tx.list_messages(channel.id, channel.tail, channel.tail + 1)?.pop();
-                let now = tx.surely_now();
+                let now = tx.running_time();
                 let is_kept = oldest.map_or(channel.head == channel.tail, |oldest| {
-                    !has_expired(&oldest, &channel, now) && oldest.kept_from.since(now) < Duration::from_mins(1)
+                    !has_expired(&oldest, &channel, now) && oldest.stored.since(now) < Duration::from_mins(1)
                 });
                 due.extend((!is_kept || spent(tx, &channel)? > channel.tail).then_some(channel.id));
             }
@@ -64,7 +64,7 @@ impl Rooms {
 }
 
 fn has_expired(message: &Listed, channel: &Channel, now: Timestamp) -> bool {
-    now.since(message.kept_from) >= channel.rules.retention
+    now.since(message.stored) >= channel.rules.retention
 }
 
 /// A bridge's hidden channel needs no message up to here: each was handed on, or discarded.
@@ -86,7 +86,7 @@ fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
 
 /// Returns whether there may be more.
 fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
-    let (channel, now) = (tx.channel(channel)?, tx.surely_now());
+    let (channel, now) = (tx.channel(channel)?, tx.running_time());
     let mut expired = tx.list_messages(channel.id, channel.tail, channel.tail + MESSAGES_MAX)?;
     // What came before an expired message is older still, whatever the clock said at the time.
     let spent = spent(tx, &channel)?;

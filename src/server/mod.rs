@@ -1,5 +1,6 @@
 //! Wiring the parts together, running them, and stopping them.
 
+mod housekeeping;
 mod keys;
 mod reload;
 mod systemd;
@@ -107,6 +108,12 @@ impl Server {
         };
         reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
+        // Before anyone can call. `release` tries again, and tells the operator what stands in the way.
+        if let Err(error) = rooms.carry_over().await {
+            tracing::warn!("cannot carry erasures and revocations over from the replaced database: {error}");
+        }
+        housekeeping::look(&store, &alarms).await;
+
         let mut tasks = JoinSet::new();
         tasks.spawn(inbound::serve(listener, Some(tls), api.router(), stop.clone()));
         if let Some((streams, listener)) = streams.zip(stream_listener) {
@@ -116,7 +123,8 @@ impl Server {
         tasks.spawn(until(stop.clone(), admin.sample_forever()));
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
-        tasks.spawn(until(stop.clone(), store.follow_peers()));
+        tasks.spawn(until(stop.clone(), housekeeping::run(store.clone(), alarms.clone())));
+        tasks.spawn(until(stop.clone(), store.follow_database()));
         tasks.spawn(until(stop.clone(), keys::watch(rooms.clone(), alarms)));
         tasks.spawn(until(stop.clone(), rooms.prune_forever()));
         tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));

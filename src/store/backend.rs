@@ -1,5 +1,7 @@
 //! All that differs between databases: locking, the clock, wake-ups and maintenance.
 
+use std::time::Duration;
+
 use super::{Result, sql::Sql, tx::Notice};
 use crate::model::{CursorId, NodeId, Timestamp};
 
@@ -27,8 +29,11 @@ pub trait Backend: Sql + Send {
     /// Ends the transaction, if there still is one.
     fn roll_back(&mut self);
 
-    /// Outside a transaction: gives back working space, and leaves the files whole.
-    fn tidy(&mut self) {}
+    /// Outside a transaction: empties the working files, which keep what was removed, and leaves the main one
+    /// whole. Returns false if a reader kept it from that for longer than `patience`.
+    fn tidy(&mut self, _patience: Duration) -> bool {
+        true
+    }
 
     /// Inside one: gives back some free pages, and returns whether there are more.
     fn shrink(&mut self) -> Result<bool> {
@@ -58,6 +63,7 @@ impl Hint {
                 Notice::Withdrawn | Notice::Erased => hint.withdrawn = true,
                 Notice::Cursor(CursorId(id)) if hint.cursors.len() < Self::CURSORS_MAX => hint.cursors.push(*id),
                 Notice::Cursor(_) | Notice::Nodes => hint.nodes = true,
+                Notice::Expired => {}
             }
         }
         (!notices.is_empty()).then_some(hint)

@@ -1,7 +1,6 @@
 //! The state folder, and the database as a file: locking, opening and replacing it.
 
 use std::{
-    ffi::OsString,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown},
@@ -9,14 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use tempfile::NamedTempFile;
 
 use super::{
     migrate::{MIGRATIONS, migrate, version},
     sqlite::Sqlite,
+    unfinished::Unfinished,
 };
 
 pub(super) const DATABASE: &str = "messageroom.db";
+/// What SQLite adds to a database's name, for the files that it keeps beside it.
+pub(super) const COMPANIONS: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// A state folder that no other process is using.
 pub struct StateDir {
@@ -65,22 +66,21 @@ impl StateDir {
         open().with_context(|| format!("cannot open {}", path.display()))
     }
 
-    /// Moves `new` into the database's place, and returns where the old one went, if there was one.
-    pub(super) fn replace_database(&self, new: &Path) -> Result<Option<PathBuf>> {
-        // Root may restore, but the service must be able to open the result.
-        fchown(File::open(new)?, Some(self.folder.metadata()?.uid()), None)?;
-        let kept = self.name_for_replaced();
-        for suffix in ["", "-wal", "-shm"] {
-            let [from, to] = [self.database(), kept.clone()]
-                .map(|path| [path.into_os_string(), suffix.into()].into_iter().collect::<OsString>());
+    /// Moves the database to `kept`, and `new` into its place.
+    pub(super) fn replace_database(&self, new: Unfinished, kept: &Path) -> Result<()> {
+        self.give_to_owner(new.path())?;
+        for (from, to) in files_of(&self.database()).zip(files_of(kept)) {
             match fs::rename(from, to) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
-        fs::rename(new, self.database())?;
-        self.folder.sync_all()?;
-        Ok(Some(kept).filter(|kept| kept.exists()))
+        Ok(new.finish(&self.database())?)
+    }
+
+    /// Root may restore, but the service must be able to open the result.
+    pub(super) fn give_to_owner(&self, file: &Path) -> io::Result<()> {
+        fchown(File::open(file)?, Some(self.folder.metadata()?.uid()), None)
     }
 
     pub(super) fn name_for_replaced(&self) -> PathBuf {
@@ -103,12 +103,31 @@ fn rewrite(path: &Path) -> io::Result<()> {
     file.sync_all()
 }
 
-/// A synced copy of `database` that only its owner can read, ready to be renamed to `to`.
-pub(super) fn snapshot(database: &Sqlite, to: &Path) -> Result<NamedTempFile> {
-    let copy = NamedTempFile::new_in(folder_of(to))?;
+/// A copy of `database`, ready to be renamed to `to`.
+pub(super) fn snapshot(database: &Sqlite, to: &Path, state_dir: &Path) -> Result<Unfinished> {
+    let copy = Unfinished::beside(to, state_dir)?;
     database.0.execute("VACUUM INTO ?1", [copy.path().to_str().context("the path is not UTF-8")?])?;
-    copy.as_file().sync_all()?;
     Ok(copy)
+}
+
+fn files_of(database: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let database = database.as_os_str().to_owned();
+    std::iter::once("").chain(COMPANIONS).map(move |suffix| {
+        let mut name = database.clone();
+        name.push(suffix);
+        name.into()
+    })
+}
+
+pub(super) fn remove_database(database: &Path) -> io::Result<()> {
+    files_of(database).try_for_each(|file| remove_if_present(&file))
+}
+
+pub(super) fn remove_if_present(file: &Path) -> io::Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 pub(super) fn folder_of(file: &Path) -> &Path {

@@ -22,7 +22,8 @@ pub struct Listed {
     pub event_type: Option<String>,
     pub size: u64,
     pub is_withdrawn: bool,
-    pub kept_from: Timestamp,
+    /// By the running time, which retention goes by.
+    pub stored: Timestamp,
 }
 
 pub(super) fn checksum(sequence: Sequence, id: MessageId, published: Timestamp, envelope: &[u8]) -> Digest {
@@ -67,19 +68,19 @@ impl Db<'_> {
             event_type: Option<String>,
         }
         self.all(
-            "SELECT sequence, size, body, kept_from, id, published, envelope_json, checksum, event_type FROM messages
-             WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
+            "SELECT sequence, size, body, COALESCE(stored, kept_from), id, published, envelope_json, checksum, event_type
+             FROM messages WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
             &[&channel, &after, &last],
             |row| {
                 let sequence = row.take()?;
                 let size = row.take()?;
                 let is_withdrawn = row.take::<Option<i64>>()?.is_none();
-                let kept_from = row.take()?;
+                let stored = row.take()?;
                 let (id, published, envelope) = (row.take()?, row.take()?, row.take()?);
                 let is_intact = checksum(sequence, id, published, envelope).as_bytes() == row.take::<&[u8]>()?;
                 let event_type =
                     if is_intact { serde_json::from_slice::<Typed>(envelope)?.event_type } else { row.take()? };
-                Ok(Listed { sequence, event_type, size, is_withdrawn, kept_from })
+                Ok(Listed { sequence, event_type, size, is_withdrawn, stored })
             },
         )
     }
@@ -87,7 +88,7 @@ impl Db<'_> {
     /// As [`Db::list_messages`] but quicker, for figures: nothing is checked.
     pub fn list_unchecked(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
         self.all(
-            "SELECT sequence, event_type, size, body, kept_from FROM messages
+            "SELECT sequence, event_type, size, body, COALESCE(stored, kept_from) FROM messages
              WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
             &[&channel, &after, &last],
             |row| {
@@ -96,7 +97,7 @@ impl Db<'_> {
                     event_type: row.take()?,
                     size: row.take()?,
                     is_withdrawn: row.take::<Option<i64>>()?.is_none(),
-                    kept_from: row.take()?,
+                    stored: row.take()?,
                 })
             },
         )
@@ -117,8 +118,8 @@ impl Db<'_> {
         let (mut low, mut high) = (channel.tail, channel.head);
         while low < high {
             let middle = low + (high - low).div_ceil(2);
-            if self.list_messages(channel.id, middle - 1, middle)?.pop().is_some_and(|message| message.kept_from < time)
-            {
+            let sql = "SELECT kept_from FROM messages WHERE channel = $1 AND sequence = $2";
+            if self.value::<Timestamp>(sql, &[&channel.id, &middle])?.is_some_and(|kept_from| kept_from < time) {
                 low = middle;
             } else {
                 high = middle - 1;
@@ -237,14 +238,15 @@ impl Tx<'_> {
         channel.head += 1;
         let sequence = channel.head;
         let published = self.now();
-        let kept_from = *self.time.end();
+        let kept_from = *self.time.bounds().end();
+        let stored = self.running_time();
         let mut json = Vec::with_capacity(256);
         serde_json::to_writer(&mut json, envelope)?;
 
         self.execute(
             "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,
-                                   idempotency_key, envelope_json, checksum)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+                                   idempotency_key, envelope_json, checksum, stored)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
             &[
                 &channel.id,
                 &sequence,
@@ -258,6 +260,7 @@ impl Tx<'_> {
                 idempotency_key,
                 &json,
                 &checksum(sequence, id, published, &json).as_bytes(),
+                &stored,
             ],
         )?;
         let message = Arc::new(Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() });
@@ -276,13 +279,9 @@ impl Tx<'_> {
         self.log(&Record { message_id: Some(id), erasable, ..record }).map(drop)
     }
 
-    /// The earliest that it may really be: retention must not act on a clock that has jumped ahead.
-    pub fn surely_now(&self) -> Timestamp {
-        *self.time.start()
-    }
-
     /// Removes the messages up to `last`.
     pub fn expire_messages(&mut self, channel: &Channel, last: Sequence) -> Result<()> {
+        self.notices.push(Notice::Expired);
         self.index_expiring(channel.id, last)?;
         self.remove_bodies(channel.id, channel.tail + 1, last)?;
         self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;

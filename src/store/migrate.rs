@@ -4,7 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Db, files::snapshot, sqlite::Sqlite};
+use super::{
+    Db,
+    files::{folder_of, snapshot},
+    sqlite::Sqlite,
+};
 
 /// A released migration is never edited. The schema's version is the number that have been applied.
 pub const MIGRATIONS: &[&str] = &[
@@ -73,7 +77,7 @@ pub fn migrate(database: &Sqlite, path: &Path, migrations: &[&str]) -> Result<()
     let (from, to) = (version(database, migrations)?, migrations.len());
     if (1..to).contains(&from) {
         let copy = path.with_added_extension(format!("schema-{from}"));
-        snapshot(database, &copy)?.persist(&copy).context("cannot take a snapshot before migrating")?;
+        snapshot(database, &copy, folder_of(path))?.finish(&copy).context("cannot take a snapshot before migrating")?;
         tracing::info!("migrating the database from schema {from} to {to}; the old one is kept as {}", copy.display());
     }
     migrate_in_place(database, migrations)

@@ -19,6 +19,7 @@ mod exceptions;
 mod feed;
 mod files;
 mod grants;
+mod high_water;
 mod ids;
 mod index;
 mod keys;
@@ -26,9 +27,12 @@ mod messages;
 mod migrate;
 mod nodes;
 pub mod offline;
+mod old_copies;
 pub mod postgres;
 mod reach;
 mod records;
+mod replaced;
+mod restores;
 mod revoked;
 mod seals;
 mod secret;
@@ -41,25 +45,36 @@ mod threads;
 mod tickets;
 mod tokens;
 mod tx;
+mod unfinished;
 mod upgrade;
 mod withdrawal;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
+use anyhow::Context;
 pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;
 pub use backend::Scope;
 pub use bridges::{Burial, Derived, Fingerprint};
+pub use clock::{SAVE_TIME_EVERY, WrongClock};
 pub use cursors::{Impact, Loaded, Version};
 pub use erasures::Erasure;
 pub use feed::{Feed, Found, Wanted};
 pub use files::StateDir;
+use high_water::HighWater;
 pub use index::TypedKey;
 pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
+pub use old_copies::LeftBy;
 pub use reach::{FoundBy, Reached};
 pub use records::{LogFilter, LogKey, StoredRecord};
+pub use replaced::{LaterAccess, Replaced};
+pub use restores::{Access, Restore};
 pub use revoked::RevokedBacklog;
 pub use seals::{StoredSeal, Stream};
 pub use signals::Signals;
@@ -119,33 +134,63 @@ struct Shared {
     cache: cache::Cache,
     signals: Signals,
     postgres: Option<postgres::Settings>,
+    clock: clock::Clock,
+    high_water: HighWater,
+    /// Cancelled once the database has gone back in time, since all that this process remembers may then be wrong.
     superseded: CancellationToken,
+    wal_holds_removed: AtomicBool,
 }
 
 impl Store {
     /// Takes the state folder for this process, and creates or migrates the database. It blocks.
     pub fn open(location: &Location, restored: Restored) -> anyhow::Result<Self> {
-        let (state_dir, superseded) = (StateDir::lock(&location.state_dir)?, CancellationToken::new());
+        let state_dir = StateDir::lock(&location.state_dir)?;
+        let superseded = CancellationToken::new();
+        let (high_water, marks) = HighWater::open(&state_dir)?;
         let mut readers = Vec::<Box<dyn Backend>>::new();
         let (mut writer, node): (Box<dyn Backend>, _) = if let Some(settings) = &location.postgres {
-            let (writer, node) = postgres::join(settings, restored, superseded.clone())?;
+            let (writer, node) = postgres::join(settings, restored, &marks, superseded.clone())?;
             readers.resize_with(threads::READERS, || Box::new(writer.another()));
             (Box::new(writer), node)
         } else {
             let mut writer = state_dir.open()?;
-            let node = offline::write(&mut writer, |tx| tx.last_stream()?.map_or_else(|| tx.start_stream(), Ok))?;
+            let node = offline::write(&mut writer, |tx| {
+                tx.restore_if_gone_back(restored, &marks)?;
+                tx.last_stream()?.map_or_else(|| tx.start_stream(), Ok)
+            })?;
             for _ in 0..threads::READERS {
                 readers.push(Box::new(sqlite::Sqlite::reader(&state_dir.database())?));
             }
             (Box::new(writer), node)
         };
         offline::write(&mut *writer, |tx| tx.make_secret().and_then(|()| tx.link_old_derived()))?;
+        let clock = offline::write(&mut *writer, |tx| tx.resume_clock())?;
+        let mark = offline::write(&mut *writer, |tx| tx.mark_of(node))?.context("the database has just changed")?;
+        high_water.set_own(mark);
+        high_water.set_peers(&[]);
+
         let postgres = location.postgres.clone();
         let checkpointer =
             postgres.is_none().then(|| checkpointer::Checkpointer::start(&state_dir.database())).transpose()?;
-        let shared =
-            Arc::new(Shared { node, cache: Default::default(), signals: Signals::default(), postgres, superseded });
-        Ok(Self { threads: Arc::new(Threads::start(state_dir, writer, checkpointer, readers, &shared)?), shared })
+        let shared = Arc::new(Shared {
+            node,
+            cache: Default::default(),
+            signals: Signals::default(),
+            postgres,
+            clock,
+            high_water,
+            superseded,
+            // The last run may have ended before it could empty it.
+            wal_holds_removed: AtomicBool::new(true),
+        });
+        let threads = Threads::start(state_dir, writer, checkpointer, readers, mark, &shared)?;
+        Ok(Self { threads: Arc::new(threads), shared })
+    }
+
+    /// Ends only if the database has gone back in time. Until then it follows what other nodes commit.
+    pub async fn follow_database(self) {
+        self.shared.superseded.run_until_cancelled(self.follow_peers()).await;
+        tracing::error!("the database may have lost commits, which counts as a restore; this node must start again");
     }
 
     pub fn node(&self) -> NodeId {

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Db, KeyStatus, Result, Tx, tx::Notice};
+use super::{Db, KeyStatus, Result, Scope, Store, Tx, tx::Notice};
 use crate::{
     model::{CursorId, NodeId, Timestamp},
     signing::Digest,
@@ -16,6 +16,8 @@ use crate::{
 
 /// A node that has been silent this long has lost its cursors.
 const LEASE: Duration = Duration::from_secs(6);
+/// A lease that runs for longer than this was taken while the clock was ahead.
+pub(super) const LEASE_MAX: Duration = Duration::from_mins(2);
 
 /// What a node's configuration lets it do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +82,27 @@ impl Db<'_> {
     }
 }
 
+impl Store {
+    /// Otherwise a node that died while the clock was ahead would keep its cursors until that time came.
+    pub async fn end_future_leases(&self) -> Result<()> {
+        let look = |tx: &mut Tx<'_>| {
+            let limit = tx.now().plus(LEASE_MAX);
+            tx.value::<NodeId>("SELECT MIN(id) FROM nodes WHERE alive_until > $1", &[&limit])
+        };
+        // Looking stops no other node.
+        if self.is_shared() && self.write_within(Scope::Own, look).await?.is_some() {
+            self.write(|tx| tx.end_future_leases()).await?;
+        }
+        Ok(())
+    }
+}
+
 impl Tx<'_> {
+    pub(super) fn end_future_leases(&mut self) -> Result<()> {
+        let limit = self.now().plus(LEASE_MAX);
+        self.execute("UPDATE nodes SET alive_until = 0 WHERE alive_until > $1", &[&limit]).map(drop)
+    }
+
     pub fn set_offer(&mut self, offer: &Offer) -> Result<()> {
         let node = self.node;
         self.notices.push(Notice::Nodes);

@@ -1,22 +1,23 @@
 //! The database as commands use it, from outside any server: reading, backing up, restoring and moving it.
 
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 
 use super::{
     Db, Location, Restored, StateDir, Tx,
     backend::{Backend, Scope},
     clock::Clock,
     copy::{Progress, copy, count},
-    files::{DATABASE, folder_of, snapshot},
+    files::{DATABASE, snapshot},
+    high_water::HighWater,
     migrate::{MIGRATIONS, add_missing_tables, migrate_in_place, tables_of, version},
     postgres::{self, Settings},
     sqlite::Sqlite,
+    unfinished::{self, Unfinished},
 };
 use crate::model::NodeId;
 
@@ -74,10 +75,13 @@ pub(super) fn write<T>(
 /// not at all, and never over another file.
 pub fn back_up(location: &Location, to: &Path) -> Result<()> {
     ensure!(!to.exists(), "it exists already; choose another name");
+    // The server does this too, but may not be allowed into the folder of the backups.
+    unfinished::sweep(&location.state_dir).ok();
     let file = match &location.postgres {
-        None => snapshot(&read_file(&location.state_dir.join(DATABASE))?, to)?,
+        None => snapshot(&read_file(&location.state_dir.join(DATABASE))?, to, &location.state_dir)?,
         Some(settings) => {
-            let (mut from, file) = (postgres::open_for_tool(settings, false)?, NamedTempFile::new_in(folder_of(to))?);
+            let mut from = postgres::open_for_tool(settings, false)?;
+            let file = Unfinished::beside(to, &location.state_dir)?;
             // With no WAL, so that the one file is all of it.
             let mut copied = Sqlite::plain(file.path())?;
             migrate_in_place(&copied, MIGRATIONS)?;
@@ -87,28 +91,36 @@ pub fn back_up(location: &Location, to: &Path) -> Result<()> {
             file
         }
     };
-    file.persist_noclobber(to)?;
-    Ok(File::open(folder_of(to))?.sync_all()?)
+    Ok(file.finish_new(to)?)
 }
 
 /// Puts a backup in the database's place. The old database holds log records that the backup lacks,
 /// so it is kept in the state folder: the result is where.
 pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result<Option<PathBuf>> {
     let state_dir = StateDir::lock(&location.state_dir)?;
-    let scratch = tempfile::tempdir_in(state_dir.path())?;
-    let path = scratch.path().join(DATABASE);
-    snapshot(&read_file(backup)?, &path)?.persist(&path)?;
-    let mut database = Sqlite::writer(&path)?;
+    unfinished::sweep(state_dir.path())?;
+    let scratch = snapshot(&read_file(backup)?, &state_dir.database(), state_dir.path())?;
+    let mut database = Sqlite::writer(scratch.path())?;
     let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "it is damaged: {verdict}");
     migrate_in_place(&database, MIGRATIONS)?;
-    write(&mut database, |tx| tx.end_all_leases().and_then(|()| restored(tx, &backup.display().to_string())))?;
+    // The replaced database may be lost, which is often the reason for a restore.
+    if let Ok(mut replaced) = Reader::open(location)
+        && let Ok(secrets) = replaced.read(|db| db.secrets())
+    {
+        write(&mut database, |tx| tx.adopt_secrets(&secrets))?;
+    }
+    let kept = state_dir.name_for_replaced();
+    write(&mut database, |tx| tx.begin_restore(restored, &backup.display().to_string(), Some(&kept)))?;
 
     let Some(settings) = &location.postgres else {
         database.0.close().map_err(|(_, error)| error)?;
-        return state_dir.replace_database(&path);
+        state_dir.replace_database(scratch, &kept)?;
+        HighWater::remove(state_dir.path())?;
+        return Ok(Some(kept).filter(|kept| kept.exists()));
     };
-    let (mut to, kept) = (postgres::open_for_tool(settings, true)?, state_dir.name_for_replaced());
+    let mut to = postgres::open_for_tool(settings, true)?;
+    write(&mut to, |tx| tx.end_future_leases())?;
     let tables = tables_of(&mut database)?;
     let now = to.begin_write(Scope::Any)?;
     let running = Db::new(&mut to).live_nodes(NodeId::default(), now)?;
@@ -119,9 +131,11 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
         names.join(", ")
     );
     back_up(location, &kept)?;
+    state_dir.give_to_owner(&kept)?;
     let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
     super::sql::Sql::execute(&mut to, &format!("TRUNCATE {}", names.join(", ")), &[])?;
     fill(&mut database, &mut to, &|_, _| ())?;
+    HighWater::remove(state_dir.path())?;
     Ok(Some(kept))
 }
 

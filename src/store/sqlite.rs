@@ -159,17 +159,18 @@ impl Backend for Sqlite {
         }
     }
 
-    fn tidy(&mut self) {
-        // It waits for readers, but gives up at once if another checkpoint is under way.
+    fn tidy(&mut self, patience: Duration) -> bool {
         let start = Instant::now();
-        while self.checkpoint("TRUNCATE").is_ok_and(|(is_busy, _)| is_busy) {
-            if start.elapsed() > LOCK_WAIT {
-                return tracing::warn!(
-                    "a long reader keeps the WAL from being emptied; what it holds is overwritten later"
-                );
+        self.0.busy_timeout(patience).ok();
+        // It waits for readers, but gives up at once if another checkpoint is under way.
+        let is_empty = loop {
+            match self.checkpoint("TRUNCATE") {
+                Ok((true, _)) if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(2)),
+                checkpoint => break checkpoint.is_ok_and(|(is_busy, _)| !is_busy),
             }
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        };
+        self.0.busy_timeout(LOCK_WAIT).ok();
+        is_empty
     }
 
     fn shrink(&mut self) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -15,7 +15,7 @@ use super::{
     Db, Error, Result, Shared, StateDir, Store, Tx,
     backend::{Backend, Scope},
     checkpointer::Checkpointer,
-    clock::Clock,
+    high_water::Mark,
     tx::Notice,
 };
 use crate::metrics::Metrics;
@@ -26,6 +26,10 @@ const GROUP_MAX: usize = 1024;
 /// A transaction takes no more work once it has run this long, so that no group holds up the next.
 const GROUP_TIME_MAX: Duration = Duration::from_millis(50);
 const STUCK_AFTER: Duration = Duration::from_secs(120);
+/// How long emptying the WAL may wait for readers: when somebody waits for that, and when only writers do.
+const TIDY_WAIT: Duration = Duration::from_secs(5);
+const BRIEF_TIDY_WAIT: Duration = Duration::from_millis(100);
+const TIDY_GAP: Duration = Duration::from_secs(2);
 
 pub trait WriteJob: Send {
     fn scope(&self) -> Scope;
@@ -144,6 +148,7 @@ impl Threads {
         writer: Box<dyn Backend>,
         checkpointer: Option<Checkpointer>,
         readers: Vec<Box<dyn Backend>>,
+        mark: Mark,
         shared: &Arc<Shared>,
     ) -> std::io::Result<Self> {
         let (busy_since, metrics) = (BusySince::default(), Arc::<Metrics>::default());
@@ -151,7 +156,9 @@ impl Threads {
         let writer = Writer {
             database: writer,
             checkpointer,
-            clock: Clock::default(),
+            mark,
+            next_tidy: Instant::now(),
+            has_long_reader: false,
             shared: shared.clone(),
             busy_since: busy_since.clone(),
             metrics: metrics.clone(),
@@ -187,7 +194,11 @@ impl Threads {
 struct Writer {
     database: Box<dyn Backend>,
     checkpointer: Option<Checkpointer>,
-    clock: Clock,
+    /// How far this node's stream is known to be committed.
+    mark: Mark,
+    next_tidy: Instant,
+    /// Whether one kept the WAL from being emptied the last time.
+    has_long_reader: bool,
     shared: Arc<Shared>,
     busy_since: BusySince,
     metrics: Arc<Metrics>,
@@ -213,7 +224,7 @@ impl Writer {
                 Err(Spoilt::Whole(error)) => {
                     if matches!(error, Error::Full) {
                         // Pruning, which frees more, needs some room itself.
-                        self.database.tidy();
+                        self.database.tidy(TIDY_WAIT);
                     }
                     waiting.drain(..).for_each(|job| job.finish(Err(error.clone())));
                 }
@@ -221,29 +232,54 @@ impl Writer {
         }
         self.checkpointer = None;
         // So that a copy of the one file, taken after a clean stop, is whole.
-        self.database.tidy();
+        self.database.tidy(TIDY_WAIT);
     }
 
     /// Commits the first of `jobs`, and returns how many.
     fn transact(&mut self, jobs: &mut [Box<dyn WriteJob>]) -> Result<usize, Spoilt> {
         let scope = jobs.iter().map(|job| job.scope()).max().unwrap_or(Scope::Own);
-        let mut tx = Tx::begin(&mut *self.database, scope, self.shared.node, &self.clock).map_err(Spoilt::Whole)?;
+        let mut tx =
+            Tx::begin(&mut *self.database, scope, self.shared.node, &self.shared.clock).map_err(Spoilt::Whole)?;
+        if self.shared.superseded.is_cancelled() || !tx.continues(self.mark).map_err(Spoilt::Whole)? {
+            self.shared.superseded.cancel();
+            return Err(Spoilt::Whole(Error::Failed("it has gone back in time, or was restored".into())));
+        }
         let (started, mut done) = (Instant::now(), 0);
         while let Some(job) = jobs.get_mut(done).filter(|_| done == 0 || started.elapsed() < GROUP_TIME_MAX) {
             job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
             done += 1;
         }
         let (has_written, tally) = (tx.writes > 0, std::mem::take(&mut tx.log.tally));
+        let last_record = tx.log.last;
         let notices = tx.commit().map_err(Spoilt::Whole)?;
+        if let Some(n) = last_record.filter(|n| *n > self.mark.n) {
+            self.mark.n = n;
+            self.shared.high_water.set_own(self.mark);
+        }
         if has_written {
             self.checkpointer.iter().for_each(Checkpointer::note_commit);
             self.metrics.note_commit(started.elapsed(), tally);
         }
-        if notices.iter().any(|notice| matches!(notice, Notice::Erased)) {
-            self.database.tidy();
-        }
+        self.clear_wal(&notices);
         notices.into_iter().for_each(|notice| self.announce(notice));
         Ok(done)
+    }
+
+    /// Removed bodies stay in the WAL until it is emptied. What a reader prevents is tried again after later
+    /// transactions, of which the health probe makes enough.
+    fn clear_wal(&mut self, notices: &[Notice]) {
+        let is_erasure = notices.iter().any(|notice| matches!(notice, Notice::Erased));
+        let is_withdrawal = notices.iter().any(|notice| matches!(notice, Notice::Withdrawn));
+        let holds_removed = &self.shared.wal_holds_removed;
+        if is_withdrawal || notices.iter().any(|notice| matches!(notice, Notice::Expired)) {
+            holds_removed.store(true, Relaxed);
+        }
+        let is_due = holds_removed.load(Relaxed) && Instant::now() >= self.next_tidy;
+        if is_erasure || is_due || (is_withdrawal && !self.has_long_reader) {
+            self.has_long_reader = !self.database.tidy(if is_erasure { TIDY_WAIT } else { BRIEF_TIDY_WAIT });
+            holds_removed.store(self.has_long_reader, Relaxed);
+            self.next_tidy = Instant::now() + TIDY_GAP;
+        }
     }
 
     fn announce(&self, notice: Notice) {
@@ -256,6 +292,7 @@ impl Writer {
             }
             Notice::Cursor(cursor) => signals.touch(cursor),
             Notice::Withdrawn | Notice::Erased => cache.clear(),
+            Notice::Expired => {}
             Notice::Nodes => signals.nodes.notify_one(),
         }
     }

@@ -28,11 +28,14 @@ impl Tx<'_> {
     /// Returns when it expires.
     pub fn add_ticket(&mut self, hash: Digest, ticket: &Ticket, lifetime: Duration) -> Result<Timestamp> {
         let (now, member) = (self.now(), ticket.client.member());
-        let unused = self.value("SELECT COUNT(*) FROM tickets WHERE member = $1 AND expires > $2", &[&member, &now])?;
+        // One that would last for longer was made while the clock was ahead.
+        let latest = now.plus(lifetime * 2);
+        let sql = "SELECT COUNT(*) FROM tickets WHERE member = $1 AND expires > $2 AND expires <= $3";
+        let unused = self.value(sql, &[&member, &now, &latest])?;
         if unused >= Some(UNUSED_PER_MEMBER_MAX) {
             return Err(Refusal::TooManyCalls.into());
         }
-        self.execute("DELETE FROM tickets WHERE expires <= $1", &[&now])?;
+        self.execute("DELETE FROM tickets WHERE expires <= $1 OR expires > $2", &[&now, &latest])?;
         self.execute(
             "INSERT INTO tickets (hash, member, expires, grant_json) VALUES ($1, $2, $3, $4)",
             &[&hash.as_bytes(), &member, &now.plus(lifetime), &serde_json::to_string(ticket)?],

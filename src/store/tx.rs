@@ -1,7 +1,7 @@
 //! The handles that operations run on.
 
 use std::{
-    ops::{Deref, DerefMut, RangeInclusive},
+    ops::{Deref, DerefMut},
     sync::Arc,
     time::Instant,
 };
@@ -9,7 +9,7 @@ use std::{
 use super::{
     Result,
     backend::{Backend, Hint, Scope},
-    clock::Clock,
+    clock::{Clock, Reading},
     records::Unwritten,
     sql::{FromValue, Parameters, Row},
 };
@@ -67,6 +67,8 @@ pub(super) enum Notice {
     Cursor(CursorId),
     Withdrawn,
     Erased,
+    /// Retention removed bodies.
+    Expired,
     /// A node joined, left, or gave up cursors.
     Nodes,
 }
@@ -82,15 +84,14 @@ pub struct Tx<'a> {
     /// The room that was last published to, as it stood after this many writes.
     pub(super) last_room: Option<(Channel, u64)>,
     now: Timestamp,
-    /// The earliest and the latest that it may really be.
-    pub(super) time: RangeInclusive<Timestamp>,
+    pub(super) time: Reading,
 }
 
 impl<'a> Tx<'a> {
     /// If it is not committed, the caller rolls the back end back.
     pub(super) fn begin(sql: &'a mut dyn Backend, scope: Scope, node: NodeId, clock: &Clock) -> Result<Self> {
         let now = sql.begin_write(scope)?;
-        let time = clock.bounds(now, Instant::now());
+        let time = clock.read(now, Instant::now());
         Ok(Self {
             db: Db::new(sql),
             node,
@@ -117,6 +118,11 @@ impl<'a> Tx<'a> {
     /// By the database's clock, which all nodes share.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// What retention goes by. No step of the clock moves it, nor does the time for which no server ran.
+    pub fn running_time(&self) -> Timestamp {
+        self.time.running
     }
 
     pub(super) fn execute(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<u64> {

@@ -323,7 +323,7 @@ async fn a_new_timeline_counts_as_a_restore_unless_failover_is_lossless() {
     world.start().await;
     world.publish("held").await;
     assert_eq!((world.alarms().await, members[0].inbox.count()), (vec!["restore".to_owned()], 0));
-    world.server.run(&["release"]).await.expect_success();
+    world.server.run(&["release", "--yes"]).await.expect_success();
     let new_run = members[0].inbox.wait_for(1).await[0].run().to_owned();
     assert_ne!(old_run, new_run);
 
@@ -348,15 +348,15 @@ async fn the_database_is_reached_over_verified_tls_with_a_password_from_a_file()
 
     let host = postgres.address.ip().to_string();
     for (identity, fault) in [
-        (authority.issue_for_host("db.example"), true),
-        (rogue.issue_for_host(&host), true),
-        (authority.issue_for_host(&host), false),
+        (authority.issue_for_host("db.example"), Some("no subjectAltName in it names the host")),
+        (rogue.issue_for_host(&host), Some("certificate is not listed")),
+        (authority.issue_for_host(&host), None),
     ] {
         postgres.serve_tls(&identity);
         world.set("database-ca", world.write_identity(&authority.identity).0);
         world.write_config();
-        if fault {
-            world.server.run(&["serve"]).await.expect_failure("certificate is not listed");
+        if let Some(fault) = fault {
+            world.server.run(&["serve"]).await.expect_failure(fault);
         }
     }
     world.start().await;

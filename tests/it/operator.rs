@@ -12,6 +12,7 @@ async fn the_admin_api_needs_its_token_which_only_the_owner_can_read() {
     for (method, path) in [
         ("GET", "status"),
         ("POST", "release"),
+        ("POST", "confirm-clock"),
         ("POST", "seal"),
         ("POST", "erase"),
         ("GET", "requests"),
@@ -73,7 +74,8 @@ async fn a_restore_logs_the_break_starts_new_runs_and_holds_until_released() {
     world.restart().await;
     assert_eq!(world.publish("3, again").await["sequence"], 3);
     pulled.call("GET", "/messages").send().await.expect_error(503, "Server.DeliveriesHeld");
-    assert_eq!((world.alarms().await, member.inbox.count()), (vec!["restore".to_owned()], 1));
+    assert!(world.alarms().await.contains(&"restore".to_owned()));
+    assert_eq!(member.inbox.count(), 1);
 
     world.server.run(&["release"]).await.expect_success();
     let deliveries = member.inbox.wait_for(3).await;

@@ -1,1 +1,5 @@
 //! What a restore brings back, and what it must not.
+
+mod copies;
+mod gone_back;
+mod release;

@@ -1,5 +1,7 @@
 //! Messages go when their time is up, whoever had not taken them is told, and tables level off.
 
+mod clock;
+
 use serde_json::json;
 
 use crate::support::*;

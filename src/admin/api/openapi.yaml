@@ -354,11 +354,49 @@ paths:
                     items:
                       type: object
                       properties: { from: *time, to: *time, published: *count, delivered: *count, failed: *count, backlog: *count }
+  /confirm-clock:
+    post:
+      operationId: confirmClock
+      tags: [admin]
+      summary: Say that the clock is right, which ends the clock alarm
+      responses:
+        default: { $ref: "#/components/responses/Problem" }
+        "200":
+          description: The time that is now trusted.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [time]
+                properties:
+                  time: { type: string, format: date-time }
   /release:
+    get:
+      operationId: releaseWarning
+      tags: [admin]
+      summary: Tell what a release may bring back
+      responses:
+        default: { $ref: "#/components/responses/Problem" }
+        "200":
+          description: The warning is null if everything was carried over from the replaced database.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [warning]
+                properties:
+                  warning: { type: string, nullable: true }
     post:
       operationId: release
       tags: [admin]
       summary: End the hold after a restore
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                confirmed: { type: boolean, description: "Release in spite of a warning. Without it, a warning gives 409." }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Answer, At};
 use crate::{
     admin::{Fields, Shared, history::Span, tokens::MadeToken},
+    alarms::Subject,
     inbound::read_json,
     model::{Interval, Refusal},
     rooms::operator::RoomStatus,
@@ -65,8 +66,27 @@ pub async fn history(admin: Shared, uri: Uri) -> Answer {
     Ok(Json(json!({ "points": admin.history.of(&status.ok_or(Refusal::NoRoom(room))?, span) })))
 }
 
-pub async fn release(admin: Shared, operator: Operator) -> Answer {
-    Ok(Json(json!({ "released": admin.release(&operator).await? })))
+pub async fn release_warning(admin: Shared, _: Operator) -> Answer {
+    Ok(Json(json!({ "warning": admin.rooms.release_warning().await? })))
+}
+
+pub async fn release(admin: Shared, operator: Operator, body: Body) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Release {
+        #[serde(default)]
+        confirmed: bool,
+    }
+    let Release { confirmed } = read_json(body).await?;
+    Ok(Json(json!({ "released": admin.release(&operator, confirmed).await? })))
+}
+
+pub async fn confirm_clock(admin: Shared, operator: Operator) -> Answer {
+    let time = admin.store.confirm_clock(&operator).await?;
+    if admin.store.wrong_clock().is_none() {
+        admin.alarms.clear(&Subject::Clock);
+    }
+    Ok(Json(json!({ "time": time })))
 }
 
 pub async fn tokens(admin: Shared, operator: Operator) -> Answer {

@@ -60,12 +60,13 @@ pub async fn page(admin: Shared, visit: Visit) -> Page {
 }
 
 pub async fn release(admin: Shared, act: Act) -> Page {
-    let consequence = "The backup may have brought back subscribers and tokens that were revoked, and messages that were \
-                       withdrawn or erased. Put those right first.";
-    act.confirm("Release all deliveries?", consequence, "Release")?;
-    Ok(act.finish(
-        admin.release(&act.operator).await.map(|rooms| format!("Deliveries go on in {}.", (rooms as u64).of("room"))),
-    ))
+    let consequence = match admin.rooms.release_warning().await? {
+        Some(warning) => format!("Take care: {warning}. Put those right first."),
+        None => "What was erased, withdrawn or revoked after the backup stays so.".into(),
+    };
+    act.confirm("Release all deliveries?", &consequence, "Release")?;
+    let released = admin.release(&act.operator, true).await;
+    Ok(act.finish(released.map(|rooms| format!("Deliveries go on in {}.", (rooms as u64).of("room")))))
 }
 
 /// Answers with a page and not a redirect, so that the token is kept nowhere.

@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod messages;
+mod recovery;
 mod requests;
 mod status;
 mod subscriptions;
@@ -18,9 +19,10 @@ use clap::Args;
 pub use dead_letters::DeadLetters;
 use http::header::AUTHORIZATION;
 pub use messages::Messages;
+pub use recovery::{ConfirmClock, Release};
 pub use requests::Requests;
 use serde_json::Value;
-pub use status::{Release, Rooms, Status};
+pub use status::{Rooms, Status};
 pub use subscriptions::Subscriptions;
 pub use tokens::Tokens;
 

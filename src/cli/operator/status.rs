@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Remote, items, recipient, subscriptions, text, texts};
 use crate::{
@@ -118,21 +118,5 @@ impl Rooms {
         let (None | Some(RoomsCommand::List)) = self.command;
         let answer: Value = self.remote.open()?.get("/api/v1/rooms").await?;
         self.remote.print_list(items(&answer["rooms"]), ROOM_HEADING, room)
-    }
-}
-
-#[derive(Args)]
-pub struct Release {
-    #[command(flatten)]
-    remote: Remote,
-}
-
-impl Release {
-    pub async fn run(self) -> Result<()> {
-        let answer: Value = self.remote.open()?.post("/api/v1/release", &json!({})).await?;
-        match answer["released"].as_u64() {
-            None | Some(0) => self.remote.print(&answer, "Nothing was held."),
-            Some(rooms) => self.remote.print(&answer, &format!("Deliveries go on in {rooms} room(s).")),
-        }
     }
 }

@@ -22,6 +22,8 @@ use crate::{
     },
     store::{Attempt, Settled},
 };
+/// How often to look whether the clock is trusted again.
+const CLOCK_RETRY: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     async fn next(&mut self, cursor: &mut Cursor<'_>, batch_max: u32) -> Result<Batch, Halt> {
@@ -41,9 +43,18 @@ impl Driver<'_> {
         }
         let batch_max = cursor.row.options.batch;
         let batch = self.next(cursor, batch_max.unwrap_or(1)).await?;
-        if cursor.time_left(&batch) == Some(Duration::ZERO) {
-            cursor.expire(&batch);
-            return Ok(cursor.flush().await??);
+        let deadline = cursor.deadline(&self.delivery.store, &batch).await?;
+        self.too_late_at = deadline.as_ref().map(|deadline| Instant::now() + deadline.left);
+        match deadline {
+            Some(deadline) if deadline.left.is_zero() => {
+                cursor.expire(&batch);
+                return Ok(cursor.flush().await??);
+            }
+            Some(deadline) if deadline.is_in_doubt => {
+                self.next_retry = Instant::now() + deadline.left.min(CLOCK_RETRY);
+                return Ok(());
+            }
+            _ => {}
         }
         if !batch.entries.is_empty() {
             let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
@@ -157,7 +168,8 @@ impl Driver<'_> {
             }
             Next::Retry(mut trouble) => {
                 // A call that is too late must not hold up those behind it for the rest of a back-off.
-                trouble.wait = trouble.wait.min(cursor.time_left(batch).unwrap_or(Duration::MAX));
+                let left = self.too_late_at.map(|at| at.saturating_duration_since(Instant::now()));
+                trouble.wait = trouble.wait.min(left.unwrap_or(Duration::MAX));
                 health.trouble = Some(trouble);
                 self.next_retry = Instant::now() + trouble.wait;
                 let target = cursor.row.target.as_str();

@@ -66,6 +66,8 @@ pub struct Driver<'a> {
     last_outcome: Option<Instant>,
     /// For back-off.
     next_retry: Instant,
+    /// The deadline of the queued call that is being attempted.
+    too_late_at: Option<Instant>,
     /// The back-off is a replay's, so a live message ends it.
     yields_to_live: bool,
     /// At most this many at a time, until this sequence is passed.
@@ -87,6 +89,7 @@ impl<'a> Driver<'a> {
             last_call: None,
             last_outcome: None,
             next_retry: now,
+            too_late_at: None,
             yields_to_live: false,
             narrowed: None,
             left_at: None,

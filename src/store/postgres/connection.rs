@@ -27,9 +27,10 @@ const LOCKS: i32 = 0x4d53_4752;
 pub(super) const CHANNEL: &str = "messageroom";
 
 /// Every query has an index, and a plan made while a table was small must not outlive that.
-const SESSION: &str = "
-    SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';";
+const SESSION: &str = "SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;";
+/// A commit that changes nothing waits for no standby. Yet it may acknowledge a repeated publish whose first commit
+/// never reached one, so it is given something to write.
+const AWAIT_STANDBY: &str = "UPDATE installation SET version = version WHERE pg_current_xact_id_if_assigned() IS NULL;";
 /// A frozen node must not keep its locks for longer than the others' leases last.
 const NODE_SESSION: &str = "SET idle_in_transaction_session_timeout = '3s'; SET lock_timeout = '4s';";
 /// A promoted standby has a new timeline, and a restored dump is in another system.
@@ -49,6 +50,8 @@ pub struct Postgres {
     pub(super) role: Role,
     session: Option<Session>,
     is_in_transaction: bool,
+    /// That of the latest write.
+    scope: Scope,
     /// What the first connection found. Any later one must find the same.
     pub(super) origin: Option<String>,
     superseded: CancellationToken,
@@ -68,6 +71,7 @@ impl Postgres {
             role: Role::Tool,
             session: None,
             is_in_transaction: false,
+            scope: Scope::Own,
             origin: None,
             superseded,
         }
@@ -89,8 +93,9 @@ impl Postgres {
         let (client, connection) = runtime.block_on(self.settings.connect(name))?;
         runtime.spawn(connection);
         self.session = Some(Session { client, statements: HashMap::new(), runtime });
+        let durability = durability(self.settings.lossless_failover);
         let found = self
-            .script(&format!("{SESSION} {more} {ORIGIN}"))
+            .script(&format!("{SESSION} {durability} {more} {ORIGIN}"))
             .inspect_err(|_| self.session = None)?
             .unwrap_or_default();
         if *self.origin.get_or_insert_with(|| found.clone()) != found && !self.settings.lossless_failover {
@@ -150,6 +155,16 @@ impl Postgres {
     }
 }
 
+/// Makes a commit wait for the disk and, if a fail-over is to lose nothing, for the standby's disk too. The setting
+/// is made even if it is right already, so that no reload of PostgreSQL's configuration can weaken it.
+fn durability(lossless_failover: bool) -> String {
+    let too_weak = if lossless_failover { "'off', 'local', 'remote_write'" } else { "'off'" };
+    format!(
+        "SELECT set_config('synchronous_commit', CASE WHEN level IN ({too_weak}) THEN 'on' ELSE level END, false)
+         FROM current_setting('synchronous_commit') AS level;"
+    )
+}
+
 async fn prepared(client: &Client, statements: &mut HashMap<String, Statement>, sql: &str) -> Result<Statement> {
     if let Some(statement) = statements.get(sql) {
         return Ok(statement.clone());
@@ -192,6 +207,7 @@ impl Backend for Postgres {
 
     /// All locks are taken here, in one order, so groups of any mix cannot deadlock on them.
     fn begin_write(&mut self, scope: Scope) -> Result<Timestamp> {
+        self.scope = scope;
         let locks = match scope {
             Scope::Own => format!("SELECT pg_advisory_xact_lock_shared({LOCKS}, 0)"),
             Scope::Append => {
@@ -213,7 +229,10 @@ impl Backend for Postgres {
             .map(serde_json::to_string)
             .transpose()?
             .map_or("SELECT 1".into(), |hint| format!("NOTIFY {CHANNEL}, '{hint}'"));
-        self.script(&format!("{first}; COMMIT"))?;
+        // Only these scopes keep other nodes from the row.
+        let await_standby =
+            if self.settings.lossless_failover && self.scope >= Scope::Append { AWAIT_STANDBY } else { "" };
+        self.script(&format!("{await_standby} {first}; COMMIT"))?;
         self.is_in_transaction = false;
         Ok(())
     }

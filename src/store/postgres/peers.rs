@@ -12,16 +12,15 @@ use tokio_postgres::AsyncMessage;
 use super::{Settings, connection::CHANNEL};
 use crate::{
     model::CursorId,
-    store::{Result, Store, backend::Hint},
+    store::{Result, Store, backend::Hint, high_water::Mark},
 };
 
 /// What a lost notification costs at most.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 impl Store {
-    /// Keeps this node's signals up with the others' commits. It ends only if the database has gone
-    /// back in time, since all that this process remembers may then be wrong.
-    pub async fn follow_peers(self) {
+    /// Keeps this node's signals up with the others' commits. It never ends.
+    pub(in crate::store) async fn follow_peers(&self) {
         let Some(settings) = &self.shared.postgres else { return std::future::pending().await };
         let appended = Notify::new();
         let listen = async {
@@ -33,15 +32,41 @@ impl Store {
             }
         };
         let look = async {
+            let mut peers = Vec::new();
             loop {
                 timeout(LOOK_EVERY, appended.notified()).await.ok();
-                let heads =
-                    self.read(|db| db.all("SELECT id, head FROM channels", &[], |row| Ok((row.take()?, row.take()?))));
-                heads.await.into_iter().flatten().for_each(|(channel, head)| self.signals().advance(channel, head));
+                if let Err(error) = self.look(&mut peers).await {
+                    tracing::debug!("cannot see what other nodes have committed: {error}");
+                }
             }
         };
-        self.shared.superseded.run_until_cancelled(async { tokio::join!(listen, look) }).await;
-        tracing::error!("the database has a new timeline, which counts as a restore; this node must start again");
+        tokio::join!(listen, look);
+    }
+
+    /// `peers` is how far the other nodes had come at the last look.
+    async fn look(&self, peers: &mut Vec<Mark>) -> Result<()> {
+        let me = self.node();
+        let known = peers.clone();
+        let read = self.read(move |db| {
+            let marks = db.marks_of_peers(me)?;
+            let is_covered = |old: &Mark| marks.iter().any(|new| new.node == old.node && new.n >= old.n);
+            let in_question: Vec<_> = known.into_iter().filter(|old| !is_covered(old)).collect();
+            if !db.has_reached(&in_question)? {
+                return Ok(None);
+            }
+            let heads = db.all("SELECT id, head FROM channels", &[], |row| Ok((row.take()?, row.take()?)))?;
+            Ok(Some((marks, heads)))
+        });
+        let Some((marks, heads)) = read.await? else {
+            self.shared.superseded.cancel();
+            return Ok(());
+        };
+        if marks != *peers {
+            self.shared.high_water.set_peers(&marks);
+            *peers = marks;
+        }
+        heads.into_iter().for_each(|(channel, head)| self.signals().advance(channel, head));
+        Ok(())
     }
 
     async fn listen(&self, settings: &Settings, appended: &Notify) -> Result<()> {

@@ -9,7 +9,9 @@ use crate::{
     store::{
         Db, Restored,
         backend::{Backend, Scope},
+        high_water::Mark,
         migrate::{self, Table},
+        nodes::LEASE_MAX,
         offline,
         sql::Sql,
     },
@@ -24,7 +26,12 @@ const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [
 const SERVER_VERSION_MIN: u32 = 14_00_00;
 
 /// Starts a node: returns its writer and its new log stream.
-pub fn join(settings: &Settings, restored: Restored, superseded: CancellationToken) -> Result<(Postgres, NodeId)> {
+pub fn join(
+    settings: &Settings,
+    restored: Restored,
+    marks: &[Mark],
+    superseded: CancellationToken,
+) -> Result<(Postgres, NodeId)> {
     let mut database = Postgres::new(settings, superseded);
     let mut join = || {
         migrate(&mut database)?;
@@ -34,9 +41,11 @@ pub fn join(settings: &Settings, restored: Restored, superseded: CancellationTok
             tx.execute("UPDATE installation SET origin = $1", &[&origin])?;
             if known.is_some_and(|known| known != origin) && !settings.lossless_failover {
                 tracing::warn!("the database is now {origin}, and may have lost commits; this counts as a restore");
-                tx.end_all_leases()?;
-                restored(tx, &origin)?;
+                tx.begin_restore(restored, &origin, None)?;
+            } else {
+                tx.restore_if_gone_back(restored, marks)?;
             }
+            tx.end_future_leases()?;
             tx.start_stream()
         })?;
         anyhow::Ok((database.another(), node))
@@ -82,7 +91,8 @@ fn migrate(database: &mut Postgres) -> Result<()> {
     }
     if (1..to).contains(&from) {
         // An old node would store messages that erasure cannot find.
-        let running = Db::new(database).value::<u64>("SELECT COUNT(*) FROM nodes WHERE alive_until > $1", &[&now])?;
+        let sql = "SELECT COUNT(*) FROM nodes WHERE alive_until > $1 AND alive_until <= $2";
+        let running = Db::new(database).value::<u64>(sql, &[&now, &now.plus(LEASE_MAX)])?;
         ensure!(
             running == Some(0),
             "a node of an older release is running; stop every node first, and wait six seconds if one has crashed"

@@ -55,7 +55,7 @@ async fn archiving_never_writes_over_a_file_from_before_a_restore() {
 
     scene.world.set("log.retention", "1ms");
     scene.world.start().await;
-    scene.world.wait_for_alarms(&["archive", "restore"]).await;
+    eventually("archiving fails", async || scene.world.alarms().await.contains(&"archive".to_owned())).await;
     assert_eq!(archives.iter().map(|file| fs::read(file).unwrap()).collect::<Vec<_>>(), before);
     scene.verify_log().await.expect_success();
 }

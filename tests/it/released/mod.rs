@@ -4,6 +4,8 @@
 //! Two push subscriptions wait for the last, one of them with the fourth as a dead letter; a pull subscription waits for
 //! both. The log of the first three is in the archive.
 
+mod schema_3;
+
 use std::{fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
@@ -101,7 +103,7 @@ async fn its_backup_is_restored() {
     let said = world.server.run(&["restore", backup.to_str().unwrap()]).await.expect_success();
     assert!(!said.stderr.contains("schema-1"), "it names a snapshot that it does not keep: {}", said.stderr);
     world.start().await;
-    world.server.run(&["release"]).await.expect_success();
+    world.server.run(&["release", "--yes"]).await.expect_success();
     assert_whole(&world, &members).await;
 }
 

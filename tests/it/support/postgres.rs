@@ -60,7 +60,10 @@ impl Postgres {
         );
         let (ip, port) = (server.address.ip(), server.address.port());
         server.configure(&format!("listen_addresses = '{ip}'\nport = {port}\nunix_socket_directories = ''"));
-        server.write("pg_hba.conf", "host all postgres 127.0.0.0/8 trust\nhostssl all all 127.0.0.0/8 scram-sha-256\n");
+        server.write(
+            "pg_hba.conf",
+            "host all,replication postgres 127.0.0.0/8 trust\nhostssl all all 127.0.0.0/8 scram-sha-256\n",
+        );
         server.control(&["start"]);
         server
     }
@@ -71,8 +74,27 @@ impl Postgres {
 
     /// `pg_ctl` with these words, waiting until it is done.
     pub fn control(&self, words: &[&str]) {
+        self.control_under(&[], words);
+    }
+
+    /// The same under a command such as `env`.
+    pub fn control_under(&self, wrapper: &[String], words: &[&str]) {
         let log = self.folder.path().join("log");
-        output(self.tool("pg_ctl").args(words).args(["--wait", "--pgdata"]).arg(self.data()).arg("--log").arg(log));
+        let mut command = self.tool_under(wrapper, "pg_ctl");
+        output(command.args(words).args(["--wait", "--pgdata"]).arg(self.data()).arg("--log").arg(log));
+    }
+
+    pub fn take_base_backup(&self) {
+        let mut command = self.tool("pg_basebackup");
+        output(command.args(["--checkpoint=fast", "--no-sync", "--pgdata=base-backup", "--dbname", &self.url()]));
+    }
+
+    /// It comes back as the same system, on the same timeline.
+    pub fn put_base_backup_back(&self) {
+        self.control(&["stop", "--mode=immediate"]);
+        fs::remove_dir_all(self.data()).unwrap();
+        fs::rename(self.folder.path().join("base-backup"), self.data()).unwrap();
+        self.control(&["start"]);
     }
 
     /// Takes effect at the next start.
@@ -108,11 +130,15 @@ impl Postgres {
     }
 
     fn tool(&self, name: &str) -> Command {
+        self.tool_under(&[], name)
+    }
+
+    fn tool_under(&self, wrapper: &[String], name: &str) -> Command {
         let versions = Path::new("/usr/lib/postgresql").read_dir().expect("PostgreSQL is not installed");
         let newest =
             versions.map(|version| version.unwrap().path().join("bin").join(name)).filter(|tool| tool.exists()).max();
         let mut command = Command::new("runuser");
-        command.current_dir(self.folder.path()).args(["-u", "postgres", "--"]).arg(newest.unwrap());
+        command.current_dir(self.folder.path()).args(["-u", "postgres", "--"]).args(wrapper).arg(newest.unwrap());
         command
     }
 }

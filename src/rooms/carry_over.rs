@@ -1,0 +1,128 @@
+//! Taking away again, after a restore, what was taken away after the backup. Nothing is ever given back here.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{Rooms, access::enforce};
+use crate::{
+    model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, State, Target},
+    store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
+};
+
+/// One transaction takes no more than this, so that publishers are not held up.
+const MESSAGES_MAX: usize = 200;
+
+impl Rooms {
+    /// It is safe to repeat. Returns why something may still come back, if it may.
+    pub async fn carry_over(&self) -> Result<Option<String>> {
+        let mut gap = None;
+        for restore in self.store.read(|db| db.unreleased_restores()).await? {
+            let replaced = self.store.read_replaced(&restore).await?;
+            self.remove_messages_again(&replaced).await?;
+            if restore.brought_back.is_some() {
+                gap = gap.or(replaced.gap.clone());
+                self.store.write(move |tx| end_access_again(tx, &restore, &replaced)).await?;
+            }
+        }
+        Ok(gap)
+    }
+
+    async fn remove_messages_again(&self, replaced: &Replaced) -> Result<()> {
+        let erased: Arc<HashSet<MessageId>> = Arc::new(replaced.erased.iter().copied().collect());
+        for ids in replaced.erased.chunks(MESSAGES_MAX) {
+            let ids = ids.to_vec();
+            let all = Arc::clone(&erased);
+            self.store.write(move |tx| tx.erase_again(&ids, &all)).await?;
+        }
+        let withdrawn: Vec<_> = replaced.withdrawn.iter().copied().filter(|id| !erased.contains(id)).collect();
+        for ids in withdrawn.chunks(MESSAGES_MAX) {
+            let ids = ids.to_vec();
+            self.store.write(move |tx| ids.iter().try_for_each(|id| tx.withdraw(*id, None).map(drop))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn end_access_again(tx: &mut Tx<'_>, restore: &Restore, replaced: &Replaced) -> Result<()> {
+    let Some(brought_back) = &restore.brought_back else { return Ok(()) };
+    for (key_id, from) in &replaced.revoked_keys {
+        tx.revoke_key(key_id, *from)?;
+    }
+    for later in &replaced.access {
+        for room in tx.channels()? {
+            let Some(grants) = later.grants.get(&room.id) else { continue };
+            narrow_grants(tx, &room, brought_back, grants)?;
+            end_subscriptions(tx, &room, brought_back, later)?;
+        }
+        revoke_tokens(tx, brought_back, later)?;
+    }
+    if replaced.gap.is_none() { tx.note_carried_over(restore) } else { Ok(()) }
+}
+
+fn narrow_grants(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &[Grant]) -> Result<()> {
+    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source as u8), it.floor)).collect();
+    for grant in tx.grants(room.id)?.iter().filter(|grant| brought_back.has_grant(room.id, grant)) {
+        // Sequences after the head are given out again, to messages that are new.
+        let floor = match floors.get(&(&grant.grantee, grant.source as u8)) {
+            Some(floor) => room.head.min(*floor),
+            // The configuration lists it today, so it only loses what came before that.
+            None if grant.source == GrantSource::Listed => {
+                let covering = later.iter().filter(|other| other.grantee.covers(&grant.grantee));
+                covering.map(|other| other.floor).fold(room.head, u64::min)
+            }
+            None => {
+                tx.end_grant(room, grant)?;
+                continue;
+            }
+        };
+        tx.raise_floor(room.id, grant, floor)?;
+    }
+    Ok(())
+}
+
+fn end_subscriptions(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &LaterAccess) -> Result<()> {
+    let in_room = || later.cursors.iter().filter(|cursor| cursor.channel == room.id);
+    let by_id: HashMap<_, _> = in_room().map(|it| (it.public_id, it.state)).collect();
+    // One that left and came back has another id, and must not be left without a subscription.
+    let by_target: HashMap<_, _> = in_room().map(|it| ((&it.owner, it.target.as_str()), it.state)).collect();
+    for cursor in tx.cursors_in(room.id)? {
+        if matches!(cursor.target, Target::Bridge(_)) {
+            continue;
+        }
+        let state = by_id.get(&cursor.public_id).or(by_target.get(&(&cursor.owner, cursor.target.as_str()))).copied();
+        match state {
+            _ if !brought_back.has_subscription(cursor.public_id) => enforce(tx, room, cursor, true, Actor::Operator)?,
+            None => unsubscribe(tx, room, &cursor)?,
+            Some(State::Revoked) if cursor.state.is_admitted() && tx.floor_of(room, &cursor.owner)?.is_some() => {
+                revoke(tx, room, cursor)?;
+            }
+            Some(state) => enforce(tx, room, cursor, state != State::Rejected, Actor::Operator)?,
+        }
+    }
+    Ok(())
+}
+
+fn unsubscribe(tx: &mut Tx<'_>, room: &Channel, cursor: &CursorRow) -> Result<()> {
+    tx.delete_cursor(cursor.id)?;
+    tx.log(&Record::of_change(room, cursor, Change::Unsubscribe, Actor::Operator)).map(drop)
+}
+
+/// For one that was let in again, but had not subscribed again.
+fn revoke(tx: &mut Tx<'_>, room: &Channel, mut cursor: CursorRow) -> Result<()> {
+    super::revoked::set_aside(tx, &cursor, u64::MAX, Actor::Operator)?;
+    cursor.state = State::Revoked;
+    tx.save_cursor(&cursor, Impact::Fence)?;
+    tx.log(&Record::of_change(room, &cursor, Change::Revoke, Actor::Operator)).map(drop)
+}
+
+fn revoke_tokens(tx: &mut Tx<'_>, brought_back: &Access, later: &LaterAccess) -> Result<()> {
+    for (name, hash) in tx.token_hashes()? {
+        if brought_back.has_token(&hash) && !later.token_hashes.contains(&hash) {
+            tx.delete_token(&name)?;
+            tx.log(&Record::of_server(Event::Admin { act: "revoke_token".into(), about: Some(name) }))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Reading what was taken away in the database that a restore replaced.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
+
+use tokio::task::spawn_blocking;
+
+use super::{Db, Error, Restore, Result, Store, high_water::Mark, offline::Reader};
+use crate::model::{ChannelId, CursorRow, Entry, Grant, MessageId, Timestamp};
+
+/// The first schema with a table of erasures.
+const ERASURES_SCHEMA: u64 = 4;
+
+/// What happened after a backup, as far as the replaced databases tell.
+#[derive(Default)]
+pub struct Replaced {
+    /// Each before what was made of it.
+    pub erased: Vec<MessageId>,
+    pub withdrawn: Vec<MessageId>,
+    pub revoked_keys: Vec<(String, Timestamp)>,
+    /// Of each one that went on from the backup. Another says nothing by lacking a subscriber.
+    pub access: Vec<LaterAccess>,
+    /// Why this may not be all.
+    pub gap: Option<String>,
+}
+
+pub struct LaterAccess {
+    /// By room.
+    pub grants: HashMap<ChannelId, Vec<Grant>>,
+    pub cursors: Vec<CursorRow>,
+    pub token_hashes: HashSet<Vec<u8>>,
+}
+
+impl Store {
+    pub async fn read_replaced(&self, restore: &Restore) -> Result<Replaced> {
+        let state_dir = self.state_dir().path().to_owned();
+        let first = restore.replaced.clone();
+        let restore = restore.clone();
+        let backup = self.read(move |db| db.marks_before(&restore)).await?;
+        let read = spawn_blocking(move || read_chain(&state_dir, first, &backup));
+        read.await.map_err(|error| Error::Failed(error.to_string()))
+    }
+}
+
+/// The replaced database may itself have been restored a moment before, so its own replaced one is read too.
+fn read_chain(state_dir: &Path, first: Option<String>, backup: &[Mark]) -> Replaced {
+    let mut replaced = Replaced::default();
+    let mut waiting = vec![first];
+    let mut seen = HashSet::new();
+    while let Some(name) = waiting.pop() {
+        let Some(name) = name else {
+            replaced.gap = Some("no copy of the newer database was kept".into());
+            continue;
+        };
+        if !seen.insert(name.clone()) {
+            continue;
+        }
+        let reader = Reader::open_file(&state_dir.join(&name));
+        match reader.and_then(|mut reader| Ok(reader.read(|db| replaced.add(db, backup))?)) {
+            Ok(earlier) => waiting.extend(earlier),
+            Err(error) => {
+                replaced.gap = Some(format!("the replaced database {name} cannot be read ({})", error.root_cause()));
+            }
+        }
+    }
+    if replaced.access.is_empty() {
+        replaced.gap.get_or_insert_with(|| "the replaced database does not go on from the backup".into());
+    }
+    replaced
+}
+
+impl Replaced {
+    /// Returns the files that must be read as well.
+    fn add(&mut self, db: &mut Db<'_>, backup: &[Mark]) -> Result<Vec<Option<String>>> {
+        if db.value("PRAGMA user_version", &[])? >= Some(ERASURES_SCHEMA) {
+            self.erased.extend(db.erased_ids()?);
+        } else {
+            self.erased.extend(db.ids_logged_as_erased()?);
+        }
+        self.withdrawn.extend(db.withdrawn_ids()?);
+        self.revoked_keys.extend(db.revocations()?);
+        let goes_on = db.has_reached(backup)?;
+        if goes_on {
+            self.access.push(db.later_access()?);
+        }
+        let restores = db.unreleased_restores()?.into_iter();
+        Ok(restores.filter(|it| it.brought_back.is_some() || !goes_on).map(|it| it.replaced).collect())
+    }
+}
+
+impl Db<'_> {
+    fn erased_ids(&mut self) -> Result<Vec<MessageId>> {
+        self.all("SELECT message FROM erasures ORDER BY number", &[], |row| row.take())
+    }
+
+    fn ids_logged_as_erased(&mut self) -> Result<Vec<MessageId>> {
+        let sql = r#"SELECT bytes FROM records WHERE CAST(bytes AS TEXT) LIKE '%"kind":"erase"%' ORDER BY node, n"#;
+        let entries = self.all(sql, &[], |row| row.take_json::<Entry>())?;
+        Ok(entries.into_iter().filter_map(|entry| entry.record.message_id).collect())
+    }
+
+    /// Only a room's: a bridge also empties its hidden copy of what it has handed on, which must now go again.
+    fn withdrawn_ids(&mut self) -> Result<Vec<MessageId>> {
+        const IN_ROOM: &str = "channel IN (SELECT id FROM channels WHERE kind = 'room')";
+        let sql = format!(
+            "SELECT id, published FROM messages WHERE body IS NULL AND {IN_ROOM} UNION ALL
+             SELECT message, published FROM expired_messages WHERE withdrawn = 1 AND {IN_ROOM} ORDER BY 2"
+        );
+        self.all(&sql, &[], |row| row.take())
+    }
+
+    fn later_access(&mut self) -> Result<LaterAccess> {
+        let token_hashes = self.token_hashes()?.into_iter().map(|(_, hash)| hash).collect();
+        let mut access = LaterAccess { grants: HashMap::new(), cursors: Vec::new(), token_hashes };
+        for room in self.channels()? {
+            access.grants.insert(room.id, self.grants(room.id)?);
+            access.cursors.extend(self.cursors_in(room.id)?);
+        }
+        Ok(access)
+    }
+}

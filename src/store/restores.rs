@@ -1,0 +1,152 @@
+//! The `restores` table: each time that the database went back, on purpose or not.
+
+use std::{collections::HashSet, path::Path};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Db, FoundBy, Restored, Result, Tx, high_water::Mark};
+use crate::{
+    model::{ChannelId, Grant, GrantSource, MessageId, NodeId, Sequence},
+    xroad::ClientId,
+};
+
+/// A restore that has not been released.
+#[derive(Clone)]
+pub struct Restore {
+    /// The stream that it began.
+    pub(super) node: NodeId,
+    /// The file in the state folder that keeps the database from before it.
+    pub replaced: Option<String>,
+    /// Until it has been checked against that file.
+    pub brought_back: Option<Access>,
+}
+
+/// Who could do what at one moment. It tells what a backup brought back from what was added since.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Access {
+    subscriptions: HashSet<Uuid>,
+    grants: HashSet<(i64, ClientId, String)>,
+    /// Their hashes, in hex.
+    tokens: HashSet<String>,
+}
+
+impl Access {
+    pub fn has_subscription(&self, id: Uuid) -> bool {
+        self.subscriptions.contains(&id)
+    }
+
+    pub fn has_grant(&self, channel: ChannelId, grant: &Grant) -> bool {
+        self.grants.contains(&grant_key(channel, &grant.grantee, grant.source))
+    }
+
+    pub fn has_token(&self, hash: &[u8]) -> bool {
+        self.tokens.contains(&hex::encode(hash))
+    }
+}
+
+fn grant_key(channel: ChannelId, grantee: &ClientId, source: GrantSource) -> (i64, ClientId, String) {
+    (channel.0, grantee.clone(), serde_json::json!(source).to_string())
+}
+
+impl Db<'_> {
+    pub fn unreleased_restores(&mut self) -> Result<Vec<Restore>> {
+        self.all("SELECT node, replaced, brought_json FROM restores WHERE is_released = 0 ORDER BY node", &[], |row| {
+            Ok(Restore {
+                node: row.take()?,
+                replaced: row.take()?,
+                brought_back: row.take::<Option<&[u8]>>()?.map(serde_json::from_slice).transpose()?,
+            })
+        })
+    }
+
+    /// Each named token's name and hash.
+    pub fn token_hashes(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.all("SELECT name, hash FROM tokens", &[], |row| Ok((row.take()?, row.take()?)))
+    }
+
+    pub(super) fn secrets(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.all("SELECT name, bytes FROM secrets", &[], |row| Ok((row.take()?, row.take()?)))
+    }
+
+    /// How far each stream had come in the backup.
+    pub(super) fn marks_before(&mut self, restore: &Restore) -> Result<Vec<Mark>> {
+        let streams = self.streams()?.into_iter().filter(|stream| stream.node.0 < restore.node.0);
+        Ok(streams.map(|stream| Mark { node: stream.node, n: stream.last.max(stream.sealed) }).collect())
+    }
+
+    fn access(&mut self) -> Result<Access> {
+        let subscriptions = self.all("SELECT public_id FROM cursors", &[], |row| row.take())?;
+        let grants = self.all("SELECT channel, grantee, source FROM grants", &[], |row| {
+            Ok(grant_key(row.take()?, &row.take()?, row.take()?))
+        })?;
+        Ok(Access {
+            subscriptions: subscriptions.into_iter().collect(),
+            grants: grants.into_iter().collect(),
+            tokens: self.token_hashes()?.into_iter().map(|(_, hash)| hex::encode(hash)).collect(),
+        })
+    }
+}
+
+impl Tx<'_> {
+    /// `replaced` is the file in the state folder that keeps what was there before.
+    pub(super) fn begin_restore(&mut self, restored: Restored, source: &str, replaced: Option<&Path>) -> Result<()> {
+        self.end_all_leases()?;
+        self.skip_to_now()?;
+        restored(self, source)?;
+        let node = self.node;
+        let replaced = replaced.and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned());
+        let brought_back = serde_json::to_string(&self.access()?)?;
+        let is_released = !self.is_held()?;
+        let sql = "INSERT INTO restores (node, replaced, brought_json, is_released) VALUES ($1, $2, $3, $4)";
+        self.execute(sql, &[&node, &replaced, &brought_back, &is_released]).map(drop)
+    }
+
+    /// For a start.
+    pub(super) fn restore_if_gone_back(&mut self, restored: Restored, marks: &[Mark]) -> Result<()> {
+        if self.has_gone_back(marks)? {
+            tracing::warn!("the database lacks commits that this server has seen; this counts as a restore");
+            self.begin_restore(restored, "an earlier state of the database", None)?;
+        }
+        Ok(())
+    }
+
+    /// A backup from before there was a secret needs the later one, so that a repeated publish gets the same id.
+    pub(super) fn adopt_secrets(&mut self, secrets: &[(String, Vec<u8>)]) -> Result<()> {
+        let sql = "INSERT INTO secrets (name, bytes) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        secrets.iter().try_for_each(|(name, bytes)| self.execute(sql, &[name, bytes]).map(drop))
+    }
+
+    pub fn note_carried_over(&mut self, restore: &Restore) -> Result<()> {
+        self.execute("UPDATE restores SET brought_json = NULL WHERE node = $1", &[&restore.node]).map(drop)
+    }
+
+    pub fn release_restores(&mut self) -> Result<()> {
+        self.execute("UPDATE restores SET is_released = 1, brought_json = NULL WHERE is_released = 0", &[]).map(drop)
+    }
+
+    pub fn raise_floor(&mut self, channel: ChannelId, grant: &Grant, floor: Sequence) -> Result<()> {
+        let sql = "UPDATE grants SET floor = $4 WHERE channel = $1 AND grantee = $2 AND source = $3 AND floor < $4";
+        self.execute(sql, &[&channel, &grant.grantee, &grant.source, &floor]).map(drop)
+    }
+
+    /// Repeats the erasure of `ids`, which are among `all` that were erased. What was made of them goes only if it is
+    /// among those too, since an erasure by key spares the parts that are about other people.
+    pub fn erase_again(&mut self, ids: &[MessageId], all: &HashSet<MessageId>) -> Result<()> {
+        let mut reached = Vec::new();
+        for one in self.reach(ids, &FoundBy::Id)? {
+            if all.contains(&one.message.id) && !self.is_erased(one.message.id)? {
+                reached.push(one);
+            }
+        }
+        self.erase_reached(reached)?;
+        // One that came after the backup would get the same id if it were published again, and is then refused.
+        for id in ids {
+            let number = self.last_erasure()? + 1;
+            let sql = "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, 0, 0, 1)
+                       ON CONFLICT (message) DO NOTHING";
+            self.execute(sql, &[id, &number])?;
+        }
+        Ok(())
+    }
+}
