@@ -38,6 +38,16 @@ pub struct Published {
     pub content: Content,
 }
 
+/// A message that was withdrawn or erased, with an acknowledgement.
+#[derive(Clone)]
+pub struct Removed {
+    pub id: String,
+    pub sequence: u64,
+    pub is_erased: bool,
+    /// Its body and, if it was erased, its key.
+    pub texts: Vec<String>,
+}
+
 /// A queued call that was acknowledged, or one recipient's copy of a fan-out.
 #[derive(Clone)]
 pub struct Queued {
@@ -72,6 +82,9 @@ pub struct Subscribed {
 #[derive(Clone, Default)]
 pub struct History {
     pub published: Vec<Published>,
+    pub removed: Vec<Removed>,
+    /// The files in which the text of a removed message stayed.
+    pub leftovers: Vec<String>,
     /// In the order of their acknowledgements.
     pub queued: Vec<Queued>,
     pub subscribed: BTreeMap<Mode, Subscribed>,
@@ -93,6 +106,10 @@ pub struct History {
 }
 
 impl History {
+    pub fn is_removed(&self, id: &str) -> bool {
+        self.removed.iter().any(|removed| removed.id == id)
+    }
+
     pub fn of(&mut self, mode: Mode) -> &mut Subscribed {
         self.subscribed.entry(mode).or_default()
     }

@@ -81,6 +81,10 @@ impl Machine {
             fs::write(cache, &stored[..length]).unwrap();
         }
         fs::remove_file(self.with_suffix("-shm")).ok();
+        if self.get(Knob::IgnoresSyncs) != 0 {
+            // The server would notice the loss by this, and hold the deliveries that are to show it.
+            fs::remove_file(self.database.with_file_name("high-water")).unwrap();
+        }
         self.settle();
         lost
     }

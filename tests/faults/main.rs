@@ -64,6 +64,8 @@ async fn run(seed: u64, tally: &Tally) {
     let breaches = Breaches::of(&history);
     assert!(breaches.0.is_empty(), "{breaches:#?}");
     tally.add("messages", history.published.len() as u64);
+    tally.add("erased", history.removed.iter().filter(|it| it.is_erased).count() as u64);
+    tally.add("withdrawn", history.removed.iter().filter(|it| !it.is_erased).count() as u64);
     tally.add("calls", history.queued.len() as u64);
     tally.add("deliveries", history.signatures.len() as u64);
     tally.add("dead letters", history.subscribed.values().map(|it| it.dead.len() as u64).sum());
@@ -91,6 +93,17 @@ async fn with_syncing_off_a_power_loss_is_caught() {
 }
 
 #[tokio::test]
+async fn the_search_finds_a_removed_text_in_any_file() {
+    let scene = Scene::new(1).await;
+    scene.workload.clone().run(fastrand::Rng::with_seed(1)).await;
+    let text = scene.witness.history().removed[0].texts[0].clone();
+    let stray = scene.world.state_dir().join(".stray");
+    std::fs::write(&stray, format!("\0{text}\0")).unwrap();
+    scene.search_files().await;
+    assert_eq!(scene.witness.history().leftovers, [stray.display().to_string()]);
+}
+
+#[tokio::test]
 async fn each_check_catches_a_history_that_breaks_its_promise() {
     // Which also shows why kills are not enough: they do not notice that nothing is synced.
     let sound = three_crashes(Ending::Kill, true).await;
@@ -104,7 +117,12 @@ async fn each_check_catches_a_history_that_breaks_its_promise() {
     breaks(1, &|it| it.of(Mode::Pull).arrivals[0].content.media_type = None);
     breaks(1, &|it| it.calls.values_mut().for_each(|calls| calls[0].content.body.push(0)));
     for mode in [Mode::Push, Mode::Filtered, Mode::Batch, Mode::Notify, Mode::Pull, Mode::Stream] {
-        let taken = sound.subscribed[&mode].arrivals.iter().find(|it| it.is_accepted).unwrap().sequence;
+        let taken = sound.subscribed[&mode]
+            .arrivals
+            .iter()
+            .find(|it| it.is_accepted && !sound.is_removed(&it.id))
+            .unwrap()
+            .sequence;
         breaks(2, &|it| it.of(mode).arrivals.retain(|arrival| arrival.sequence != taken));
         breaks(2, &|it| it.of(mode).arrivals.reverse());
         breaks(2, &|it| it.of(mode).dead.extend([taken]));
@@ -114,6 +132,8 @@ async fn each_check_catches_a_history_that_breaks_its_promise() {
     breaks(3, &|it| it.log.retain(|record| record["pulled"] != true));
     breaks(3, &|it| it.unverified.push("it is for another recipient".into()));
     breaks(4, &|it| it.is_served_beside_hostiles = false);
+    breaks(5, &|it| it.leftovers.push("messageroom.db-wal".into()));
+    breaks(5, &|it| it.log.retain(|record| record["kind"] != "withdraw" && record["kind"] != "erase"));
     breaks(5, &|it| it.intrusions[0].1 = 200);
     breaks(5, &|it| it.of(Mode::Late).arrivals.insert(0, sound.subscribed[&Mode::Audit].arrivals[0].clone()));
 }

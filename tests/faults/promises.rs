@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use crate::history::{Arrival, BORN, History, Mode, Published, Subscribed};
+use crate::history::{Arrival, BORN, History, Mode, Published, Removed, Subscribed};
 
 /// What broke each promise, by its number.
 #[derive(Debug, Default)]
@@ -21,6 +21,7 @@ impl Breaches {
         breaches.signed_and_logged(history);
         breaches.require(4, history.is_served_beside_hostiles, || "a hostile member held the others up".into());
         breaches.confined(history);
+        breaches.removed_for_good(history);
         breaches
     }
 
@@ -37,7 +38,8 @@ impl Breaches {
 
         let audit = &history.subscribed[&Mode::Audit];
         for Published { id, sequence, .. } in &history.published {
-            let is_kept = audit.arrivals.iter().any(|it| it.id == *id) || history.damaged.contains(id);
+            let is_kept =
+                audit.arrivals.iter().any(|it| it.id == *id) || history.damaged.contains(id) || history.is_removed(id);
             self.require(1, is_kept, || format!("message {sequence} was acknowledged, and is lost"));
         }
         for call in &history.queued {
@@ -69,7 +71,8 @@ impl Breaches {
 
         for (sequence, Published { id, content, .. }) in &due {
             if !subscribed.dead.contains(sequence) {
-                self.require(2, has(&subscribed.arrivals, id), || format!("{mode:?} never got message {sequence}"));
+                let is_settled = has(&subscribed.arrivals, id) || history.is_removed(id);
+                self.require(2, is_settled, || format!("{mode:?} never got message {sequence}"));
                 continue;
             }
             let is_logged = history.log.iter().any(|record| buries(record, &subscribed.id, *sequence));
@@ -113,10 +116,34 @@ impl Breaches {
             self.require(3, false, || format!("a delivery does not verify: {reason}"));
         }
         let attempts = history.log.iter().filter(|record| record["kind"] == "attempt");
-        let logged: HashSet<_> = attempts.filter_map(|record| record["erasable"]["signature"].as_str()).collect();
-        for signature in &history.signatures {
-            let is_logged = signature.split(':').nth(1).is_some_and(|bytes| logged.contains(bytes));
-            self.require(3, is_logged, || format!("{signature} left, and is not in the log"));
+        let logged: HashSet<_> =
+            attempts.clone().filter_map(|record| record["erasable"]["signature"].as_str()).collect();
+        // Erasure takes the signature out of an attempt's record, so those can only be counted.
+        let has_erased =
+            |record: &Value| history.removed.iter().any(|it| it.is_erased && is_about(record, it.sequence));
+        let erased = attempts.filter(|record| record["erasable"]["signature"].is_null() && has_erased(record)).count();
+        let is_logged = |signature: &String| signature.split(':').nth(1).is_some_and(|bytes| logged.contains(bytes));
+        for signature in history.signatures.iter().filter(|signature| !is_logged(signature)).skip(erased) {
+            self.require(3, false, || format!("{signature} left, and is not in the log"));
+        }
+    }
+
+    fn removed_for_good(&mut self, history: &History) {
+        for file in &history.leftovers {
+            self.require(5, false, || format!("{file} still holds the text of a removed message"));
+        }
+        for Removed { id, sequence, .. } in &history.removed {
+            let is_served = history.subscribed[&Mode::Audit].arrivals.iter().any(|it| it.id == *id);
+            self.require(5, !is_served, || format!("message {sequence} was removed, and can still be pulled"));
+
+            let numbers = |kinds: &[&str]| -> Vec<_> {
+                let is_it =
+                    |record: &&Value| kinds.iter().any(|kind| record["kind"] == *kind) && is_about(record, *sequence);
+                history.log.iter().filter(is_it).filter_map(|record| record["n"].as_u64()).collect()
+            };
+            let removal = numbers(&["withdraw", "erase"]).into_iter().min();
+            let is_last = removal.is_some() && numbers(&["attempt"]).into_iter().max() < removal;
+            self.require(5, is_last, || format!("the removal of message {sequence} is not logged after its attempts"));
         }
     }
 
@@ -138,8 +165,13 @@ fn first_accepted<'a>(history: &'a History, arrivals: &'a [Arrival]) -> impl Ite
 }
 
 fn buries(record: &Value, subscription: &str, sequence: u64) -> bool {
-    let holds = |span: &Value| (span["first"].as_u64()..=span["last"].as_u64()).contains(&Some(sequence));
     (record["kind"] == "dead_letter" || record["result"] == "dead")
         && record["subscription"] == subscription
-        && record["sequences"].as_array().is_some_and(|spans| spans.iter().any(holds))
+        && is_about(record, sequence)
+}
+
+/// About this message of the room. Queues have sequences of their own.
+fn is_about(record: &Value, sequence: u64) -> bool {
+    let holds = |span: &Value| (span["first"].as_u64()..=span["last"].as_u64()).contains(&Some(sequence));
+    record["channel"].is_null() && record["sequences"].as_array().is_some_and(|spans| spans.iter().any(holds))
 }

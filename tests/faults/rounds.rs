@@ -19,6 +19,8 @@ use crate::{
 
 /// The server's exit code after a failed sync.
 const SYNC_FAILED: i32 = 74;
+/// In seconds: far beyond the room's retention.
+pub const CLOCK_ERROR: i64 = 200 * 24 * 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -29,13 +31,14 @@ pub enum Fault {
     SyncErrors,
     FlippedBit,
     ClockStep,
+    WrongClockAtStart,
     BrokenConnections,
     StalledConnections,
     GatewayDown,
     GatewayFaults,
 }
 
-pub const FAULTS: [Fault; 10] = {
+pub const FAULTS: [Fault; 11] = {
     use Fault::*;
     [
         FullDisk,
@@ -44,6 +47,7 @@ pub const FAULTS: [Fault; 10] = {
         SyncErrors,
         FlippedBit,
         ClockStep,
+        WrongClockAtStart,
         BrokenConnections,
         StalledConnections,
         GatewayDown,
@@ -139,6 +143,7 @@ impl Round<'_> {
             // Notices are left out, since they come only once a second.
             self.scene.drain(&[Mode::Push, Mode::Filtered, Mode::Batch, Mode::Pull, Mode::Stream]).await;
         }
+        self.scene.search_files().await;
         drop(held);
     }
 
@@ -155,6 +160,11 @@ impl Round<'_> {
                 let others: Vec<_> =
                     [-3600, 0, 3600].into_iter().filter(|it| *it != machine.get(Knob::ClockOffset)).collect();
                 machine.set(Knob::ClockOffset, others[random.usize(..2)]);
+            }
+            Fault::WrongClockAtStart => {
+                kill(&mut world.server).await;
+                machine.set(Knob::ClockOffset, if random.bool() { CLOCK_ERROR } else { -CLOCK_ERROR });
+                world.server.start().await;
             }
             Fault::GatewayDown => world.gateway().go_offline().await,
             Fault::GatewayFaults => {
@@ -185,7 +195,7 @@ impl Round<'_> {
         match fault {
             Fault::None | Fault::FlippedBit => 0,
             Fault::FullDisk | Fault::ReadErrors | Fault::WriteErrors | Fault::SyncErrors => machine.get(Knob::Hits),
-            Fault::ClockStep => machine.get(Knob::ClockHits),
+            Fault::ClockStep | Fault::WrongClockAtStart => machine.get(Knob::ClockHits),
             Fault::BrokenConnections | Fault::StalledConnections => inboxes.mishaps_met.load(SeqCst),
             Fault::GatewayFaults => world.gateway().calls() as i64,
             Fault::GatewayDown => world.server.stderr().matches("Connection refused").count() as i64,
@@ -198,6 +208,9 @@ impl Round<'_> {
         }
         self.scene.inboxes.mishaps.lock().clear();
         self.scene.world.gateway().heal();
+        if fault == Fault::WrongClockAtStart {
+            self.scene.machine.set(Knob::ClockOffset, 0);
+        }
         if fault == Fault::GatewayDown {
             self.scene.world.gateway().come_online().await;
         }

@@ -1,6 +1,6 @@
 //! The server on its faulty machine, and everyone around it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, process::Command, time::Duration};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -81,7 +81,8 @@ impl Scene {
             subscriptions.insert(mode, subscription);
         }
         let (registry, victim) = (world.publisher(ROOM).clone(), subscriptions[&Mode::Audit].clone());
-        let workload = Workload { registry, providers: services, intruder, victim, witness: witness.clone() };
+        let erase = world.admin("POST", "/api/v1/erase");
+        let workload = Workload { registry, erase, providers: services, intruder, victim, witness: witness.clone() };
         let (random, _inboxes) =
             (Rng::with_seed(seed), providers.map(|it| it.inbox).into_iter().chain([replies]).collect());
         Self { world, machine, inboxes, workload, witness, random, subscriptions, hostiles, latecomer, _inboxes }
@@ -115,6 +116,22 @@ impl Scene {
         }
     }
 
+    /// Searches every file of the server's for the text of each removed message, until it has had time to tidy up.
+    pub async fn search_files(&self) {
+        let texts: Vec<_> = self.witness.history().removed.iter().flat_map(|it| it.texts.clone()).collect();
+        // By another process, since closing the database's file here would drop the locks of our own connections.
+        let mut search = Command::new("grep");
+        search.args(["-rlF", "--exclude=*.disk", "-e", &texts.join("\n")]);
+        search.arg(self.world.state_dir()).arg(self.world.config_path().with_extension("log"));
+        let mut found = String::new();
+        let is_clean = async || {
+            found = String::from_utf8(search.output().unwrap().stdout).unwrap();
+            found.is_empty()
+        };
+        timeout(DEADLINE / 2, eventually("no file has a removed text", is_clean)).await.ok();
+        self.witness.history().leftovers.extend(found.lines().map(str::to_owned));
+    }
+
     /// With the faults over, lets everything arrive and gathers what the checks need.
     pub async fn finish(mut self) -> History {
         const LIVE: [Mode; 6] = [Mode::Push, Mode::Filtered, Mode::Batch, Mode::Pull, Mode::Stream, Mode::Notify];
@@ -145,6 +162,8 @@ impl Scene {
         }
         self.replay_dead_letters().await;
         self.fetch_replies().await;
+
+        self.search_files().await;
 
         // The log is read after all that it must hold has arrived.
         let mut history = self.witness.history().clone();

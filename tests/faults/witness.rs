@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     history::{Arrival, History, Mode},
+    rounds::CLOCK_ERROR,
     support::{OWNER, ROOM, World},
 };
 
@@ -34,8 +35,8 @@ impl Witness {
     pub fn verifier(&self, recipient: &str) -> Verifier {
         let mut verifier = Verifier::new(ROOM, recipient).unwrap();
         verifier.trust_certificates(self.certificate.as_bytes()).unwrap();
-        // Wider than any step of the server's clock.
-        verifier.set_max_age(Duration::from_hours(2));
+        // Wider than any error of the server's clock.
+        verifier.set_max_age(Duration::from_secs(2 * CLOCK_ERROR.unsigned_abs()));
         verifier
     }
 

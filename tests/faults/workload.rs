@@ -1,12 +1,12 @@
-//! One round's traffic: publishers, a caller and an intruder, side by side.
+//! One round's traffic: publishers, one that takes its message back, a caller and an intruder, side by side.
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    history::{BORN, Content, Published, Queued},
-    support::{Client, Member, ROOM, Request, Subscription, eventually, text},
+    history::{BORN, Content, Published, Queued, Removed},
+    support::{Answer, Client, Member, ROOM, Request, Subscription, eventually, text},
     witness::Witness,
 };
 
@@ -16,6 +16,8 @@ const PUBLISHERS: usize = 3;
 #[derive(Clone)]
 pub struct Workload {
     pub registry: Client,
+    /// `POST /erase`, with the operator's token.
+    pub erase: Request,
     pub providers: [String; 2],
     /// A listed client that was granted nothing, and a subscription that it would like to read.
     pub intruder: Member,
@@ -27,7 +29,7 @@ impl Workload {
     /// Ends once all of it is acknowledged.
     pub async fn run(self, mut random: Rng) {
         let publishers = join_all((0..PUBLISHERS).map(|_| self.publish(random.fork())));
-        tokio::join!(publishers, self.call(random.fork()), self.intrude(random.fork()));
+        tokio::join!(publishers, self.take_back(random.fork()), self.call(random.fork()), self.intrude(random.fork()));
     }
 
     pub fn request(&self, method: &str, path: &str) -> Request {
@@ -37,9 +39,37 @@ impl Workload {
     async fn publish(&self, mut random: Rng) {
         for _ in 0..random.u8(1..=3) {
             let (content, receipt) = submit(self.request("POST", "/publish"), &mut random).await;
-            let (id, sequence) = (text(&receipt["id"]).into(), receipt["sequence"].as_u64().unwrap());
-            self.witness.history().published.push(Published { id, sequence, content });
+            self.note_published(content, &receipt);
         }
+    }
+
+    fn note_published(&self, content: Content, receipt: &Value) -> Published {
+        let sequence = receipt["sequence"].as_u64().unwrap();
+        let published = Published { id: text(&receipt["id"]).into(), sequence, content };
+        self.witness.history().published.push(published.clone());
+        published
+    }
+
+    /// Publishes a text that can be searched for, and withdraws or erases it.
+    async fn take_back(&self, mut random: Rng) {
+        let key = format!("person-{}", random.u64(..));
+        let body = format!("secret-{}", random.u64(..));
+        let request = self.request("POST", "/publish").header("X-Road-Room-Key", &key);
+        let (content, receipt) = submit_body(request, body.repeat(random.usize(1..400)).into(), &mut random).await;
+        let Published { id, sequence, .. } = self.note_published(content, &receipt);
+
+        let is_erased = random.bool();
+        let (request, texts) = if is_erased {
+            (self.erase.clone().json(&json!({ "key": key })), vec![body, key])
+        } else {
+            (self.request("DELETE", &format!("/r1/{ROOM}/room/messages/{id}")), vec![body])
+        };
+        // Only a disk that does not sync can lose the message first.
+        let is_final = |answer: Answer| matches!(answer.status, 200 | 404);
+        eventually("it is taken back", async || request.clone().try_send().await.is_ok_and(is_final)).await;
+        self.witness.history().removed.push(Removed { id, sequence, is_erased, texts });
+        // So that each subscriber has something to catch up to.
+        self.publish(random.fork()).await;
     }
 
     /// One after the other, so that their order is known.
@@ -85,6 +115,10 @@ async fn submit(request: Request, random: &mut Rng) -> (Content, Value) {
     // Some span several of the database's pages.
     let mut body = vec![0; if random.u8(..10) == 0 { random.usize(..20_000) } else { random.usize(..500) }];
     random.fill(&mut body);
+    submit_body(request, body, random).await
+}
+
+async fn submit_body(request: Request, body: Vec<u8>, random: &mut Rng) -> (Content, Value) {
     let media_type = ["application/octet-stream", "text/plain; charset=ISO-8859-1"][random.usize(..2)];
     let event_type = [BORN, "died"][random.usize(..2)];
     let request = request
