@@ -32,7 +32,7 @@ async fn every_call_needs_a_token_and_a_viewer_can_change_and_reveal_nothing() {
     for path in ["log?personal=true", "log.csv?personal=true"] {
         call(&world, &viewer, "GET", path).send().await.expect(403);
     }
-    assert_eq!((refused, world.rows("records")), (19, before));
+    assert_eq!((refused, world.rows("records")), (21, before));
     for open in ["/healthz", "/readyz", "/metrics"] {
         world.server.admin.get(open).send().await.expect(200);
     }
@@ -67,11 +67,11 @@ async fn a_token_is_stored_hashed_outlasts_a_restart_and_dies_when_revoked() {
         ["admin.token create_token", "ops@example.org create_token", "admin.token revoke_token"]
     );
 
-    // The backup still has it.
+    // The backup still has it, but its revocation is carried over.
     world.server.stop().await;
     world.server.run(&["restore", backup.to_str().unwrap()]).await.expect_success();
     world.server.start().await;
-    world.server.run(&["release", "--token-file", &file]).await.expect_failure("only admin.token works");
+    world.server.run(&["release", "--token-file", &file]).await.expect_failure("has been revoked");
 }
 
 #[tokio::test]
