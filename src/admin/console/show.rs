@@ -152,7 +152,7 @@ pub fn advice(alarm: &Alarm) -> (&'static str, &'static str) {
         "gateway" => ("Our Security Server is failing", "Run messageroom gateway check."),
         "seal" => ("The log is not being sealed", "Mend the signing key or the database."),
         "timestamping" => ("Time-stamping is failing", "Check the authority. Seals are stamped once it answers."),
-        "archive" => ("Old records cannot be archived", "Check the archive folder's space and permissions."),
+        "archive" => ("The archives need attention", "Check the archive folder's space, permissions and files."),
         "configuration" => ("A reload was refused", "Run messageroom check, mend the file, and reload."),
         "cluster" => ("The nodes disagree", "Give them the same rooms and lists, and reload each."),
         "restore" => ("Deliveries are held after a restore", "Review subscribers and tokens, then release them."),
@@ -162,6 +162,9 @@ pub fn advice(alarm: &Alarm) -> (&'static str, &'static str) {
         "certificate" => ("A certificate is running out", "Replace the file. It is loaded with no restart."),
         "subscription" => ("A subscriber has been failing for a while", "Tell its owner the error."),
         "bridge" => ("A bridge is failing", "Check the system at its other end."),
+        "clock" => ("The clock may be wrong", "Correct it, or run messageroom confirm-clock if it is right."),
+        "revoked" => ("A revoked subscription has a backlog", "Reinstate it, or dismiss it if that was meant."),
+        "copy" => ("An old copy of the database is kept", "Delete it once you no longer need it."),
         _ => ("Something needs attention", ""),
     }
 }
