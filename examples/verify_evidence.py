@@ -1,7 +1,7 @@
-"""Checks a file from `messageroom log export`, by docs/evidence.md alone.
+"""Checks a file from `messageroom log export`, by docs/evidence.md and docs/log.md alone.
 
 Usage: verify_evidence.py FILE.zip SIGNER.crt [TSA-CA.crt]
-Needs the `cryptography` package and, for time-stamps, the `openssl` command.
+Needs the `cryptography` and `cbor2` packages and, for time-stamps, the `openssl` command.
 """
 
 import base64
@@ -10,10 +10,13 @@ import json
 import subprocess
 import sys
 import tempfile
+import uuid
 import zipfile
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import cbor2
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
@@ -36,6 +39,40 @@ def field(digest: bytes) -> str:
 
 def compact(value: Json) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def exact_bytes(text: str) -> bytes:
+    """Version 1 is JSON. Version 2 is CBOR, in base64."""
+    return text.encode() if text.startswith("{") else base64.b64decode(text)
+
+
+def time(milliseconds: int) -> str:
+    moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def read_record(data: bytes) -> Json:
+    """The fields that this program needs, under the names that version 1 has."""
+    if data.startswith(b"{"):
+        return dict(json.loads(data))
+    _, _, n, at, first, last, context, details, erasable_hash = cbor2.loads(data)
+    record: Json = context | {"n": n, "at": time(at)}
+    record["erasable_hash"] = erasable_hash and field(erasable_hash)
+    spans_at = 4 if record["kind"] in ("attempt", "outcome") else 1
+    if record["kind"] == "publish":
+        record["message_id"] = str(uuid.UUID(bytes=details[0]))
+        record["published"] = time(at - details[2])
+    elif len(details) > spans_at:
+        record["sequences"] = [{"first": a, "last": b} for a, b, _ in details[spans_at]]
+    record.setdefault("sequences", [{"first": first, "last": last}])
+    return record
+
+
+def published_digest(erasable: bytes) -> str:
+    if erasable.startswith(b"{"):
+        return str(json.loads(erasable)["digest"])
+    _salt, envelope = cbor2.loads(erasable)
+    return field(envelope[1])
 
 
 def verify(certificate: x509.Certificate, text: bytes, encoded: str) -> None:
@@ -87,10 +124,13 @@ def check_time_stamp(seal: bytes, token: bytes, authority: str) -> None:
 def main(file: str, signer: str, authority: str | None = None) -> None:
     certificate = x509.load_pem_x509_certificate(Path(signer).read_bytes())
     key_id = certificate.fingerprint(hashes.SHA256()).hex()
-    bundle, records = zipfile.ZipFile(file), []
+    bundle = zipfile.ZipFile(file)
+    records = []
     for item in json.loads(bundle.read("evidence.json"))["records"]:
         document = bundle.read(f"seals/{item['seal']}.json")
-        seal, record = json.loads(document), json.loads(item["record"])
+        seal = json.loads(document)
+        sealed = exact_bytes(item["record"])
+        record = read_record(sealed)
         statement = seal["statement"]
         signatures = {each["key_id"]: each["signature"] for each in seal["signatures"]}
         require(key_id in signatures, "a seal is signed by someone else")
@@ -104,25 +144,22 @@ def main(file: str, signer: str, authority: str | None = None) -> None:
                 document, bundle.read(f"seals/{item['seal']}.tst"), authority
             )
 
-        index, count = (
-            record["n"] - statement["first"],
-            statement["last"] - statement["first"] + 1,
-        )
-        root = climb(
-            sha256(b"\0" + item["record"].encode()), index, count, item["path"]
-        )
+        index = record["n"] - statement["first"]
+        count = statement["last"] - statement["first"] + 1
+        root = climb(sha256(b"\0" + sealed), index, count, item["path"])
         require(
             field(root) == statement["root"], "a record is not the one that was sealed"
         )
         if item["erasable"] is not None:
-            bound = field(sha256(item["erasable"].encode())) == record["erasable_hash"]
+            record["erasable"] = exact_bytes(item["erasable"])
+            bound = field(sha256(record["erasable"])) == record["erasable_hash"]
             require(bound, "an erasable part was changed")
-            record["erasable"] = json.loads(item["erasable"])
         records.append(record)
 
     publish = next(record for record in records if record["kind"] == "publish")
     if "body" in bundle.namelist():
-        matches = field(sha256(bundle.read("body"))) == publish["erasable"]["digest"]
+        digest = published_digest(publish["erasable"])
+        matches = field(sha256(bundle.read("body"))) == digest
         require(matches, "the body is not what was published")
     print(
         f"{publish['client']} published {publish['message_id']} at {publish['published']}"

@@ -14,9 +14,11 @@ mod publish;
 mod push;
 mod rabbit;
 mod seals;
+mod size;
 mod stream;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
+mod upgrade;
 mod workload;
 
 use std::process::ExitCode;
@@ -37,6 +39,8 @@ async fn main() -> ExitCode {
         ("growth", growth::run().boxed_local()),
         ("stream", stream::run().boxed_local()),
         ("seals", seals::run().boxed_local()),
+        ("size", size::run().boxed_local()),
+        ("upgrade", upgrade::run().boxed_local()),
         ("postgres", postgres::run().boxed_local()),
         ("bridge", bridge::kafka_to_room().boxed_local()),
         ("console", console::console().boxed_local()),

@@ -38,10 +38,6 @@ pub async fn run() -> bool {
         );
         rounds.push((cost, records / took, peak_kib));
     }
-    println!(
-        "  the log takes {} bytes a delivery",
-        std::fs::metadata(world.database_path()).unwrap().len() / sink.count() as u64
-    );
     let [(_, _, small), (cost, speed, large)] = rounds[..] else { unreachable!() };
     verdict(cost < 0.1 && speed >= 100_000.0 && large < small * 3 / 2, "under 10%, 100,000/s, flat memory")
 }

@@ -62,8 +62,56 @@ CREATE TABLE archived_ranges (
     PRIMARY KEY (channel, first_seal)
 ) STRICT;
 
--- With these apart, a search for one message's records need not look far beyond it.
+-- The log, in less room. The server moves the rows of `old_records` over, and the next migration drops that table.
+DROP INDEX records_by_time;
+DROP INDEX records_of_publishes;
+DROP INDEX records_of_one;
+DROP INDEX records_of_many;
+DROP INDEX records_of_acts;
+ALTER TABLE records RENAME TO old_records;
+
+-- A record's id is its stream's `base` plus its number.
+ALTER TABLE nodes ADD COLUMN base INTEGER NOT NULL DEFAULT 0;
+UPDATE nodes SET base = numbered.place * 34359738368
+FROM (SELECT id, ROW_NUMBER() OVER (ORDER BY id) - 1 AS place FROM nodes) AS numbered WHERE numbered.id = nodes.id;
+CREATE UNIQUE INDEX nodes_by_base ON nodes (base);
+
+-- In a record of version 2, `at`, `first` and `last` are part of what is sealed. One of version 1 is all in `bytes`.
+CREATE TABLE records (
+    id       INTEGER PRIMARY KEY,
+    at       INTEGER NOT NULL,
+    channel  INTEGER,
+    first    INTEGER, -- null if it is the same as `last`
+    last     INTEGER,
+    context  INTEGER, -- null if `bytes` starts with it
+    token    TEXT,
+    bytes    BLOB NOT NULL,
+    erasable BLOB
+) STRICT;
+
+-- A record about messages is in one of these three, so that a search for one message need not look far beyond it.
+CREATE INDEX records_of_one ON records (channel, last) WHERE first IS NULL AND last IS NOT NULL;
+CREATE INDEX records_of_many ON records (channel, last, first) WHERE last - first <= 2048;
 CREATE INDEX records_of_wide_ranges ON records (channel, last, first) WHERE last - first > 2048;
+CREATE INDEX records_of_acts ON records (at) WHERE token IS NOT NULL;
+
+-- What many records have in common: the room, the subscriber, the run and the key, say.
+CREATE TABLE record_contexts (
+    id    INTEGER PRIMARY KEY,
+    hash  BLOB NOT NULL,
+    bytes BLOB NOT NULL
+) STRICT;
+CREATE INDEX record_contexts_by_hash ON record_contexts (hash);
+
+-- The period of the records whose id, divided by 1024, is `chunk`.
+CREATE TABLE record_times (
+    chunk INTEGER NOT NULL PRIMARY KEY,
+    since INTEGER NOT NULL,
+    until INTEGER NOT NULL
+) STRICT;
+
+-- It is CBOR from now on.
+ALTER TABLE messages RENAME COLUMN envelope_json TO envelope;
 
 -- A call's place in its fan-out.
 ALTER TABLE copies ADD COLUMN place INTEGER NOT NULL DEFAULT 0;
@@ -125,7 +173,7 @@ CREATE TABLE unindexed (
     message BLOB
 ) STRICT;
 INSERT INTO unindexed (name) SELECT DISTINCT 'messages' FROM channels;
-INSERT INTO unindexed (name) SELECT DISTINCT 'records' FROM channels;
+INSERT INTO unindexed (name) SELECT DISTINCT 'expired_messages' FROM channels;
 INSERT INTO unindexed (name) SELECT DISTINCT 'bridges' FROM channels;
 
 -- A dead letter's reason is now a code in JSON. What is not JSON is shown as it is.

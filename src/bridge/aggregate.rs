@@ -7,8 +7,10 @@ pub use crate::model::aggregate::Format;
 use crate::{
     delivery::Portion,
     model::{Draft, Envelope, Member, cloud_event},
-    xroad::header::PART,
-    xroad::{ClientId, header::VIA},
+    xroad::{
+        ClientId,
+        header::{PART, VIA},
+    },
 };
 
 /// An aggregate is closed by whichever limit it meets first.

@@ -14,7 +14,6 @@ use crate::{
     evidence::{Logged, WholeLog},
     model::{Entry, MessageId, printable, printable_json},
     rooms::operator::{LogEntry, LogQuery, RecordKind, When},
-    store::LogFilter,
     xroad::ClientId,
 };
 
@@ -86,9 +85,7 @@ impl List {
 
         let mut out = BufWriter::new(io::stdout().lock());
         let mut log = WholeLog { reader: &mut reader, folder: folder.as_deref() };
-        // A backup from an older release has no index of acts.
-        let filter = LogFilter { acts: false, ..search.filter };
-        let missing = log.read(filter, search.message.as_ref(), |Logged { n, bytes, erasable }| {
+        let missing = log.read(search.filter, search.message.as_ref(), |Logged { n, bytes, erasable }| {
             let erasable = erasable.as_deref().filter(|_| self.json);
             if let Some(entry) = search.pick(bytes, erasable).with_context(|| format!("record {n} is damaged"))? {
                 writeln!(out, "{}", if self.json { printable_json(&entry.json) } else { summary(&entry) })?;

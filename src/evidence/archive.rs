@@ -17,9 +17,12 @@ use tempfile::NamedTempFile;
 use super::{
     block::{Block, Logged},
     seal::{Certificates, Seal, by_key_id},
+    text_form,
 };
 use crate::tls::Certificate;
 
+/// Version 1 has only records of version 1.
+const VERSION: u8 = 2;
 const UNFINISHED: &str = ".unfinished-archive-";
 const LINE_BYTES_MAX: u64 = 4 << 20;
 const BLOCK_BYTES_MAX: usize = 96 << 20;
@@ -99,14 +102,17 @@ pub fn write(
     let mut out =
         BufWriter::new(GzEncoder::new(NamedTempFile::with_prefix_in(UNFINISHED, folder)?, Compression::fast()));
     let certificates = certificates.values().map(Certificate::pem).collect();
-    write_line(&mut out, &Heading { messageroom_archive: 1, first: *seals.start(), last: *seals.end(), certificates })?;
+    write_line(
+        &mut out,
+        &Heading { messageroom_archive: VERSION, first: *seals.start(), last: *seals.end(), certificates },
+    )?;
     for block in blocks {
         let Block { seal, hints, token, records } = block?;
         let (seal, hints) = (serde_json::from_slice(&seal)?, STANDARD.encode(hints));
         write_line(&mut out, &SealLine { seal, hints, token: token.map(|token| STANDARD.encode(token)) })?;
         for Logged { bytes, erasable, .. } in &records {
-            let erasable = erasable.as_deref().map(serde_json::from_slice).transpose()?;
-            write_line(&mut out, &RecordLine { record: serde_json::from_slice(bytes)?, erasable })?;
+            let erasable = erasable.as_deref().map(text_form::to_value).transpose()?;
+            write_line(&mut out, &RecordLine { record: &text_form::to_value(bytes)?, erasable: erasable.as_deref() })?;
         }
     }
     let file = out.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
@@ -134,7 +140,7 @@ impl Archive {
         let Heading { messageroom_archive, first, last, certificates } =
             serde_json::from_slice(&read_line(&mut input)?).context("it is not an archive")?;
         ensure!(
-            messageroom_archive == 1 && (1..=last).contains(&first),
+            (1..=VERSION).contains(&messageroom_archive) && (1..=last).contains(&first),
             "it is not an archive that this release can read"
         );
         let certificates =
@@ -159,7 +165,9 @@ impl Archive {
             ensure!(bytes <= BLOCK_BYTES_MAX, "its records are larger than any seal's");
             let RecordLine { record, erasable } =
                 serde_json::from_slice(&line).with_context(|| format!("record {n} is missing or damaged"))?;
-            records.push(Logged { n, bytes: record.get().into(), erasable: erasable.map(|part| part.get().into()) });
+            let damaged = || format!("record {n} is damaged");
+            let erasable = erasable.map(text_form::from_value).transpose().with_context(damaged)?;
+            records.push(Logged { n, bytes: text_form::from_value(record).with_context(damaged)?, erasable });
         }
         // Reading to the end is also what checks the gzip trailer.
         ensure!(!self.unread.is_empty() || self.input.fill_buf()?.is_empty(), "something follows its last record");

@@ -12,6 +12,8 @@ use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 use super::seal::{Certificates, by_key_id};
 use crate::{signing::Digest, tls::Certificate};
 
+/// Version 1 has only records of version 1.
+const VERSION: u8 = 2;
 pub const RECORDS_MAX: usize = 20_000;
 const FILE_BYTES_MAX: u64 = 128 << 20;
 /// The largest body, and as much again for the rest.
@@ -50,7 +52,10 @@ impl Bundle {
             zip.start_file(name, SimpleFileOptions::default().unix_permissions(0o600))?;
             anyhow::Ok(zip.write_all(bytes)?)
         };
-        add("evidence.json", &serde_json::to_vec(&Manifest { messageroom_evidence: 1, records: &self.exhibits })?)?;
+        add(
+            "evidence.json",
+            &serde_json::to_vec(&Manifest { messageroom_evidence: VERSION, records: &self.exhibits })?,
+        )?;
         self.body.iter().try_for_each(|body| add("body", body))?;
         self.seals.iter().try_for_each(|(number, seal)| add(&format!("seals/{number}.json"), seal))?;
         self.tokens.iter().try_for_each(|(number, token)| add(&format!("seals/{number}.tst"), token))?;
@@ -88,7 +93,10 @@ impl Bundle {
         match name.split(['/', '.']).collect::<Vec<_>>()[..] {
             ["evidence", "json"] => {
                 let manifest: Manifest<Vec<Exhibit>> = serde_json::from_slice(&bytes)?;
-                ensure!(manifest.messageroom_evidence == 1, "it is of a version that this release cannot read");
+                ensure!(
+                    (1..=VERSION).contains(&manifest.messageroom_evidence),
+                    "it is of a version that this release cannot read"
+                );
                 ensure!(manifest.records.len() <= RECORDS_MAX, "it has more records than any evidence");
                 self.exhibits = manifest.records;
             }

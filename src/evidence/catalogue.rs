@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use super::archive::{self, Archive};
 use crate::{
     model::{Heading, Timestamp},
-    store::{self, ArchiveRow, ArchivedThrough, Db},
+    store::{self, ArchiveRow, ArchivedThrough, Db, LogKey},
 };
 
 /// Archived records that cannot be read here.
@@ -56,6 +56,8 @@ pub struct Catalogue {
     known: Vec<(ArchiveRow, bool)>,
     /// A file is unknown until the server has read it: one from an older release, say.
     needs_unknown: bool,
+    /// What ended before this is not missed.
+    since: Option<Timestamp>,
     pub through: Option<ArchivedThrough>,
 }
 
@@ -67,20 +69,27 @@ impl Catalogue {
         };
         let mut catalogue = Self::read(db, overlaps)?;
         catalogue.needs_unknown = catalogue.through.is_some_and(|through| is_after_start(through.at));
+        catalogue.since = since;
         Ok(catalogue)
     }
 
     pub fn of_messages<'m>(db: &mut Db<'_>, messages: impl IntoIterator<Item = &'m Heading>) -> store::Result<Self> {
         let mut first_seals = BTreeSet::new();
-        let mut needs_unknown = false;
+        let through = db.archived_through()?;
+        let mut oldest = LogKey::END.at;
         for message in messages {
-            needs_unknown |= !db.has_publish_record(message.id)?;
             first_seals.extend(db.archives_about(message.channel, message.sequence)?);
+            oldest = oldest.min(message.published);
         }
+        let needs_unknown = through.is_some_and(|through| oldest <= through.at);
         if first_seals.is_empty() && !needs_unknown {
-            return Ok(Self { known: Vec::new(), needs_unknown, through: db.archived_through()? });
+            return Ok(Self { known: Vec::new(), needs_unknown, since: None, through });
         }
-        Ok(Self { needs_unknown, ..Self::read(db, |row| first_seals.contains(row.seals.start()))? })
+        Ok(Self {
+            needs_unknown,
+            since: Some(oldest),
+            ..Self::read(db, |row| first_seals.contains(row.seals.start()))?
+        })
     }
 
     /// For a message that the database has never heard of.
@@ -94,7 +103,7 @@ impl Catalogue {
             (row, is_needed)
         };
         let known = db.archives()?.into_iter().map(with_need).collect();
-        Ok(Self { known, needs_unknown: false, through: db.archived_through()? })
+        Ok(Self { known, needs_unknown: false, since: None, through: db.archived_through()? })
     }
 
     /// Whether the database alone has all that the search needs.
@@ -139,8 +148,9 @@ impl Catalogue {
         let mut next = 1;
         let mut since = None;
         for (&first, (last, period)) in covered.range(..=through.seal) {
-            if next < first {
-                selection.add_gap(next..=first - 1, since, period.map_or(through.at, |period| *period.start()));
+            let until = period.map_or(through.at, |period| *period.start());
+            if next < first && self.since <= Some(until) {
+                selection.add_gap(next..=first - 1, since, until);
             }
             next = next.max(last + 1);
             since = period.map(|period| *period.end()).or(since);

@@ -16,7 +16,7 @@ use super::{
     search::{read_file, sort_as_written},
 };
 use crate::{
-    model::{Address, ChannelKind, Entry, Heading, MessageId, Refusal, history::MessageHistory},
+    model::{Address, ChannelKind, Heading, MessageId, Refusal, codec, history::MessageHistory},
     store::{self, Db, FoundBy, LogFilter, LogKey, Operator, TypedKey, offline::Reader},
     xroad::ClientId,
 };
@@ -226,7 +226,7 @@ fn read_histories(reader: &mut Reader, archives: &Selection, histories: &mut His
             sort_as_written(&mut records);
             records
                 .iter()
-                .filter_map(|record| Entry::decode(&record.bytes).ok())
+                .filter_map(|record| codec::decode(&record.bytes).ok())
                 .for_each(|entry| history.enter(&entry));
         }
     }

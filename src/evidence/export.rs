@@ -11,9 +11,10 @@ use super::{
     catalogue::{ArchiveFile, Catalogue, Gap, Selection},
     seal::{Certificates, Seal},
     search::{read_file, sort_as_written},
+    text_form,
 };
 use crate::{
-    model::{ChannelName, Entry, Event, Heading, MessageId, NodeId, Record, Refusal, history::MessageHistory},
+    model::{ChannelName, Entry, Event, Heading, MessageId, NodeId, Record, Refusal, codec, history::MessageHistory},
     store::{LogFilter, LogKey, offline::Reader},
     xroad::ClientId,
 };
@@ -156,7 +157,7 @@ impl Gathering<'_> {
             (records, next) = reader.read(|db| db.search_log(filter, after))?;
             sort_as_written(&mut records);
             for record in records {
-                let entry = Entry::decode(&record.bytes)?;
+                let entry = codec::decode(&record.bytes)?;
                 if self.wants(&entry.record) {
                     self.note(&entry);
                     wanted.push((entry.node, entry.n));
@@ -198,7 +199,7 @@ impl Gathering<'_> {
         let mut tree = None;
         let mut taken = Vec::new();
         for (index, logged) in block.records.iter().enumerate() {
-            let entry = Entry::decode(&logged.bytes)?;
+            let entry = codec::decode(&logged.bytes)?;
             if !self.wants(&entry.record) {
                 continue;
             }
@@ -220,8 +221,8 @@ impl Gathering<'_> {
                 self.keys.insert(key_id.to_string());
             }
             self.bundle.exhibits.push(Exhibit {
-                record: String::from_utf8(logged.bytes.clone())?,
-                erasable: erasable.map(String::from_utf8).transpose()?,
+                record: text_form::to_text(&logged.bytes)?,
+                erasable: erasable.as_deref().map(text_form::to_text).transpose()?,
                 seal: seal.statement.number,
                 path: tree.path(index),
             });

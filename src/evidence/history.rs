@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{
-        Entry, Heading,
+        Heading, codec,
         history::{MessageHistory, Progress},
     },
     store::{Db, Error, LogFilter, LogKey, Result, offline::Reader},
@@ -73,7 +73,7 @@ fn read_page(
     let (mut records, next) = db.search_log(LogFilter::about(message.channel, message.sequence), after)?;
     sort_as_written(&mut records);
     for record in records {
-        history.enter(&Entry::decode(&record.bytes)?);
+        history.enter(&codec::decode(&record.bytes)?);
     }
     Ok(Some((history, next)))
 }

@@ -19,6 +19,7 @@ mod seal;
 mod sealer;
 mod search;
 mod stamper;
+mod text_form;
 
 use std::{
     path::PathBuf,

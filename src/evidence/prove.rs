@@ -13,11 +13,13 @@ use super::{
     Bundle,
     bundle::Exhibit,
     seal::{Seal, Statement, without_signers},
+    text_form,
 };
 use crate::{
     model::{
         ChannelKind, Entry, Envelope, Erasable, Event, Kind, Message, Record, Timestamp, Verdict,
         batch::{self, Head},
+        codec,
         merkle::{Tree, climb, leaf},
         signed::{Carrier, Content, Signed},
     },
@@ -27,15 +29,9 @@ use crate::{
     xroad::ClientId,
 };
 
-struct Proven<'a> {
+struct Proven {
     entry: Entry,
-    exhibit: &'a Exhibit,
-}
-
-impl Proven<'_> {
-    fn erasable(&self) -> Result<Option<Erasable>> {
-        Ok(self.exhibit.erasable.as_deref().map(serde_json::from_str).transpose()?)
-    }
+    erasable: Option<Erasable>,
 }
 
 /// Returns what the evidence proves, in sentences. Any fault in it is an error.
@@ -55,14 +51,14 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
     records.sort_by_key(|Proven { entry, .. }| (entry.at, entry.node, entry.n));
     records.dedup_by_key(|Proven { entry, .. }| (entry.node, entry.n));
 
-    let is_publish = |proven: &&Proven<'_>| matches!(proven.entry.record.event, Event::Publish { .. });
+    let is_publish = |proven: &&Proven| matches!(proven.entry.record.event, Event::Publish { .. });
     let publish = records.iter().find(is_publish).context("it has no publish record")?;
     let Record { event: Event::Publish { size, published, .. }, client: Some(publisher), .. } = &publish.entry.record
     else {
         bail!("its publish record is incomplete")
     };
     let (id, (channel, sequence)) = publish.entry.record.published().context("its publish record is incomplete")?;
-    let is_about_it = |Proven { entry: Entry { record, .. }, .. }: &Proven<'_>| {
+    let is_about_it = |Proven { entry: Entry { record, .. }, .. }: &Proven| {
         record.channel_name().as_ref() == Some(&channel) && record.is_about(id, sequence)
     };
     ensure!(records.iter().all(is_about_it), "it has a record about another message");
@@ -77,7 +73,7 @@ pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
         }
         _ => format!("{publisher} published message {id} to the room {room} at {published}, as number {sequence}."),
     }];
-    let envelope = match publish.erasable()? {
+    let envelope = match publish.erasable.clone() {
         Some(Erasable::Envelope(envelope)) => Some(envelope),
         Some(_) => bail!("its publish record has no envelope"),
         None => None,
@@ -106,7 +102,7 @@ fn prove_body(bundle: &Bundle, envelope: Option<&Envelope>, size: usize) -> Resu
 /// What became of the message, in order of time.
 fn prove_events(
     bundle: &Bundle,
-    records: &[Proven<'_>],
+    records: &[Proven],
     room: &ClientId,
     message: Option<&Message>,
     trusted: &[Certificate],
@@ -164,8 +160,8 @@ fn prove_events(
 }
 
 /// `None` once it is erased.
-fn prove_origin(record: &Proven<'_>, message: Option<&Message>, trusted: &[Certificate]) -> Result<Option<String>> {
-    let Some((part, message)) = record.erasable()?.zip(message) else { return Ok(None) };
+fn prove_origin(record: &Proven, message: Option<&Message>, trusted: &[Certificate]) -> Result<Option<String>> {
+    let Some((part, message)) = record.erasable.clone().zip(message) else { return Ok(None) };
     let Erasable::Origin(origin) = part else { bail!("its record is incomplete") };
     let (signer, Head { id, publisher, published, digest, .. }) = origin.verify()?;
     Ok(Some(format!(
@@ -202,27 +198,30 @@ fn prove_seal(bundle: &Bundle, number: u64, bytes: &[u8], trusted: &[Certificate
     Ok((seal.statement, format!("Seal {number} over these records is signed by {:?}. {stamp}", signer.subject())))
 }
 
-fn prove_record<'a>(exhibit: &'a Exhibit, statements: &BTreeMap<u64, Statement>) -> Result<Proven<'a>> {
-    let entry = Entry::decode(exhibit.record.as_bytes())?;
+fn prove_record(exhibit: &Exhibit, statements: &BTreeMap<u64, Statement>) -> Result<Proven> {
+    let bytes = text_form::from_text(&exhibit.record)?;
+    let entry = codec::decode(&bytes)?;
     let seal = statements.get(&exhibit.seal).context("its seal is missing")?;
     let index = entry.n.checked_sub(seal.first).filter(|_| entry.node == seal.node);
-    let root = index.and_then(|index| climb(leaf(exhibit.record.as_bytes()), index, seal.count(), &exhibit.path));
+    let root = index.and_then(|index| climb(leaf(&bytes), index, seal.count(), &exhibit.path));
     ensure!(root == Some(seal.root), "the record is not the one that was sealed");
-    let is_bound = |part: &String| Some(Digest::of(part.as_bytes())) == entry.erasable_hash;
-    ensure!(exhibit.erasable.as_ref().is_none_or(is_bound), "the record's erasable part was changed");
-    Ok(Proven { entry, exhibit })
+    let part = exhibit.erasable.as_deref().map(text_form::from_text).transpose()?;
+    let is_bound = |part: &Vec<u8>| Some(Digest::of(part)) == entry.erasable_hash;
+    ensure!(part.as_ref().is_none_or(is_bound), "the record's erasable part was changed");
+    let erasable = part.as_deref().map(codec::Salted::decode).transpose()?.map(|salted| salted.part);
+    Ok(Proven { entry, erasable })
 }
 
 /// Rebuilds what was signed, and returns whether it held the message or its tombstone. `None` if
 /// the parts that this needs have been erased.
 fn prove_attempt(
     bundle: &Bundle,
-    record: &Proven<'_>,
+    record: &Proven,
     room: &ClientId,
     message: Option<&Message>,
     trusted: &[Certificate],
 ) -> Result<Option<Kind>> {
-    let (Some(message), Some(part)) = (message, record.erasable()?) else { return Ok(None) };
+    let (Some(message), Some(part)) = (message, record.erasable.clone()) else { return Ok(None) };
     let Erasable::Signature { signature, digest, leaves, nonce } = part else { bail!("its record has no signature") };
     let Record { event, client: Some(owner), target: Some(target), sequences, .. } = &record.entry.record else {
         bail!("its record is incomplete")

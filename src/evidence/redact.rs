@@ -15,7 +15,7 @@ use super::{
     block::Logged,
 };
 use crate::{
-    model::{ChannelName, Entry, Event, MessageId, NodeId, Record, Sequence},
+    model::{ChannelName, Entry, Event, MessageId, NodeId, Record, Sequence, codec},
     store::{self, Db, Erasure, LogFilter, LogKey, offline::Reader},
 };
 
@@ -101,7 +101,7 @@ fn records_to_redact(reader: &mut Reader, erasures: &[Erasure]) -> Result<Vec<(N
             next = reader.read(|db| {
                 let (records, next) = db.search_log(LogFilter::about(channel, sequence), after)?;
                 for stored in records.iter().filter(|stored| stored.erasable.is_some()) {
-                    let (key, (Some(first), Some(last))) = ((stored.key.node, stored.key.n), stored.range) else {
+                    let (key, Some((first, last))) = ((stored.key.node, stored.key.n), stored.range) else {
                         continue;
                     };
                     if !seen.insert(key) {
@@ -110,7 +110,7 @@ fn records_to_redact(reader: &mut Reader, erasures: &[Erasure]) -> Result<Vec<(N
                     let mut erased = ErasedIds::default();
                     db.erasures_between(channel, first, last)?.iter().for_each(|erasure| erased.add(erasure));
                     // A damaged record proves nothing, and may be about the message.
-                    if Entry::decode(&stored.bytes).map_or(true, |entry| erased.take_part_of(&entry.record)) {
+                    if codec::decode(&stored.bytes).map_or(true, |entry| erased.take_part_of(&entry.record)) {
                         found.push(key);
                     }
                 }
@@ -139,7 +139,7 @@ fn erased_in(db: &mut Db<'_>, first_seal: u64, after: u64) -> store::Result<Opti
 fn rewrite(path: &Path, erased: &BTreeMap<ChannelName, ErasedIds>) -> Result<()> {
     let _alone = path.parent().map(archive::lock).transpose()?;
     let must_go = |logged: &Logged| {
-        let Some(Entry { record, .. }) = logged.erasable.as_ref().map(|_| Entry::decode(&logged.bytes)).transpose()?
+        let Some(Entry { record, .. }) = logged.erasable.as_ref().map(|_| codec::decode(&logged.bytes)).transpose()?
         else {
             return anyhow::Ok(false);
         };

@@ -62,9 +62,9 @@ impl Evidence {
             let page = self.store.read(move |db| {
                 // One that has vanished gets a leaf that nothing matches, so the loss shows and sealing goes on.
                 let (mut page, mut bytes) = (vec![leaf(&[]); (to - from) as usize], 0);
-                for (n, leaf, size) in db.leaves(node, from, to)? {
-                    page[(n - from - 1) as usize] = leaf;
-                    bytes += size;
+                for record in db.records(node, from, to)? {
+                    page[(record.key.n - from - 1) as usize] = leaf(&record.bytes);
+                    bytes += record.bytes.len() + record.erasable.map_or(0, |part| part.len());
                 }
                 Ok((page, bytes))
             });

@@ -10,7 +10,7 @@ use super::{
     catalogue::{ArchiveFile, Catalogue, Gap, Selection},
 };
 use crate::{
-    model::{Entry, Heading, Timestamp, history::MessageHistory},
+    model::{Entry, Heading, Timestamp, codec, history::MessageHistory},
     store::{LogFilter, LogKey, StoredRecord, offline::Reader},
 };
 
@@ -78,7 +78,7 @@ impl WholeLog<'_> {
     pub fn history(&mut self, message: &Heading) -> Result<(MessageHistory, Vec<Gap>)> {
         let mut history = MessageHistory::new(message.clone());
         let missing = self.read(LogFilter::about(message.channel, message.sequence), Some(message), |logged| {
-            history.enter(&Entry::decode(&logged.bytes)?);
+            history.enter(&codec::decode(&logged.bytes)?);
             Ok(())
         })?;
         Ok((history, missing))
@@ -91,7 +91,7 @@ pub(super) fn read_file(file: &ArchiveFile, mut each: impl FnMut(u64, &Logged, E
     let archive = Archive::open(&file.path).with_context(name)?;
     for (seal, block) in archive.seals.clone().zip(archive) {
         for logged in block.with_context(name)?.records {
-            each(seal, &logged, Entry::decode(&logged.bytes).with_context(name)?)?;
+            each(seal, &logged, codec::decode(&logged.bytes).with_context(name)?)?;
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use crate::{
     config::{Config, Source},
     evidence::{Audit, Bundle, prove},
+    model::{Entry, codec},
     signing::PublicKey,
     tls::{Certificate, PrivateKey, Subject},
 };
@@ -50,6 +51,20 @@ pub fn config(bytes: &[u8]) -> Option<()> {
 /// The zip file that proves one message.
 pub fn export(bytes: &[u8]) -> Option<()> {
     prove(&Bundle::from_zip(Cursor::new(bytes)).ok()?, trusted()).ok().map(drop)
+}
+
+/// A log record of either version, or its erasable part. A record that is read must be written so that it reads the same.
+pub fn record(bytes: &[u8]) -> Option<()> {
+    let part = codec::Salted::decode(bytes).ok().map(drop);
+    let Ok(Entry { node, n, at, record, .. }) = codec::decode(bytes) else { return part };
+    let header = codec::Header::of(&record, node, n, at);
+    let parts = codec::encode(&record, header).ok()?;
+    let again = codec::assemble(header, &parts.context.encode().ok()?, &parts.rest, None).ok()?;
+    if !codec::is_json(bytes) {
+        let again = codec::decode(&again).expect("it reads back").record;
+        assert_eq!(serde_json::to_value(again).ok(), serde_json::to_value(record).ok());
+    }
+    Some(())
 }
 
 /// The lines of an archive: its seals and records. They are compressed here, or no change would pass the checksum.

@@ -49,6 +49,7 @@ mod tests {
             export,
             frames,
             json,
+            record,
             request,
             soap,
             text,

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Member, Refusal, Timestamp, check_event_type,
+    Erasable, Member, Refusal, Timestamp, check_event_type,
     cloud_event::{self, Attributes, Format},
+    codec::Salted,
 };
 use crate::{
     signing::Digest,
@@ -104,8 +105,10 @@ impl Envelope {
 
     /// The keys in the erasable part of a publish record.
     pub fn keys_in_record(erasable: Option<&[u8]>) -> Vec<String> {
-        let envelope = erasable.and_then(|part| serde_json::from_slice::<Self>(part).ok());
-        envelope.map(|envelope| cloud_event::keys_of(&envelope, &[])).unwrap_or_default()
+        match erasable.map(Salted::decode) {
+            Some(Ok(Salted { part: Erasable::Envelope(envelope), .. })) => cloud_event::keys_of(&envelope, &[]),
+            _ => Vec::new(),
+        }
     }
 
     pub fn header(&self, name: &HeaderName) -> Option<&str> {

@@ -6,6 +6,7 @@ pub mod call;
 mod carriage;
 mod channel;
 pub mod cloud_event;
+pub mod codec;
 mod cursor;
 mod entry;
 mod failure;

@@ -43,7 +43,8 @@ impl Db<'_> {
     pub fn archived_through(&mut self) -> Result<Option<ArchivedThrough>> {
         self.one(
             "SELECT number, at FROM seals s WHERE number = (SELECT MIN(number) FROM seals)
-             AND NOT EXISTS (SELECT 1 FROM records WHERE node = s.node AND n BETWEEN s.first AND s.last)",
+             AND NOT EXISTS (SELECT 1 FROM nodes n JOIN records r ON r.id BETWEEN n.base + s.first AND n.base + s.last
+                             WHERE n.id = s.node)",
             &[],
             |row| Ok(ArchivedThrough { seal: row.take()?, at: row.take()? }),
         )

@@ -122,7 +122,7 @@ impl Db<'_> {
             return Ok(saved);
         }
         // A release that had no running time last ran when it last logged.
-        let logged = self.value("SELECT at FROM records ORDER BY node DESC, n DESC LIMIT 1", &[])?;
+        let logged = self.value("SELECT at FROM records ORDER BY id DESC LIMIT 1", &[])?;
         let last_run = logged.or(self.newest_seal()?.map(|seal| seal.at)).unwrap_or(system);
         Ok(Reading { running: last_run, trusted: last_run, system })
     }

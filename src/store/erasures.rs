@@ -1,7 +1,7 @@
 //! The `erasures` table. An erasure takes the bodies at once, and stays here until it has reached every record.
 
 use super::{Db, FoundBy, Reached, Result, Tx, sql::Row, tx::Notice};
-use crate::model::{Actor, ChannelId, ChannelKind, Event, Heading, MessageId, NodeId, Record, Sequence};
+use crate::model::{Actor, ChannelId, ChannelKind, Event, Heading, MessageId, Record, Sequence};
 
 #[derive(Clone, Copy)]
 pub struct Erasure {
@@ -55,27 +55,28 @@ impl Tx<'_> {
 
     pub(super) fn erase_reached(&mut self, reached: Vec<Reached>) -> Result<Vec<Heading>> {
         let mut erased = Vec::new();
-        let first_number = self.last_erasure()? + 1;
-        for (reached, number) in reached.into_iter().zip(first_number..) {
+        for reached in reached {
             let channel = self.empty(&reached)?;
             let message = reached.message;
             // A publisher's key may name a person. A reply's is ours, and tells that its call was delivered.
             if !matches!(channel.kind, ChannelKind::Replies(_)) {
                 self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message.id])?;
             }
-            self.execute(
-                "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, $3, $4, 0)
-                 ON CONFLICT (message) DO UPDATE SET number = excluded.number, is_finished = 0",
-                &[&message.id, &number, &channel.id, &message.sequence],
-            )?;
+            self.note_erased(message.id, channel.id, message.sequence)?;
             self.log(&Record::of_message(&channel, &message, Event::Erase { by: Actor::Operator }))?;
             erased.push(message);
         }
         Ok(erased)
     }
 
-    pub fn erase_part(&mut self, node: NodeId, n: u64) -> Result<()> {
-        self.execute("UPDATE records SET erasable = NULL WHERE node = $1 AND n = $2", &[&node, &n]).map(drop)
+    pub(super) fn note_erased(&mut self, message: MessageId, channel: ChannelId, sequence: Sequence) -> Result<()> {
+        let number = self.last_erasure()? + 1;
+        self.execute(
+            "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, $3, $4, 0)
+             ON CONFLICT (message) DO UPDATE SET number = excluded.number, is_finished = 0",
+            &[&message, &number, &channel, &sequence],
+        )
+        .map(drop)
     }
 
     /// The message's keys go last, so that an erasure which was cut short can be repeated by key.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Db, Result, Store, cache::Cache, messages::checksum};
 use crate::{
-    model::{Channel, ChannelId, Filter, Message, Sequence, batch::Limits},
+    model::{Channel, ChannelId, Filter, Message, Sequence, batch::Limits, codec},
     signing::Digest,
 };
 
@@ -105,16 +105,16 @@ impl Db<'_> {
             return Ok(Found::Intact(message));
         }
         let intact = self.one(
-            "SELECT m.id, m.published, m.envelope_json, m.checksum, b.bytes
+            "SELECT m.id, m.published, m.envelope, m.checksum, b.bytes
              FROM messages m LEFT JOIN bodies b ON b.id = m.body WHERE m.channel = $1 AND m.sequence = $2",
             &[&channel, &sequence],
             |row| {
-                let (id, published, json) = (row.take()?, row.take()?, row.take()?);
-                if checksum(sequence, id, published, json).as_bytes() != row.take::<&[u8]>()? {
+                let (id, published, encoded) = (row.take()?, row.take()?, row.take()?);
+                if checksum(sequence, id, published, encoded).as_bytes() != row.take::<&[u8]>()? {
                     return Ok(None);
                 }
                 let body = row.take::<Option<Vec<u8>>>()?.map(Bytes::from);
-                let envelope: crate::model::Envelope = serde_json::from_slice(json)?;
+                let envelope = codec::envelope::decode(encoded)?;
                 let is_intact = envelope.digest == body.as_deref().map(Digest::of);
                 Ok(is_intact
                     .then(|| Arc::new(Message { sequence, id, published, envelope, body: body.unwrap_or_default() })))

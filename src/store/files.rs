@@ -59,8 +59,8 @@ impl StateDir {
             self.folder.sync_all()?;
             rewrite(&self.path.join(format!("{DATABASE}-wal")))?;
             version(&Sqlite::reader(&path)?, MIGRATIONS)?;
-            let database = Sqlite::writer(&path)?;
-            migrate(&database, &path, MIGRATIONS)?;
+            let mut database = Sqlite::writer(&path)?;
+            migrate(&mut database, &path, MIGRATIONS)?;
             anyhow::Ok(database)
         };
         open().with_context(|| format!("cannot open {}", path.display()))

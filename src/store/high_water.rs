@@ -12,7 +12,10 @@ use std::{
 
 use anyhow::Context;
 
-use super::{Db, Result, StateDir, Tx};
+use super::{
+    Db, Result, StateDir, Tx,
+    records::{LAST_RECORD, StreamEnd},
+};
 use crate::model::NodeId;
 
 const FILE: &str = "high-water";
@@ -79,9 +82,6 @@ impl HighWater {
     }
 }
 
-/// Sealed records may all have left for an archive.
-const LAST_RECORD: &str = "COALESCE((SELECT MAX(n) FROM records WHERE node = nodes.id AND n > nodes.sealed), sealed)";
-
 impl Db<'_> {
     /// `None` if there is no such stream.
     pub(super) fn mark_of(&mut self, node: NodeId) -> Result<Option<Mark>> {
@@ -117,9 +117,9 @@ impl Tx<'_> {
     /// look-up that the first record of the transaction needs, so it costs no more.
     pub(super) fn continues(&mut self, mark: Mark) -> Result<bool> {
         let sql = format!(
-            "SELECT {LAST_RECORD} FROM nodes WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM restores WHERE node > $1)"
+            "SELECT base, {LAST_RECORD} FROM nodes WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM restores WHERE node > $1)"
         );
-        self.log.last = self.value(&sql, &[&mark.node])?;
-        Ok(self.log.last >= Some(mark.n))
+        self.log.end = self.one(&sql, &[&mark.node], StreamEnd::read)?;
+        Ok(self.log.end.is_some_and(|end| end.last >= mark.n))
     }
 }

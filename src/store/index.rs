@@ -1,7 +1,7 @@
 //! Finding messages by id, by key and by what they were made from. Retention and archiving leave these tables alone.
 
 use super::{Db, Result, Tx, secret::Hmac};
-use crate::model::{ChannelId, Entry, Filter, Heading, MessageId, Sequence, key_bytes};
+use crate::model::{ChannelId, Filter, Heading, MessageId, Sequence, key_bytes};
 
 /// A key as a person types it. It matches a message's key with or without percent-encoding.
 #[derive(Clone)]
@@ -23,13 +23,7 @@ impl Db<'_> {
         if let Some(stored) = self.heading(id)? {
             return Ok(Some(stored));
         }
-        if let Some(expired) = self.expired_heading(id)? {
-            return Ok(Some(expired));
-        }
-        // Until the server has indexed an older database, and in an older backup, only the log knows.
-        let sql = "SELECT channel, bytes FROM records WHERE published = $1";
-        let publish = self.one(sql, &[&id], |row| Ok((row.take()?, row.take_json::<Entry>()?)))?;
-        Ok(publish.and_then(|(channel, entry)| Heading::of_publish(channel, &entry.record)))
+        self.expired_heading(id)
     }
 
     /// Of every room and queue, whether or not they have expired.

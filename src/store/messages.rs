@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::Deserialize;
 
 use super::{Db, Result, Tx, tx::Notice};
 use crate::{
     model::{
         Channel, ChannelId, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record, Refusal, Sequence,
-        SourcePosition, Timestamp,
+        SourcePosition, Timestamp, codec,
     },
     signing::Digest,
     xroad::ClientId,
@@ -34,10 +33,10 @@ impl Db<'_> {
     /// A message without its body.
     pub fn message(&mut self, channel: ChannelId, id: MessageId) -> Result<Message> {
         let found = self.one(
-            "SELECT sequence, published, envelope_json FROM messages WHERE id = $1 AND channel = $2",
+            "SELECT sequence, published, envelope FROM messages WHERE id = $1 AND channel = $2",
             &[&id, &channel],
             |row| {
-                let (sequence, published, envelope) = (row.take()?, row.take()?, row.take_json()?);
+                let (sequence, published, envelope) = (row.take()?, row.take()?, row.take_envelope()?);
                 Ok(Message { sequence, id, published, envelope, body: Bytes::new() })
             },
         )?;
@@ -63,12 +62,8 @@ impl Db<'_> {
     ///
     /// The type is read from the envelope, which has a checksum, so that damage cannot make a filter drop a message.
     pub fn list_messages(&mut self, channel: ChannelId, after: Sequence, last: Sequence) -> Result<Vec<Listed>> {
-        #[derive(Deserialize)]
-        struct Typed {
-            event_type: Option<String>,
-        }
         self.all(
-            "SELECT sequence, size, body, COALESCE(stored, kept_from), id, published, envelope_json, checksum, event_type
+            "SELECT sequence, size, body, COALESCE(stored, kept_from), id, published, envelope, checksum, event_type
              FROM messages WHERE channel = $1 AND sequence > $2 AND sequence <= $3 ORDER BY sequence",
             &[&channel, &after, &last],
             |row| {
@@ -78,8 +73,7 @@ impl Db<'_> {
                 let stored = row.take()?;
                 let (id, published, envelope) = (row.take()?, row.take()?, row.take()?);
                 let is_intact = checksum(sequence, id, published, envelope).as_bytes() == row.take::<&[u8]>()?;
-                let event_type =
-                    if is_intact { serde_json::from_slice::<Typed>(envelope)?.event_type } else { row.take()? };
+                let event_type = if is_intact { codec::envelope::decode(envelope)?.event_type } else { row.take()? };
                 Ok(Listed { sequence, event_type, size, is_withdrawn, stored })
             },
         )
@@ -207,14 +201,11 @@ impl Tx<'_> {
     pub(super) fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
         let Some(key) = &draft.idempotency_key else { return Ok(None) };
         let earlier = self.one(
-            "SELECT id, sequence, published, envelope_json FROM messages
+            "SELECT id, sequence, published, envelope FROM messages
              WHERE channel = $1 AND publisher = $2 AND idempotency_key = $3",
             &[&channel, &draft.envelope.publisher, key],
             |row| {
-                Ok((
-                    Receipt { id: row.take()?, sequence: row.take()?, published: row.take()? },
-                    row.take_json::<Envelope>()?,
-                ))
+                Ok((Receipt { id: row.take()?, sequence: row.take()?, published: row.take()? }, row.take_envelope()?))
             },
         )?;
         match earlier {
@@ -240,12 +231,11 @@ impl Tx<'_> {
         let published = self.now();
         let kept_from = *self.time.bounds().end();
         let stored = self.running_time();
-        let mut json = Vec::with_capacity(256);
-        serde_json::to_writer(&mut json, envelope)?;
+        let encoded = codec::envelope::encode(envelope)?;
 
         self.execute(
             "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,
-                                   idempotency_key, envelope_json, checksum, stored)
+                                   idempotency_key, envelope, checksum, stored)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
             &[
                 &channel.id,
@@ -258,8 +248,8 @@ impl Tx<'_> {
                 &envelope.publisher,
                 &envelope.event_type,
                 idempotency_key,
-                &json,
-                &checksum(sequence, id, published, &json).as_bytes(),
+                &encoded,
+                &checksum(sequence, id, published, &encoded).as_bytes(),
                 &stored,
             ],
         )?;

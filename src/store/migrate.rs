@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     Db,
     files::{folder_of, snapshot},
+    move_log,
     sqlite::Sqlite,
 };
 
@@ -16,6 +17,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sqlite/0002_exchanges.sql"),
     include_str!("../../migrations/sqlite/0003_operators.sql"),
     include_str!("../../migrations/sqlite/0004_indexes.sql"),
+    include_str!("../../migrations/sqlite/0005_log_moved.sql"),
 ];
 
 /// "MSGR", in the file's header.
@@ -58,24 +60,11 @@ pub fn tables_of(database: &mut Sqlite) -> super::Result<Vec<Table>> {
     names.into_iter().map(table).collect()
 }
 
-/// Lets an older file be read as it is: each table that it lacks is there, and empty, for this connection alone.
-pub fn add_missing_tables(database: &mut Sqlite) -> Result<()> {
-    let mut latest = Sqlite(rusqlite::Connection::open_in_memory()?);
-    migrate_in_place(&latest, MIGRATIONS)?;
-    let present = tables_of(database)?;
-    database.batch("PRAGMA temp_store = MEMORY")?;
-    for Table { name, columns, .. } in tables_of(&mut latest)? {
-        if !present.iter().any(|table| table.name == name) {
-            database.batch(&format!("CREATE TEMP TABLE {name} ({})", columns.join(", ")))?;
-        }
-    }
-    Ok(())
-}
-
-/// Applies what is missing in one transaction, after a snapshot to roll back to.
-pub fn migrate(database: &Sqlite, path: &Path, migrations: &[&str]) -> Result<()> {
+/// Applies what is missing after a snapshot to roll back to.
+pub fn migrate(database: &mut Sqlite, path: &Path, migrations: &[&str]) -> Result<()> {
     let (from, to) = (version(database, migrations)?, migrations.len());
-    if (1..to).contains(&from) {
+    // An upgrade that was cut short has its snapshot already.
+    if (1..to).contains(&from) && from != move_log::SCHEMA {
         let copy = path.with_added_extension(format!("schema-{from}"));
         snapshot(database, &copy, folder_of(path))?.finish(&copy).context("cannot take a snapshot before migrating")?;
         tracing::info!("migrating the database from schema {from} to {to}; the old one is kept as {}", copy.display());
@@ -84,12 +73,21 @@ pub fn migrate(database: &Sqlite, path: &Path, migrations: &[&str]) -> Result<()
 }
 
 /// With no snapshot, for a database that is itself a copy.
-pub fn migrate_in_place(database: &Sqlite, migrations: &[&str]) -> Result<()> {
-    let (from, to) = (version(database, migrations)?, migrations.len());
+pub fn migrate_in_place(database: &mut Sqlite, migrations: &[&str]) -> Result<()> {
+    if version(database, migrations)? <= move_log::SCHEMA {
+        migrate_to(database, migrations, move_log::SCHEMA)?;
+        move_log::run(database, |_| Ok(true)).context("cannot upgrade the log; the next start goes on with it")?;
+    }
+    migrate_to(database, migrations, migrations.len())
+}
+
+/// In one transaction.
+fn migrate_to(database: &Sqlite, migrations: &[&str], to: usize) -> Result<()> {
+    let from = version(database, migrations)?;
     if from == to {
         return Ok(());
     }
-    let steps = migrations[from..].join("\n");
+    let steps = migrations[from..to].join("\n");
     database
         .batch(&format!("BEGIN; {steps} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {to}; COMMIT;"))
         .with_context(|| format!("cannot migrate from schema {from} to {to}; nothing was changed"))
@@ -104,7 +102,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("messageroom.db");
         std::fs::write(&path, "").unwrap();
-        let open = |migrations: &[&str]| migrate(&Sqlite::writer(&path).unwrap(), &path, migrations);
+        let open = |migrations: &[&str]| migrate(&mut Sqlite::writer(&path).unwrap(), &path, migrations);
         let with = |next| [MIGRATIONS, &[next]].concat();
         open(MIGRATIONS).unwrap();
 

@@ -25,6 +25,7 @@ mod index;
 mod keys;
 mod messages;
 mod migrate;
+mod move_log;
 mod nodes;
 pub mod offline;
 mod old_copies;
@@ -35,6 +36,7 @@ mod replaced;
 mod restores;
 mod revoked;
 mod seals;
+mod search;
 mod secret;
 mod served;
 mod signals;
@@ -72,11 +74,12 @@ pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
 pub use old_copies::LeftBy;
 pub use reach::{FoundBy, Reached};
-pub use records::{LogFilter, LogKey, StoredRecord};
+pub use records::{LogKey, StoredRecord};
 pub use replaced::{LaterAccess, Replaced};
 pub use restores::{Access, Restore};
 pub use revoked::RevokedBacklog;
 pub use seals::{StoredSeal, Stream};
+pub use search::LogFilter;
 pub use signals::Signals;
 pub use step::{Attempt, Effect, Settled, Stepped};
 use threads::Threads;
@@ -87,7 +90,7 @@ use tokio_util::sync::CancellationToken;
 pub use tx::{Db, Tx};
 pub use upgrade::Unindexed;
 
-use crate::model::{NodeId, Refusal};
+use crate::model::{NodeId, Refusal, codec};
 
 /// How long a caller waits for room in the store's queues.
 const QUEUE_WAIT: Duration = Duration::from_secs(10);
@@ -103,6 +106,12 @@ pub enum Error {
     Full,
     #[error("the database failed: {0}")]
     Failed(String),
+}
+
+impl From<codec::Error> for Error {
+    fn from(error: codec::Error) -> Self {
+        Self::Failed(format!("a stored record or envelope is unusable: {error}"))
+    }
 }
 
 impl From<serde_json::Error> for Error {

@@ -14,7 +14,7 @@ use super::{
     copy::{Progress, copy, count},
     files::{DATABASE, snapshot},
     high_water::HighWater,
-    migrate::{MIGRATIONS, add_missing_tables, migrate_in_place, tables_of, version},
+    migrate::{MIGRATIONS, migrate_in_place, tables_of, version},
     postgres::{self, Settings},
     sqlite::Sqlite,
     unfinished::{self, Unfinished},
@@ -32,10 +32,12 @@ impl Reader {
         }
     }
 
+    /// A file of an older release is left as it is, and read through an upgraded copy.
     pub fn open_file(path: &Path) -> Result<Self> {
         let mut database = read_file(path)?;
         if version(&database, MIGRATIONS)? < MIGRATIONS.len() {
-            add_missing_tables(&mut database)?;
+            database = database.temporary_copy()?;
+            migrate_in_place(&mut database, MIGRATIONS)?;
         }
         Ok(Self(Box::new(database)))
     }
@@ -84,7 +86,7 @@ pub fn back_up(location: &Location, to: &Path) -> Result<()> {
             let file = Unfinished::beside(to, &location.state_dir)?;
             // With no WAL, so that the one file is all of it.
             let mut copied = Sqlite::plain(file.path())?;
-            migrate_in_place(&copied, MIGRATIONS)?;
+            migrate_in_place(&mut copied, MIGRATIONS)?;
             let tables = tables_of(&mut copied)?;
             from.begin_read()?;
             write(&mut copied, |tx| copy(&mut from, tx.sql, &tables, &|_, _| ()))?;
@@ -103,7 +105,7 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     let mut database = Sqlite::writer(scratch.path())?;
     let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "it is damaged: {verdict}");
-    migrate_in_place(&database, MIGRATIONS)?;
+    migrate_in_place(&mut database, MIGRATIONS)?;
     // The replaced database may be lost, which is often the reason for a restore.
     if let Ok(mut replaced) = Reader::open(location)
         && let Ok(secrets) = replaced.read(|db| db.secrets())

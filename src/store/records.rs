@@ -1,6 +1,11 @@
-//! The message log: writing this node's stream, and searching them all.
+//! Writing this node's stream of log records, and the form of a row.
+//!
+//! A row holds only what is its own. Its id gives the node and the number, and its context is stored once for all the
+//! records that share it. The bytes that are sealed are put together again when the row is read.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 use super::{
     Db, Result, Tx,
@@ -8,16 +13,28 @@ use super::{
 };
 use crate::{
     metrics::Counts,
-    model::{ChannelId, Event, MessageId, NodeId, Record, Sequence, Timestamp},
+    model::{
+        ChannelId, NodeId, Record, Sequence, Timestamp,
+        codec::{self, Context, Header},
+    },
 };
 
-/// The most records that one search looks at, so that no snapshot stays open long.
-const PAGE: usize = 2000;
-/// Every page of one message's records must sort them all, so there are few such pages.
-const PAGE_OF_ONE: usize = 25_000;
-/// Records of longer ranges are in the index `records_of_wide_ranges`, which spells this number out.
-const WIDE: u64 = 2048;
+/// A record's id is its stream's `base` plus its number. Migration 4 spells this out too.
+pub(super) const RECORDS_PER_STREAM: i64 = 1 << 35;
+/// `record_times` has a row for each so many ids.
+pub(super) const RECORDS_PER_CHUNK: i64 = 1024;
 const UNWRITTEN_MAX: usize = 256;
+/// Beyond this the cache starts again, and contexts are looked up as they are needed.
+const CONTEXTS_CACHED_MAX: usize = 100_000;
+
+/// The number of the last record of a row of `nodes`. Sealed ones may all have left for an archive.
+pub(super) const LAST_RECORD: &str = "COALESCE((SELECT MAX(id) FROM records
+    WHERE id > nodes.base + nodes.sealed AND id < nodes.base + 34359738368) - nodes.base, nodes.sealed)";
+
+/// What [`stored`] reads.
+pub(super) const SELECT: &str = "
+    SELECT r.at, s.id, r.id - s.base, r.channel, r.first, r.last, c.bytes, r.bytes, r.erasable
+    FROM records r LEFT JOIN nodes s ON s.base = r.id - r.id % 34359738368 LEFT JOIN record_contexts c ON c.id = r.context";
 
 /// A record's place among those of all nodes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,44 +52,84 @@ impl LogKey {
 pub struct StoredRecord {
     pub key: LogKey,
     pub channel: Option<ChannelId>,
-    pub range: (Option<Sequence>, Option<Sequence>),
-    pub published: Option<MessageId>,
+    pub range: Option<(Sequence, Sequence)>,
+    /// As they are sealed.
     pub bytes: Vec<u8>,
     pub erasable: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct LogFilter {
-    pub channel: Option<ChannelId>,
-    /// With `channel`. Finds every record whose range of messages reaches across this one.
-    pub sequence: Option<Sequence>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// Only those with a token's name. With `sequence`, the caller must see to that.
-    pub acts: bool,
-    /// Start from [`LogKey::END`] for this.
-    pub newest_first: bool,
+pub(super) fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
+    // A row that belongs to no stream is for `log verify` to name.
+    let key = LogKey {
+        at: row.take()?,
+        node: row.take::<Option<_>>()?.unwrap_or_default(),
+        n: row.take::<Option<_>>()?.unwrap_or_default(),
+    };
+    let channel = row.take()?;
+    let first: Option<Sequence> = row.take()?;
+    let range = row.take::<Option<Sequence>>()?.map(|last| (first.unwrap_or(last), last));
+    let context: Option<&[u8]> = row.take()?;
+    let own: &[u8] = row.take()?;
+    let erasable: Option<&[u8]> = row.take()?;
+    let bytes = if codec::is_json(own) {
+        own.to_vec()
+    } else {
+        codec::assemble(
+            Header { node: key.node, n: key.n, at: key.at, range },
+            context.unwrap_or_default(),
+            own,
+            erasable,
+        )?
+    };
+    Ok(StoredRecord { key, channel, range, bytes, erasable: erasable.map(<[u8]>::to_vec) })
 }
 
-impl LogFilter {
-    pub fn about(channel: ChannelId, sequence: Sequence) -> Self {
-        Self { channel: Some(channel), sequence: Some(sequence), ..Self::default() }
+/// The ids of committed contexts, by their hashes.
+#[derive(Clone, Default)]
+pub(super) struct ContextCache(Arc<Mutex<HashMap<[u8; 32], i64>>>);
+
+/// Where a transaction's stream stands.
+#[derive(Clone, Copy)]
+pub(super) struct StreamEnd {
+    pub base: i64,
+    pub last: u64,
+}
+
+/// A transaction's records go in together, which saves a database server most of its round trips.
+#[derive(Default)]
+pub(super) struct Unwritten {
+    /// Once it has been looked up.
+    pub end: Option<StreamEnd>,
+    rows: Vec<RecordRow>,
+    /// Whose act is being carried out.
+    pub token: Option<Arc<str>>,
+    /// For the metrics, once the transaction commits.
+    pub tally: Vec<(ChannelId, Counts)>,
+    pub contexts: ContextCache,
+    /// They enter the cache only once the transaction commits.
+    new_contexts: HashMap<[u8; 32], i64>,
+}
+
+impl Unwritten {
+    pub fn note_commit(&mut self) {
+        let mut cache = self.contexts.0.lock();
+        if cache.len() > CONTEXTS_CACHED_MAX {
+            cache.clear();
+        }
+        cache.extend(self.new_contexts.drain());
     }
 }
 
-/// What [`stored`] reads after `at`.
-pub(super) const COLUMNS: &str = "node, n, channel, first, last, published, bytes, erasable";
-
-pub(super) fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
-    let key = LogKey { at: row.take()?, node: row.take()?, n: row.take()? };
-    Ok(StoredRecord {
-        key,
-        channel: row.take()?,
-        range: (row.take()?, row.take()?),
-        published: row.take()?,
-        bytes: row.take()?,
-        erasable: row.take()?,
-    })
+struct RecordRow {
+    id: i64,
+    channel: Option<ChannelId>,
+    /// Null for a record about one message, which most are.
+    first: Option<Sequence>,
+    last: Option<Sequence>,
+    context: Option<i64>,
+    token: Option<String>,
+    bytes: Vec<u8>,
+    erasable: Option<Vec<u8>>,
 }
 
 impl Db<'_> {
@@ -80,98 +137,62 @@ impl Db<'_> {
         self.value("SELECT MAX(id) FROM nodes", &[])
     }
 
-    pub fn has_publish_record(&mut self, message: MessageId) -> Result<bool> {
-        Ok(self.value::<u64>("SELECT n FROM records WHERE published = $1", &[&message])?.is_some())
+    pub(super) fn stream_end(&mut self, node: NodeId) -> Result<Option<StreamEnd>> {
+        self.one(&format!("SELECT base, {LAST_RECORD} FROM nodes WHERE id = $1"), &[&node], StreamEnd::read)
     }
 
-    /// The next matching records beyond `after`, and where to go on from if there may be more.
-    pub fn search_log(&mut self, filter: LogFilter, after: LogKey) -> Result<(Vec<StoredRecord>, Option<LogKey>)> {
-        let (since, until) = (filter.since.unwrap_or(LogKey::START.at), filter.until.unwrap_or(LogKey::END.at));
-        // The near bound in time is folded into the key, which is where an index scan starts.
-        let (from, to, beyond, within, order) = if filter.newest_first {
-            (if until <= after.at { LogKey { at: until, ..LogKey::START } } else { after }, since, "<", ">=", "DESC")
-        } else {
-            (if since > after.at { LogKey { at: since, ..LogKey::START } } else { after }, until, ">", "<", "ASC")
-        };
-        let (LogKey { at, node, n }, page) = (from, if filter.sequence.is_some() { PAGE_OF_ONE } else { PAGE });
-        let tail = format!("ORDER BY 1 {order}, 2 {order}, 3 {order} LIMIT $5");
-        let mut found = if let Some(sequence) = filter.sequence {
-            // The plus signs keep planners from walking the whole log in order of time.
-            let select = format!(
-                "SELECT +at, {COLUMNS} FROM records
-                 WHERE (+at, +node, +n) {beyond} ($1, $2, $3) AND +at {within} $4 AND channel = $6"
-            );
-            let sql = format!(
-                "{select} AND first = last AND last = $7 UNION ALL
-                 {select} AND first < last AND last BETWEEN $7 AND $7 + {WIDE} AND first <= $7
-                          AND last - first <= {WIDE} UNION ALL
-                 {select} AND last - first > {WIDE} AND last >= $7 AND first <= $7 {tail}"
-            );
-            self.all(&sql, &[&at, &node, &n, &to, &page, &filter.channel, &sequence], stored)?
-        } else {
-            let acts = if filter.acts { "AND token IS NOT NULL" } else { "" };
-            let sql = format!(
-                "SELECT at, {COLUMNS} FROM records
-                 WHERE (at, node, n) {beyond} ($1, $2, $3) AND at {within} $4 {acts} {tail}"
-            );
-            self.all(&sql, &[&at, &node, &n, &to, &page], stored)?
-        };
-        let next = found.get(page - 1).map(|last| last.key);
-        found.retain(|record| filter.channel.is_none() || record.channel == filter.channel);
-        Ok((found, next))
+    pub(super) fn base_of(&mut self, node: NodeId) -> Result<Option<i64>> {
+        self.value("SELECT base FROM nodes WHERE id = $1", &[&node])
+    }
+
+    /// Those after number `after`, up to `last`. The caller bounds the range.
+    pub fn records(&mut self, node: NodeId, after: u64, last: u64) -> Result<Vec<StoredRecord>> {
+        let Some(base) = self.base_of(node)? else { return Ok(Vec::new()) };
+        let sql = format!("{SELECT} WHERE r.id > $1 AND r.id <= $2 ORDER BY r.id");
+        self.all(&sql, &[&record_id(base, after), &record_id(base, last)], stored)
     }
 }
 
-/// A transaction's records go in together, which saves a database server most of its round trips.
-#[derive(Default)]
-pub(super) struct Unwritten {
-    /// The stream's last number, once it has been looked up.
-    pub last: Option<u64>,
-    rows: Vec<RecordRow>,
-    /// Whose act is being carried out.
-    pub token: Option<Arc<str>>,
-    /// For the metrics, once the transaction commits.
-    pub tally: Vec<(ChannelId, Counts)>,
+impl StreamEnd {
+    pub fn read(row: &mut Row<'_>) -> Result<Self> {
+        Ok(Self { base: row.take()?, last: row.take()? })
+    }
 }
 
-struct RecordRow {
-    n: u64,
-    channel: Option<ChannelId>,
-    first: Option<Sequence>,
-    last: Option<Sequence>,
-    published: Option<MessageId>,
-    bytes: Vec<u8>,
-    erasable: Option<Vec<u8>>,
-    token: Option<String>,
+pub(super) fn record_id(base: i64, n: u64) -> i64 {
+    base.saturating_add_unsigned(n)
 }
 
 impl Tx<'_> {
     /// Returns the record's number.
     pub fn log(&mut self, record: &Record) -> Result<u64> {
         let node = self.node;
-        let n = 1 + match self.log.last {
-            Some(last) => last,
-            None => {
-                // Sealed records may all have left for an archive.
-                let sql = "SELECT COALESCE((SELECT MAX(n) FROM records WHERE node = $1 AND n > nodes.sealed), sealed)
-                           FROM nodes WHERE id = $1";
-                self.value(sql, &[&node])?.unwrap_or(0)
-            }
+        let StreamEnd { base, last } = match self.log.end {
+            Some(end) => end,
+            None => self.stream_end(node)?.ok_or_else(|| super::Error::Failed("this node has no log stream".into()))?,
         };
+        let n = last + 1;
         let act = self.log.token.is_some().then(|| Record { token: self.log.token.clone(), ..record.clone() });
-        let (bytes, erasable) = act.as_ref().unwrap_or(record).encode(node, n, self.now())?;
+        let header = Header::of(record, node, n, self.now());
+        let parts = codec::encode(act.as_ref().unwrap_or(record), header)?;
+        let (context, bytes) = if parts.is_context_shared {
+            (Some(self.context_id(&parts.context)?), parts.rest)
+        } else {
+            (None, [parts.context.encode()?, parts.rest].concat())
+        };
+
         self.log.tally.extend(Counts::of(record));
         self.writes += 1;
-        self.log.last = Some(n);
+        self.log.end = Some(StreamEnd { base, last: n });
         self.log.rows.push(RecordRow {
-            n,
+            id: record_id(base, n),
             channel: record.channel,
-            first: record.sequences.first().map(|span| span.first),
-            last: record.sequences.last().map(|span| span.last),
-            published: record.message_id.filter(|_| matches!(record.event, Event::Publish { .. })),
-            bytes,
-            erasable,
+            first: header.range.and_then(|(first, last)| (first != last).then_some(first)),
+            last: header.range.map(|(_, last)| last),
+            context,
             token: self.log.token.as_deref().map(str::to_owned),
+            bytes,
+            erasable: parts.erasable,
         });
         if self.log.rows.len() >= UNWRITTEN_MAX {
             self.write_log()?;
@@ -179,24 +200,59 @@ impl Tx<'_> {
         Ok(n)
     }
 
+    /// Two nodes may each add the same context, which does no harm.
+    fn context_id(&mut self, context: &Context) -> Result<i64> {
+        let hash = context.hash();
+        let cached = self.log.contexts.0.lock().get(&hash).copied();
+        if let Some(id) = cached.or_else(|| self.log.new_contexts.get(&hash).copied()) {
+            return Ok(id);
+        }
+        let bytes = context.encode()?;
+        let short = &hash[..8];
+        let known =
+            self.value("SELECT MIN(id) FROM record_contexts WHERE hash = $1 AND bytes = $2", &[&short, &bytes])?;
+        let id = match known {
+            Some(id) => id,
+            None => self.sql.insert("INSERT INTO record_contexts (hash, bytes) VALUES ($1, $2)", &[&short, &bytes])?,
+        };
+        self.log.new_contexts.insert(hash, id);
+        Ok(id)
+    }
+
     pub(super) fn write_log(&mut self) -> Result<()> {
-        let (node, at, rows) = (self.node, self.now(), std::mem::take(&mut self.log.rows));
-        let values = rows.iter().flat_map(|row| -> [&dyn ToValue; 10] {
-            [
-                &node,
-                &row.n,
-                &at,
-                &row.channel,
-                &row.first,
-                &row.last,
-                &row.published,
-                &row.bytes,
-                &row.erasable,
-                &row.token,
-            ]
+        let at = self.now();
+        let rows = std::mem::take(&mut self.log.rows);
+        let values = rows.iter().flat_map(|row| -> [&dyn ToValue; 9] {
+            [&row.id, &at, &row.channel, &row.first, &row.last, &row.context, &row.token, &row.bytes, &row.erasable]
         });
-        let into = "records (node, n, at, channel, first, last, published, bytes, erasable, token)";
-        self.sql.insert_rows(into, 10, &values.collect::<Vec<_>>())
+        let into = "records (id, at, channel, first, last, context, token, bytes, erasable)";
+        self.sql.insert_rows(into, 9, &values.collect::<Vec<_>>())?;
+        let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(()) };
+        (first.id / RECORDS_PER_CHUNK..=last.id / RECORDS_PER_CHUNK)
+            .try_for_each(|chunk| self.widen_chunk(chunk, at, at))
+    }
+
+    pub(super) fn widen_chunk(&mut self, chunk: i64, since: Timestamp, until: Timestamp) -> Result<()> {
+        self.execute(
+            "INSERT INTO record_times AS t (chunk, since, until) VALUES ($1, $2, $3) ON CONFLICT (chunk) DO UPDATE
+             SET since = CASE WHEN $2 < t.since THEN $2 ELSE t.since END,
+                 until = CASE WHEN $3 > t.until THEN $3 ELSE t.until END",
+            &[&chunk, &since, &until],
+        )
+        .map(drop)
+    }
+
+    /// A record of version 2 keeps the hash of the part in its place, so that it still has the bytes that were sealed.
+    pub fn erase_part(&mut self, node: NodeId, n: u64) -> Result<()> {
+        let Some(id) = self.base_of(node)?.map(|base| record_id(base, n)) else { return Ok(()) };
+        let sql = "SELECT bytes, erasable FROM records WHERE id = $1 AND erasable IS NOT NULL";
+        let bytes = self.one(sql, &[&id], |row| {
+            let bytes: &[u8] = row.take()?;
+            let hash = if codec::is_json(bytes) { Vec::new() } else { codec::hash_item(row.take()?)? };
+            Ok([bytes, &hash].concat())
+        })?;
+        let Some(bytes) = bytes else { return Ok(()) };
+        self.execute("UPDATE records SET bytes = $2, erasable = NULL WHERE id = $1", &[&id, &bytes]).map(drop)
     }
 
     /// Goes on as a new node. Its id is the time, so that two restores of one backup never write
@@ -205,8 +261,10 @@ impl Tx<'_> {
         self.write_log()?;
         let now = self.now();
         let node = NodeId(now.0.max(self.last_stream()?.unwrap_or_default().0 + 1));
-        self.execute("INSERT INTO nodes (id, started) VALUES ($1, $2)", &[&node, &now])?;
-        (self.node, self.log.last) = (node, None);
+        let base = self.value::<i64>("SELECT MAX(base) FROM nodes", &[])?.map_or(0, |base| base + RECORDS_PER_STREAM);
+        self.execute("INSERT INTO nodes (id, started, base) VALUES ($1, $2, $3)", &[&node, &now, &base])?;
+        self.node = node;
+        self.log.end = None;
         Ok(node)
     }
 }

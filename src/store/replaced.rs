@@ -8,10 +8,7 @@ use std::{
 use tokio::task::spawn_blocking;
 
 use super::{Db, Error, Restore, Result, Store, high_water::Mark, offline::Reader};
-use crate::model::{ChannelId, CursorRow, Entry, Grant, MessageId, Timestamp};
-
-/// The first schema with a table of erasures.
-const ERASURES_SCHEMA: u64 = 4;
+use crate::model::{ChannelId, CursorRow, Grant, MessageId, Timestamp};
 
 /// What happened after a backup, as far as the replaced databases tell.
 #[derive(Default)]
@@ -74,11 +71,7 @@ fn read_chain(state_dir: &Path, first: Option<String>, backup: &[Mark]) -> Repla
 impl Replaced {
     /// Returns the files that must be read as well.
     fn add(&mut self, db: &mut Db<'_>, backup: &[Mark]) -> Result<Vec<Option<String>>> {
-        if db.value("PRAGMA user_version", &[])? >= Some(ERASURES_SCHEMA) {
-            self.erased.extend(db.erased_ids()?);
-        } else {
-            self.erased.extend(db.ids_logged_as_erased()?);
-        }
+        self.erased.extend(db.erased_ids()?);
         self.withdrawn.extend(db.withdrawn_ids()?);
         self.revoked_keys.extend(db.revocations()?);
         let goes_on = db.has_reached(backup)?;
@@ -93,12 +86,6 @@ impl Replaced {
 impl Db<'_> {
     fn erased_ids(&mut self) -> Result<Vec<MessageId>> {
         self.all("SELECT message FROM erasures ORDER BY number", &[], |row| row.take())
-    }
-
-    fn ids_logged_as_erased(&mut self) -> Result<Vec<MessageId>> {
-        let sql = r#"SELECT bytes FROM records WHERE CAST(bytes AS TEXT) LIKE '%"kind":"erase"%' ORDER BY node, n"#;
-        let entries = self.all(sql, &[], |row| row.take_json::<Entry>())?;
-        Ok(entries.into_iter().filter_map(|entry| entry.record.message_id).collect())
     }
 
     /// Only a room's: a bridge also empties its hidden copy of what it has handed on, which must now go again.

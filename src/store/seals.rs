@@ -1,14 +1,11 @@
 //! The `seals` table, and what sealing and archiving do to the records.
 
 use super::{
-    Db, Result, StoredRecord, Tx,
-    records::{COLUMNS, stored},
+    Db, Result, Tx,
+    records::{LAST_RECORD, RECORDS_PER_CHUNK, record_id},
     sql::Row,
 };
-use crate::{
-    model::{NodeId, Timestamp, merkle::leaf},
-    signing::Digest,
-};
+use crate::model::{NodeId, Timestamp};
 
 const SELECT: &str = "SELECT number, node, first, last, at, bytes, hints, token FROM seals";
 
@@ -64,41 +61,34 @@ impl Db<'_> {
     }
 
     pub fn streams(&mut self) -> Result<Vec<Stream>> {
-        self.all(
-            "SELECT id, sealed, COALESCE((SELECT MAX(n) FROM records WHERE node = nodes.id), 0), alive_until
-             FROM nodes ORDER BY id",
-            &[],
-            |row| Ok(Stream { node: row.take()?, sealed: row.take()?, last: row.take()?, alive_until: row.take()? }),
-        )
+        self.all(&format!("SELECT id, sealed, {LAST_RECORD}, alive_until FROM nodes ORDER BY id"), &[], |row| {
+            Ok(Stream { node: row.take()?, sealed: row.take()?, last: row.take()?, alive_until: row.take()? })
+        })
     }
 
     /// When the oldest record was written that no seal covers yet.
     pub fn unsealed_since(&mut self) -> Result<Option<Timestamp>> {
-        self.value(
-            "SELECT MIN((SELECT at FROM records WHERE node = nodes.id AND n = nodes.sealed + 1)) FROM nodes",
-            &[],
-        )
+        self.value("SELECT MIN((SELECT at FROM records WHERE id = nodes.base + nodes.sealed + 1)) FROM nodes", &[])
     }
 
-    /// The first number of each node that has records, whether or not it is a known one.
+    /// The first number of each stream that has records. One that belongs to no node is given to node 0.
     pub fn lowest_records(&mut self) -> Result<Vec<(NodeId, i64)>> {
-        self.all("SELECT node, MIN(n) FROM records GROUP BY node", &[], |row| Ok((row.take()?, row.take()?)))
-    }
-
-    /// Those after number `after`, up to `last`. The caller bounds the range.
-    pub fn records(&mut self, node: NodeId, after: u64, last: u64) -> Result<Vec<StoredRecord>> {
-        let sql = format!("SELECT at, {COLUMNS} FROM records WHERE node = $1 AND n > $2 AND n <= $3 ORDER BY n");
-        self.all(&sql, &[&node, &after, &last], stored)
-    }
-
-    /// The same, as each one's number, Merkle leaf and whole size.
-    pub fn leaves(&mut self, node: NodeId, after: u64, last: u64) -> Result<Vec<(u64, Digest, usize)>> {
         self.all(
-            "SELECT n, bytes, CAST(length(bytes) + COALESCE(length(erasable), 0) AS BIGINT) FROM records
-             WHERE node = $1 AND n > $2 AND n <= $3",
-            &[&node, &after, &last],
-            |row| Ok((row.take()?, leaf(row.take()?), row.take()?)),
+            "SELECT COALESCE(s.id, 0), MIN(r.id - COALESCE(s.base, 0))
+             FROM records r LEFT JOIN nodes s ON s.base = r.id - r.id % 34359738368 GROUP BY 1",
+            &[],
+            |row| Ok((row.take()?, row.take()?)),
         )
+    }
+
+    /// The numbers of those of a seal's records that a search by time would not find.
+    pub fn unfindable_records(&mut self, seal: &StoredSeal) -> Result<Vec<u64>> {
+        let Some(base) = self.base_of(seal.node)? else { return Ok(Vec::new()) };
+        let sql = format!(
+            "SELECT id - $1 FROM records r WHERE id BETWEEN $2 AND $3 AND NOT EXISTS (
+                 SELECT 1 FROM record_times WHERE chunk = r.id / {RECORDS_PER_CHUNK} AND r.at BETWEEN since AND until)"
+        );
+        self.all(&sql, &[&base, &record_id(base, seal.first), &record_id(base, seal.last)], |row| row.take())
     }
 }
 
@@ -123,7 +113,11 @@ impl Tx<'_> {
         if let Some(StoredSeal { node, first, last, .. }) =
             self.seal_after(seal - 1)?.filter(|found| found.number == seal)
         {
-            self.execute("DELETE FROM records WHERE node = $1 AND n BETWEEN $2 AND $3", &[&node, &first, &last])?;
+            let base = self.base_of(node)?.unwrap_or_default();
+            let end = record_id(base, last);
+            self.execute("DELETE FROM records WHERE id BETWEEN $1 AND $2", &[&record_id(base, first), &end])?;
+            let sql = "DELETE FROM record_times WHERE chunk >= $1 AND chunk < $2";
+            self.execute(sql, &[&(base / RECORDS_PER_CHUNK), &(end / RECORDS_PER_CHUNK)])?;
         }
         self.execute("DELETE FROM seals WHERE number < $1", &[&seal]).map(drop)
     }

@@ -7,7 +7,9 @@ use uuid::Uuid;
 
 use super::{Error, KeyStatus, Result};
 use crate::{
-    model::{ChannelId, ChannelKind, CursorId, DeadState, GrantSource, NodeId, State, Target, Timestamp},
+    model::{
+        ChannelId, ChannelKind, CursorId, DeadState, Envelope, GrantSource, NodeId, State, Target, Timestamp, codec,
+    },
     xroad::ClientId,
 };
 
@@ -73,6 +75,10 @@ impl<'a> Row<'a> {
     pub fn take<T: FromValue<'a>>(&mut self) -> Result<T> {
         let value = self.0.next().copied().and_then(T::from_value);
         value.ok_or_else(|| Error::Failed(format!("a stored value is not a {}", std::any::type_name::<T>())))
+    }
+
+    pub fn take_envelope(&mut self) -> Result<Envelope> {
+        Ok(codec::envelope::decode(self.take()?)?)
     }
 
     pub fn take_json<T: Deserialize<'a>>(&mut self) -> Result<T> {

@@ -5,7 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRef};
+use rusqlite::{
+    CachedStatement, Connection, ErrorCode, OpenFlags, Statement,
+    backup::{Backup, StepResult},
+    config::DbConfig,
+    types::ValueRef,
+};
 
 use super::{
     Error, Result,
@@ -48,6 +53,16 @@ impl Sqlite {
 
     pub fn reader(path: &Path) -> Result<Self> {
         Self::open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+    }
+
+    /// SQLite keeps it in a file with no name, which is gone with the process.
+    pub fn temporary_copy(&self) -> Result<Self> {
+        let mut copy = Self::open(Path::new(""), OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        match Backup::new(&self.0, &mut copy.0)?.step(-1)? {
+            StepResult::Done => {}
+            _ => return Err(Error::Failed("it is locked".into())),
+        }
+        Ok(copy)
     }
 
     fn open(path: &Path, flags: OpenFlags) -> Result<Self> {

@@ -16,6 +16,7 @@ use super::{
     backend::{Backend, Scope},
     checkpointer::Checkpointer,
     high_water::Mark,
+    records::ContextCache,
     tx::Notice,
 };
 use crate::metrics::Metrics;
@@ -162,6 +163,7 @@ impl Threads {
             shared: shared.clone(),
             busy_since: busy_since.clone(),
             metrics: metrics.clone(),
+            contexts: ContextCache::default(),
         };
         let (writes, queue) = mpsc::channel(QUEUE_MAX);
         let mut running = vec![thread::Builder::new().name("store-writer".into()).spawn(|| writer.run(queue))?];
@@ -202,6 +204,7 @@ struct Writer {
     shared: Arc<Shared>,
     busy_since: BusySince,
     metrics: Arc<Metrics>,
+    contexts: ContextCache,
 }
 
 enum Spoilt {
@@ -240,6 +243,7 @@ impl Writer {
         let scope = jobs.iter().map(|job| job.scope()).max().unwrap_or(Scope::Own);
         let mut tx =
             Tx::begin(&mut *self.database, scope, self.shared.node, &self.shared.clock).map_err(Spoilt::Whole)?;
+        tx.log.contexts = self.contexts.clone();
         if self.shared.superseded.is_cancelled() || !tx.continues(self.mark).map_err(Spoilt::Whole)? {
             self.shared.superseded.cancel();
             return Err(Spoilt::Whole(Error::Failed("it has gone back in time, or was restored".into())));
@@ -250,7 +254,7 @@ impl Writer {
             done += 1;
         }
         let (has_written, tally) = (tx.writes > 0, std::mem::take(&mut tx.log.tally));
-        let last_record = tx.log.last;
+        let last_record = tx.log.end.map(|end| end.last);
         let notices = tx.commit().map_err(Spoilt::Whole)?;
         if let Some(n) = last_record.filter(|n| *n > self.mark.n) {
             self.mark.n = n;

@@ -107,6 +107,7 @@ impl<'a> Tx<'a> {
     pub(super) fn commit(mut self) -> Result<Vec<Notice>> {
         self.write_log()?;
         self.db.sql.commit(Hint::of(self.node, &self.notices).as_ref())?;
+        self.log.note_commit();
         Ok(self.notices)
     }
 

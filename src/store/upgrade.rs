@@ -2,8 +2,8 @@
 
 use super::{Db, Result, Tx, messages::checksum};
 use crate::model::{
-    Channel, ChannelKind, Entry, Envelope, Heading, Member, Message, MessageId, Sequence, Target, aggregate,
-    cloud_event,
+    Channel, ChannelKind, Envelope, Heading, Member, Message, MessageId, Sequence, Target, aggregate, cloud_event,
+    codec,
 };
 
 const PAGE: usize = 500;
@@ -12,14 +12,14 @@ const PAGE: usize = 500;
 #[derive(Clone, Copy)]
 enum Table {
     Messages,
-    Records,
+    Expired,
 }
 
 impl Table {
     fn name(self) -> &'static str {
         match self {
             Self::Messages => "messages",
-            Self::Records => "records",
+            Self::Expired => "expired_messages",
         }
     }
 }
@@ -41,20 +41,20 @@ pub struct UnindexedPage {
 impl Db<'_> {
     /// `None` once all is indexed.
     pub fn next_unindexed(&mut self) -> Result<Option<UnindexedPage>> {
-        for table in [Table::Messages, Table::Records] {
+        for table in [Table::Messages, Table::Expired] {
             let progress =
                 self.one("SELECT message FROM unindexed WHERE name = $1", &[&table.name()], |row| row.take())?;
             let Some(after) = progress.map(Option::<MessageId>::unwrap_or_default) else { continue };
             let sql = match table {
                 Table::Messages => "SELECT id FROM messages WHERE id > $1 ORDER BY id LIMIT $2",
-                Table::Records => "SELECT published FROM records WHERE published > $1 ORDER BY published LIMIT $2",
+                Table::Expired => "SELECT message FROM expired_messages WHERE message > $1 ORDER BY message LIMIT $2",
             };
             let ids: Vec<MessageId> = self.all(sql, &[&after, &PAGE], |row| row.take())?;
             let mut messages = Vec::new();
             for id in &ids {
                 messages.extend(match table {
                     Table::Messages => self.unindexed_message(*id)?,
-                    Table::Records => self.unindexed_record(*id)?,
+                    Table::Expired => self.unindexed_record(*id)?,
                 });
             }
             return Ok(Some(UnindexedPage { table, messages, next: ids.get(PAGE - 1).copied() }));
@@ -64,21 +64,23 @@ impl Db<'_> {
 
     /// One that is damaged is left out here and below, so that it cannot stop the others.
     fn unindexed_message(&mut self, id: MessageId) -> Result<Option<Unindexed>> {
-        let sql = "SELECT envelope_json FROM messages WHERE id = $1";
-        let envelope = self.one(sql, &[&id], |row| Ok(row.take_json::<Envelope>().ok()))?.flatten();
+        let sql = "SELECT envelope FROM messages WHERE id = $1";
+        let envelope = self.one(sql, &[&id], |row| Ok(row.take_envelope().ok()))?.flatten();
         let Some((message, envelope)) = self.heading(id)?.zip(envelope) else { return Ok(None) };
         let body = if cloud_event::Format::of(&envelope).is_some() { self.body(id)? } else { None };
         Ok(Some(Unindexed { message, keys: cloud_event::keys_of(&envelope, &body.unwrap_or_default()) }))
     }
 
+    /// An expired message's keys are only in its publish record.
     fn unindexed_record(&mut self, id: MessageId) -> Result<Option<Unindexed>> {
-        let found = self.one("SELECT channel, bytes, erasable FROM records WHERE published = $1", &[&id], |row| {
-            let channel = row.take()?;
-            let message = row.take_json::<Entry>().ok().and_then(|entry| Heading::of_publish(channel, &entry.record));
-            let keys = Envelope::keys_in_record(row.take()?);
-            Ok(message.map(|message| Unindexed { message, keys }))
-        });
-        Ok(found?.flatten())
+        let Some(message) = self.expired_heading(id)? else { return Ok(None) };
+        let mut parts = self.all(
+            "SELECT erasable FROM records WHERE channel = $1 AND first IS NULL AND last = $2 AND erasable IS NOT NULL",
+            &[&message.channel, &message.sequence],
+            |row| Ok(Envelope::keys_in_record(row.take()?)),
+        )?;
+        parts.retain(|keys| !keys.is_empty());
+        Ok(parts.pop().map(|keys| Unindexed { message, keys }))
     }
 }
 
@@ -144,12 +146,12 @@ impl Tx<'_> {
         let expired = Member { source: None, keys: Vec::new() };
         let before = checksum(sequence, id, published, &serde_json::to_vec(&envelope)?);
         envelope.members = [vec![expired; count.saturating_sub(newest.len())], newest].concat();
-        let json = serde_json::to_vec(&envelope)?;
-        let after = checksum(sequence, id, published, &json);
+        let encoded = codec::envelope::encode(&envelope)?;
+        let after = checksum(sequence, id, published, &encoded);
         self.index_keys(id, envelope.keys())?;
         // A damaged one must not get a checksum that fits.
-        let sql = "UPDATE messages SET envelope_json = $2, checksum = $3 WHERE id = $1 AND checksum = $4";
-        self.execute(sql, &[&id, &json, &after.as_bytes(), &before.as_bytes()]).map(drop)
+        let sql = "UPDATE messages SET envelope = $2, checksum = $3 WHERE id = $1 AND checksum = $4";
+        self.execute(sql, &[&id, &encoded, &after.as_bytes(), &before.as_bytes()]).map(drop)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{FoundBy, Reached, Result, Tx, messages::checksum, tx::Notice};
 use crate::{
-    model::{Channel, ChannelId, Event, Heading, Member, Message, MessageId, Record, Sequence, aggregate},
+    model::{Channel, ChannelId, Event, Heading, Member, Message, MessageId, Record, Sequence, aggregate, codec},
     signing::Digest,
     xroad::ClientId,
 };
@@ -52,10 +52,10 @@ impl Tx<'_> {
     fn make_tombstone(&mut self, channel: &Channel, message: Message) -> Result<()> {
         let Message { sequence, id, published, envelope, .. } = message;
         self.remove_bodies(channel.id, sequence, sequence)?;
-        let json = serde_json::to_vec(&envelope.emptied())?;
+        let encoded = codec::envelope::encode(&envelope.emptied())?;
         self.execute(
-            "UPDATE messages SET body = NULL, size = 0, envelope_json = $2, checksum = $3 WHERE id = $1",
-            &[&id, &json, &checksum(sequence, id, published, &json).as_bytes()],
+            "UPDATE messages SET body = NULL, size = 0, envelope = $2, checksum = $3 WHERE id = $1",
+            &[&id, &encoded, &checksum(sequence, id, published, &encoded).as_bytes()],
         )?;
         self.execute("UPDATE channels SET edition = edition + 1 WHERE id = $1", &[&channel.id])?;
         self.notices.push(Notice::Withdrawn);

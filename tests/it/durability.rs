@@ -133,7 +133,7 @@ async fn a_flipped_bit_is_reported_and_never_signed() {
     world.publish_request(ROOM).header("X-Road-Room-Key", "key to damage").send().await.expect(200);
     world.publish("intact").await;
     world.server.stop().await;
-    for (table, column) in [("bodies", "bytes"), ("messages", "envelope_json")] {
+    for (table, column) in [("bodies", "bytes"), ("messages", "envelope")] {
         world.replace_in(table, column, "to damage", "uo damage");
     }
 

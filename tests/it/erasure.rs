@@ -6,10 +6,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{
-    evidence::{Scene, gunzip},
-    support::*,
-};
+use crate::{evidence::Scene, support::*};
 
 async fn publish_about(world: &World, key: &str, body: &str) -> Value {
     let request = world.publish_request(ROOM).header("X-Road-Room-Key", key).header("Content-Type", "application/json");
@@ -79,7 +76,7 @@ async fn a_message_is_erased_while_its_archive_is_away_and_the_archive_once_it_i
     assert!(entries(&late.pull().await).is_empty());
 
     archives.iter().zip(away).for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
-    let all_text = || archives.iter().map(|file| String::from_utf8(gunzip(file)).unwrap()).collect::<String>();
+    let all_text = || archives.iter().map(|file| database::archive_text(file)).collect::<String>();
     assert!(all_text().contains("neighbour-1"));
     scene.world.restart().await;
     eventually("the archive has lost the key", async || !all_text().contains("anna-key")).await;
@@ -97,7 +94,7 @@ async fn an_expired_message_is_found_by_key_without_reading_other_records() {
     world.replace_in("records", "erasable", "boris-key", "\"");
 
     assert_eq!(ids(&erase(&world, &["--key", "anna-key"]).await), json!([receipt["id"]]));
-    assert_eq!(world.rows(&format!("records WHERE {} LIKE '%anna-key%'", world.as_text("erasable"))), 0);
+    assert_eq!(world.rows_with("records", "erasable", "anna-key"), 0);
     assert_eq!(world.rows("message_keys"), 1);
 }
 
@@ -111,7 +108,8 @@ async fn the_others_in_a_batch_keep_the_proof_of_their_signature_until_the_last_
         }
         erase(&scene.world, &["--message", &scene.message]).await;
         let own = crate::evidence::unzip(&scene.export(&[]).await);
-        assert!(!own.iter().any(|(_, bytes)| String::from_utf8_lossy(bytes).contains("leaves")));
+        let own: Value = serde_json::from_slice(&own[0].1).unwrap();
+        assert!(own["records"].as_array().unwrap().iter().all(|record| record["erasable"].is_null()), "{own}");
 
         scene.message = text(&neighbour).into();
         let story = scene.verify(&scene.export(&[]).await, &[]).await.expect_success().stdout;

@@ -32,10 +32,8 @@ fn gzipped(world: &World, json: Value) -> Request {
 }
 
 /// The main key and the related ones of the message that was stored last.
-fn last_keys(world: &World) -> Value {
-    let envelope = world.as_text("envelope_json");
-    let envelope = world.sql(&format!("SELECT {envelope} FROM messages ORDER BY body DESC LIMIT 1"));
-    let envelope: Value = serde_json::from_str(&envelope).unwrap();
+async fn last_keys(world: &World) -> Value {
+    let envelope = world.server.log(&["--kind", "publish"]).await.pop().unwrap()["erasable"].take();
     json!([envelope["key"], envelope["related_keys"]])
 }
 
@@ -191,7 +189,7 @@ async fn a_subject_and_a_partition_key_are_keys() {
         (event(&world, STRUCTURED, about(&long)), json!([null, [long]])),
     ] {
         request.send().await.expect(200);
-        assert_eq!(last_keys(&world), keys);
+        assert_eq!(last_keys(&world).await, keys);
     }
 
     let call = world.publisher(ROOM).post(&format!("/r1/{}", member.service)).header("X-Road-Client", ROOM);
@@ -200,7 +198,7 @@ async fn a_subject_and_a_partition_key_are_keys() {
     let reply = world.publisher(ROOM).get(&format!("{location}?wait=25")).header("X-Road-Client", ROOM);
     reply.send().await.expect(200);
     // These are the reply's, which has them from the call.
-    assert_eq!(last_keys(&world), json!([null, ["J%C3%BCri%20T", "38001010000"]]));
+    assert_eq!(last_keys(&world).await, json!([null, ["J%C3%BCri%20T", "38001010000"]]));
 }
 
 #[tokio::test]

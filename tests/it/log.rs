@@ -102,13 +102,17 @@ async fn what_was_signed_can_be_rebuilt_from_the_log() {
     let key = signature::UnparsedPublicKey::new(&signature::ECDSA_P256_SHA256_FIXED, world.signer(OWNER).public_key());
     key.verify(base.as_bytes(), &STANDARD.decode(text(&attempt["erasable"]["signature"])).unwrap()).unwrap();
 
-    let stored = |column| world.sql(&format!("SELECT {} FROM records WHERE n = 3", world.as_text(column)));
-    let (lasting, erasable) = (stored("bytes"), stored("erasable"));
+    let lasting = world.bytes("bytes", "records WHERE id = 3");
+    let erasable = world.bytes("erasable", "records WHERE id = 3");
     assert_eq!(
         publish["erasable_hash"],
-        format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, erasable.as_bytes())))
+        format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &erasable)))
     );
-    assert!(!lasting.contains("50612250001") && !lasting.contains(text(&envelope["digest"])));
+    let digest = STANDARD.decode(text(&envelope["digest"]).split(':').nth(1).unwrap()).unwrap();
+    for personal in [b"50612250001".as_slice(), &digest] {
+        let is_in = |bytes: &[u8]| bytes.windows(personal.len()).any(|window| window == personal);
+        assert!(is_in(&erasable) && !is_in(&lasting));
+    }
 }
 
 #[tokio::test]
@@ -125,4 +129,35 @@ async fn tracing_holds_no_body_key_reply_or_token_at_any_level() {
     let (traced, token) =
         (world.server.stderr(), std::fs::read_to_string(world.state_dir().join("admin.token")).unwrap());
     assert!(traced.contains("dead letter") && !traced.contains("s3cret") && !traced.contains(token.trim()), "{traced}");
+}
+
+#[tokio::test]
+async fn a_search_by_time_misses_and_repeats_nothing_across_chunks() {
+    let (world, member) = World::direct(|world| {
+        world.add_room(DEATHS, "public");
+        world.add_bridge("split", bridge::room(ROOM), bridge::room(DEATHS), "split.by = 'lines'");
+    })
+    .await;
+    let mut parts = member.watch(DEATHS).await;
+    // The first has over a page of records in one millisecond.
+    for lines in [2500, 900, 900, 900] {
+        world.publish("x\n".repeat(lines)).await;
+    }
+    parts.wait_for(5200).await;
+    world.until_bridges_idle().await;
+    let all = world.server.log(&[]).await;
+    assert_eq!(column(&all, "n"), json!((1..=world.rows("records")).collect::<Vec<_>>()));
+
+    let (mut newest_first, mut after) = (Vec::new(), Some(String::new()));
+    while let Some(key) = after {
+        let page = crate::admin::get(&world, &format!("log?limit=700&after={key}")).await;
+        newest_first.extend_from_slice(page["records"].as_array().unwrap());
+        after = page["next"].as_str().map(String::from);
+    }
+    newest_first.reverse();
+    assert_eq!(column(&newest_first, "n"), column(&all, "n"));
+
+    let middle = text(&all[3000]["at"]);
+    let halves = [world.server.log(&["--until", middle]).await, world.server.log(&["--since", middle]).await];
+    assert_eq!(halves.concat(), all);
 }

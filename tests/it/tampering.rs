@@ -40,51 +40,55 @@ async fn every_change_to_a_sealed_record_is_named() {
     }
     scene.world.server.stop().await;
     let (world, mut random) = (&scene.world, fastrand::Rng::with_seed(6));
-    for table in ["records", "seals"] {
-        world.sql(&format!("CREATE TABLE old_{table} AS SELECT * FROM {table}"));
+    const TABLES: [&str; 4] = ["records", "record_contexts", "record_times", "seals"];
+    for table in TABLES {
+        world.sql(&format!("CREATE TABLE saved_{table} AS SELECT * FROM {table}"));
     }
-    for round in 0..36 {
+    for round in 0..42 {
         let (n, seal) = (random.u64(2..world.rows("records")), random.u64(1..4));
         let with_part = world
-            .sql(&format!("SELECT CAST(MAX(n) AS TEXT) FROM records WHERE erasable IS NOT NULL AND n <= {}", n + 8));
-        let of_first = |column: &str| format!("(SELECT {column} FROM old_records WHERE n = 1)");
-        let (change, named) = match round % 12 {
-            0 => (format!("DELETE FROM records WHERE n = {n}"), format!("record {n} of")),
-            1 => (format!("UPDATE records SET bytes = {} WHERE n = {n}", of_first("bytes")), format!("record {n} of")),
+            .sql(&format!("SELECT CAST(MAX(id) AS TEXT) FROM records WHERE erasable IS NOT NULL AND id <= {}", n + 8));
+        let of_first = |column: &str| format!("(SELECT {column} FROM saved_records WHERE id = 1)");
+        let (change, named) = match round % 14 {
+            0 => (format!("DELETE FROM records WHERE id = {n}"), format!("record {n} of")),
+            1 => (format!("UPDATE records SET bytes = {} WHERE id = {n}", of_first("bytes")), format!("record {n} of")),
             2 => (
-                format!("UPDATE records SET bytes = substr(bytes, 1, {}) WHERE n = {n}", random.u8(..100)),
+                format!("UPDATE records SET bytes = substr(bytes, 1, {}) WHERE id = {n}", random.u8(..2)),
                 format!("record {n} of"),
             ),
-            3 => (format!("UPDATE records SET n = 9999 WHERE n = {n}"), format!("record {n} of")),
-            4 => (format!("UPDATE records SET at = at + 1 WHERE n = {n}"), format!("record {n} of")),
-            5 => (format!("UPDATE records SET channel = 77, first = 9 WHERE n = {n}"), format!("record {n} of")),
+            3 => (format!("UPDATE records SET id = 9999 WHERE id = {n}"), format!("record {n} of")),
+            4 => (format!("UPDATE records SET at = at + 1 WHERE id = {n}"), format!("record {n} of")),
+            5 => (format!("UPDATE records SET channel = 77, first = 9 WHERE id = {n}"), format!("record {n} of")),
             6 => {
-                (format!("UPDATE records SET erasable = NULL WHERE n = {with_part}"), format!("record {with_part} of"))
+                (format!("UPDATE records SET erasable = NULL WHERE id = {with_part}"), format!("record {with_part} of"))
             }
-            7 => {
-                (format!("UPDATE records SET erasable = bytes WHERE n = {with_part}"), format!("record {with_part} of"))
-            }
+            7 => (
+                format!("UPDATE records SET erasable = bytes WHERE id = {with_part}"),
+                format!("record {with_part} of"),
+            ),
             8 => {
-                let (node, place) = [("node", 0), ("5", n)][random.usize(..2)];
+                let place: u64 = [0, 5 << 35][random.usize(..2)];
                 let insert = format!(
-                    "INSERT INTO records (node, n, at, bytes) SELECT {node}, {place}, at, bytes FROM old_records WHERE n = {n}"
+                    "INSERT INTO records (id, at, bytes) SELECT {place}, at, bytes FROM saved_records WHERE id = {n}"
                 );
                 (insert, format!("record {place} of"))
             }
             9 => (format!("DELETE FROM seals WHERE number = {seal}"), "seal".into()),
             10 => (format!("UPDATE seals SET hints = bytes WHERE number = {seal}"), format!("seal {seal}")),
+            11 => ("UPDATE record_contexts SET bytes = hash".into(), "it was changed".into()),
+            12 => ("UPDATE record_times SET until = since - 1".into(), "the times that find it".into()),
             // A purge that nobody logged.
             _ => (
-                "DELETE FROM records WHERE n <= (SELECT last FROM seals WHERE number = 1)".into(),
+                "DELETE FROM records WHERE id <= (SELECT last FROM seals WHERE number = 1)".into(),
                 "deleted, not archived".into(),
             ),
         };
         world.sql(&change);
         let output = scene.verify_log().await;
         assert!(output.status.code() == Some(1) && output.stdout.contains(&named), "{change}: {output:?}");
-        for table in ["records", "seals"] {
+        for table in TABLES {
             world.sql(&format!("DELETE FROM {table}"));
-            world.sql(&format!("INSERT INTO {table} SELECT * FROM old_{table}"));
+            world.sql(&format!("INSERT INTO {table} SELECT * FROM saved_{table}"));
         }
     }
     scene.verify_log().await.expect_success();

@@ -15,8 +15,7 @@ use super::{
 };
 use crate::{
     admin::{Admin, Fields, Shared},
-    model::{self, PageQuery, Refusal, Sequence, excerpt},
-    model::{Heading, history::DeliveryState},
+    model::{self, Heading, PageQuery, Refusal, Sequence, excerpt, history::DeliveryState},
     rooms::operator::{Condition, Content, Journey},
     xroad::ClientId,
 };

@@ -13,8 +13,7 @@ use super::{
 use crate::{
     admin::{Shared, history::Span},
     alarms::Alarm,
-    model::Heading,
-    model::{self, Interval, PageQuery, Refusal},
+    model::{self, Heading, Interval, PageQuery, Refusal},
     rooms::{
         Room,
         operator::{Census, Condition, RoomStatus, SubscriptionQuery, SubscriptionStatus},

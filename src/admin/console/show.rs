@@ -7,8 +7,11 @@ use chrono::{DateTime, Utc};
 
 use crate::{
     alarms::Alarm,
-    model::history::{DeliveryState, Step, StepKind},
-    model::{DeadState, Timestamp, printable},
+    model::{
+        DeadState, Timestamp,
+        history::{DeliveryState, Step, StepKind},
+        printable,
+    },
     rooms::operator::Condition,
 };
 

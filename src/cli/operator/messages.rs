@@ -15,8 +15,7 @@ use crate::{
         terminal::{say, table},
     },
     client::Client,
-    model::history::DeliveryState,
-    model::{MessageId, printable, printable_json},
+    model::{MessageId, history::DeliveryState, printable, printable_json},
     xroad::ClientId,
 };
 

@@ -65,6 +65,9 @@ impl Audit<'_> {
             if said.is_ok_and(|said| said != (seal.number, seal.node, seal.first, seal.last, seal.at)) {
                 self.fault(format!("seal {}", seal.number), "it was moved, or the columns that find it were changed");
             }
+            for n in db.unfindable_records(&seal)? {
+                self.fault(place(seal.node, n), "the times that find it were changed");
+            }
             let filings: Vec<_> = records.iter().map(|record| Filing::of(record, &rooms)).collect();
             next = db.seal_after(seal.number)?;
             self.block(&Block::new(seal, records), &certificates, &filings);
@@ -141,8 +144,7 @@ impl Audit<'_> {
 pub(super) struct Filing {
     at: Timestamp,
     room: Option<Option<ClientId>>,
-    range: (Option<Sequence>, Option<Sequence>),
-    published: Option<uuid::Uuid>,
+    range: Option<(Sequence, Sequence)>,
 }
 
 impl Filing {
@@ -151,7 +153,6 @@ impl Filing {
             at: record.key.at,
             room: record.channel.map(|channel| rooms.get(&channel).cloned()),
             range: record.range,
-            published: record.published,
         }
     }
 
@@ -159,7 +160,6 @@ impl Filing {
         self.at == *at
             && self.room.as_ref().map(Option::as_ref) == said.room.as_ref().map(Some)
             && self.range
-                == (said.sequences.first().map(|span| span.first), said.sequences.last().map(|span| span.last))
-            && self.published == said.published().map(|(id, _)| id)
+                == said.sequences.first().zip(said.sequences.last()).map(|(first, last)| (first.first, last.last))
     }
 }

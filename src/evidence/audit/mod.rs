@@ -17,7 +17,7 @@ use super::{
     seal::{Certificates, HINT_BYTES, Seal, Statement, without_signers},
 };
 use crate::{
-    model::{Entry, Event, NodeId, Sequence, Span, Timestamp, merkle::leaf},
+    model::{Entry, Event, NodeId, Sequence, Span, Timestamp, codec, merkle::leaf},
     signing::Digest,
     stamping,
     tls::Certificate,
@@ -190,7 +190,7 @@ impl<'a> Audit<'a> {
     }
 
     fn record(&mut self, node: NodeId, logged: &Logged) -> Option<Entry> {
-        let Some(entry) = Entry::decode(&logged.bytes).ok().filter(|said| (said.node, said.n) == (node, logged.n))
+        let Some(entry) = codec::decode(&logged.bytes).ok().filter(|said| (said.node, said.n) == (node, logged.n))
         else {
             self.fault(place(node, logged.n), "it is damaged, or was moved here");
             return None;

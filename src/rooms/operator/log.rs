@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::{messages::locate, recipient, typed};
 use crate::{
-    model::{Entry, Event, Heading, Interval, MessageId, NodeId, PageQuery, Refusal, Span, Timestamp},
+    model::{Entry, Event, Heading, Interval, MessageId, NodeId, PageQuery, Refusal, Span, Timestamp, codec},
     rooms::Rooms,
     store::{Db, LogFilter, LogKey, Operator, Result},
     xroad::ClientId,
@@ -110,11 +111,7 @@ impl LogQuery {
             filter.sequence = Some(if is_elsewhere { 0 } else { sequence });
         }
         let ids = [self.client.as_ref().map(ClientId::to_string), self.subscription.map(|id| id.to_string())];
-        let needles = ids
-            .into_iter()
-            .chain([self.kind.as_ref().map(|kind| kind.0.to_string()), self.text.clone()])
-            .flatten()
-            .collect();
+        let needles = ids.into_iter().chain([self.kind.as_ref().map(|kind| kind.0.to_string())]).flatten().collect();
         Ok(LogSearch { filter, message, query: self, needles })
     }
 }
@@ -122,10 +119,10 @@ impl LogQuery {
 impl LogSearch {
     /// The record, if it matches.
     pub fn pick(&self, bytes: &[u8], erasable: Option<&[u8]>) -> Result<Option<LogEntry>> {
-        if str::from_utf8(bytes).is_ok_and(|text| !self.needles.iter().all(|needle| text.contains(needle))) {
+        if !self.needles.iter().all(|needle| memmem::find(bytes, needle.as_bytes()).is_some()) {
             return Ok(None);
         }
-        let entry = Entry::decode(bytes)?;
+        let entry = codec::decode(bytes)?;
         let (record, query) = (&entry.record, &self.query);
         let is_clients = |wanted: &ClientId| record.client.as_ref().is_some_and(|client| wanted.covers(client));
         let is_messages = |(id, sequence)| record.is_about(id, sequence);
@@ -137,9 +134,12 @@ impl LogSearch {
         if !is_match {
             return Ok(None);
         }
-        let mut json: Value = serde_json::from_slice(bytes)?;
+        let mut json = serde_json::to_value(&entry)?;
+        if query.text.as_ref().is_some_and(|text| !json.to_string().contains(text)) {
+            return Ok(None);
+        }
         if let Some(erasable) = erasable {
-            json["erasable"] = serde_json::from_slice(erasable)?;
+            json["erasable"] = serde_json::to_value(codec::Salted::decode(erasable)?)?;
         }
         Ok(Some(LogEntry { entry, json }))
     }
@@ -156,7 +156,6 @@ impl LogSearch {
 pub struct LogEntry {
     #[serde(skip)]
     pub entry: Entry,
-    /// Exactly the fields that were stored.
     pub json: Value,
 }
 

@@ -7,10 +7,9 @@ use uuid::Uuid;
 
 use super::{Search, Whose, typed};
 use crate::{
-    model::Heading,
     model::{
-        Actor, Change, Channel, CursorRow, Failure, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
-        State, Timestamp,
+        Actor, Change, Channel, CursorRow, Failure, Heading, Options, Page, PageQuery, Record, Refusal, Sequence,
+        StartAt, State, Timestamp,
     },
     rooms::{
         Decision, Rooms,

@@ -11,6 +11,7 @@ use crate::{
         backend::{Backend, Scope},
         high_water::Mark,
         migrate::{self, Table},
+        move_log,
         nodes::LEASE_MAX,
         offline,
         sql::Sql,
@@ -22,6 +23,7 @@ const MIGRATIONS: [&str; migrate::MIGRATIONS.len()] = [
     include_str!("../../../migrations/postgres/0002_exchanges.sql"),
     include_str!("../../../migrations/postgres/0003_operators.sql"),
     include_str!("../../../migrations/postgres/0004_indexes.sql"),
+    include_str!("../../../migrations/postgres/0005_log_moved.sql"),
 ];
 const SERVER_VERSION_MIN: u32 = 14_00_00;
 
@@ -78,12 +80,18 @@ fn version(database: &mut Postgres) -> Result<usize> {
     migrate::check_known(version.unwrap_or(0), MIGRATIONS.len())
 }
 
-/// Under the lock that stops all writers, so nodes that start together migrate once.
 fn migrate(database: &mut Postgres) -> Result<()> {
+    migrate_to(database, move_log::SCHEMA)?;
+    move_log::run(database, |db| Ok(db.value("SELECT version FROM installation", &[])? == Some(move_log::SCHEMA)))?;
+    migrate_to(database, MIGRATIONS.len())
+}
+
+/// Under the lock that stops all writers, so nodes that start together migrate once.
+fn migrate_to(database: &mut Postgres, to: usize) -> Result<()> {
     let now = database.begin_write(Scope::Any)?;
     let server = database.script("SHOW server_version_num")?.and_then(|number| number.parse().ok());
     ensure!(server >= Some(SERVER_VERSION_MIN), "PostgreSQL 14 or later is needed");
-    let (from, to) = (version(database)?, MIGRATIONS.len());
+    let from = version(database)?;
     if from == 0 {
         database.script(
             "CREATE TABLE installation (version BIGINT NOT NULL, origin TEXT); INSERT INTO installation VALUES (0)",
@@ -100,7 +108,7 @@ fn migrate(database: &mut Postgres) -> Result<()> {
     }
     if from < to {
         let failed = || format!("cannot migrate from schema {from} to {to}; nothing was changed");
-        database.script(&MIGRATIONS[from..].join("\n")).with_context(failed)?;
+        database.script(&MIGRATIONS[from..to].join("\n")).with_context(failed)?;
         database.execute("UPDATE installation SET version = $1", &[&to])?;
         tracing::info!("migrating the database from schema {from} to {to}");
     }

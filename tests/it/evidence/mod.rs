@@ -71,8 +71,7 @@ impl Scene {
         self.seal().await;
         self.world.set("log.retention", "1ms");
         self.world.reload().await;
-        eventually("it is archived", async || self.world.rows("records WHERE published IS NOT NULL OR first > 0") == 0)
-            .await;
+        eventually("it is archived", async || self.world.rows("records WHERE last > 0") == 0).await;
         self.world.config["log"].as_table_mut().unwrap().remove("retention");
         self.world.reload().await;
         self.world.state_dir().join("archive").read_dir().unwrap().map(|file| file.unwrap().path()).collect()
@@ -97,7 +96,9 @@ pub fn gunzip(file: &std::path::Path) -> Vec<u8> {
 }
 
 fn all_text(file: &std::path::Path) -> String {
-    unzip(file).iter().map(|(_, bytes)| String::from_utf8_lossy(bytes)).collect()
+    database::with_base64_decoded(
+        &unzip(file).iter().map(|(_, bytes)| String::from_utf8_lossy(bytes)).collect::<String>(),
+    )
 }
 
 #[tokio::test]
@@ -130,7 +131,7 @@ async fn a_cut_off_tail_shows_only_against_a_seal_that_was_kept_elsewhere() {
     scene.world.server.run(&against_kept).await.expect_success();
 
     scene.world.sql("DELETE FROM seals WHERE number > 1");
-    scene.world.sql("DELETE FROM records WHERE n > (SELECT last FROM seals)");
+    scene.world.sql("DELETE FROM records WHERE id > (SELECT last FROM seals)");
     scene.verify_log().await.expect_failure("but its seals end at");
     scene.world.sql("UPDATE nodes SET sealed = (SELECT last FROM seals)");
     scene.verify_log().await.expect_success();
@@ -238,7 +239,8 @@ async fn erasing_removes_a_persons_data_from_every_file_and_the_seals_still_veri
 
         // While the server runs, and so with its WAL.
         let files = scene.world.state_dir().read_dir().unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
-        let mut stored: Vec<u8> = files.chain(archives.iter().map(|file| gunzip(file))).flatten().collect();
+        let mut stored: Vec<u8> =
+            files.chain(archives.iter().map(|file| database::archive_text(file).into_bytes())).flatten().collect();
         stored.extend(json!(scene.world.server.log(&[]).await).to_string().into_bytes());
         let stored = String::from_utf8_lossy(&stored);
         assert!(

@@ -50,8 +50,11 @@ async fn openssl_and_an_independent_script_accept_an_export_made_with_each_kind_
         for name in ["body", "evidence.json", "seals/1.tst"] {
             let mut entries = unzip(&file);
             let (_, bytes) = entries.iter_mut().find(|(found, _)| found == name).unwrap();
-            let at = bytes.windows(8).position(|window| window == b"benefits").unwrap_or(bytes.len() - 1);
-            bytes[at] ^= 1;
+            // In a record, this changes the case of a letter of its base64.
+            let start = bytes.windows(10).position(|window| window == br#""record":""#).map(|start| start + 60);
+            let letter = start.and_then(|start| (start..bytes.len()).find(|at| bytes[*at].is_ascii_alphabetic()));
+            let at = letter.unwrap_or(bytes.len() - 1);
+            bytes[at] ^= 0x20;
             let forged = crate::tampering::zip_up(&scene.world, &entries);
             Output::of(&mut script(&forged)).await.expect_failure("does not verify");
             scene.verify(&forged, &[authority.ca_file()]).await.expect_failure("does not verify");

@@ -184,7 +184,8 @@ impl Site {
             assert!(erased.stdout.contains(&id_of(message)), "{name}: {erased:?}");
         }
         let archived = fs::read_dir(self.world.state_dir().join("archive")).unwrap();
-        let archived: Vec<u8> = archived.flat_map(|file| gunzip(&file.unwrap().path())).collect();
+        let archived: Vec<u8> =
+            archived.flat_map(|file| database::archive_text(&file.unwrap().path()).into_bytes()).collect();
         let bodies = format!("bodies WHERE {} LIKE", self.world.as_text("bytes"));
         let records = format!("records WHERE {} LIKE", self.world.as_text("erasable"));
         for (name, _) in people {
@@ -280,4 +281,28 @@ async fn erasure_finds_what_its_sqlite_database_holds() {
 async fn erasure_finds_what_its_postgres_database_holds() {
     let postgres = postgres::Postgres::start();
     Site::upgraded_on(&postgres).await.assert_erasure_finds_everyone().await;
+}
+
+#[tokio::test]
+async fn an_upgrade_shows_its_progress_and_goes_on_after_each_kill() {
+    let mut world = World::with_old_log(45_000);
+    let records = world.rows("records");
+    world.start_and_kill_at("migrating the database").await;
+    let logged = world.start_and_kill_at("upgrading the log").await;
+    assert!(logged.contains("% (20000 of "), "{logged}");
+    world.start().await;
+
+    world.admin("POST", "/api/v1/seal").send().await.expect(200);
+    let report = world.server.run(&["log", "verify"]).await.expect_success().stdout;
+    assert!(world.rows("records") > records && !report.contains("not sealed"), "{report}");
+    let snapshot = rusqlite::Connection::open(world.state_dir().join("messageroom.db.schema-3")).unwrap();
+    assert_eq!(snapshot.query_row("SELECT COUNT(*) FROM records", [], |row| row.get(0)), Ok(records as i64));
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn the_example_verifies_its_export() {
+    let mut command = Command::new("python3");
+    command.arg(source("examples/verify_evidence.py")).arg(stored("evidence.zip")).arg(stored("signer.crt"));
+    assert!(Output::of(&mut command).await.expect_success().stdout.contains("accepted it"));
 }

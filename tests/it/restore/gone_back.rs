@@ -81,7 +81,7 @@ async fn commits_that_vanish_under_an_open_connection_stop_the_server() {
     let (mut world, member) = World::direct(|_| {}).await;
     member.open(json!({ "name": "n" })).await;
     world.publish("lost").await;
-    world.sql("DELETE FROM records WHERE published IS NOT NULL");
+    world.sql("DELETE FROM records WHERE last > 0");
     let answer = world.publish_request(ROOM).try_send().await;
     assert!(!answer.is_ok_and(|answer| answer.status == 200));
     assert!(!world.server.wait_for_exit().await.success());

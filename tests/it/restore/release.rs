@@ -58,8 +58,7 @@ async fn erasures_and_withdrawals_are_carried_over_also_through_a_second_restore
     assert_eq!(entries(&subscription.pull().await), [3]);
     // The publisher sends again what came after the backup.
     about(&world, "jaan").send().await.expect(409);
-    let records = format!("records WHERE {} LIKE '%mari%'", world.as_text("erasable"));
-    eventually("no record has the key", async || world.rows(&records) == 0).await;
+    eventually("no record has the key", async || world.rows_with("records", "erasable", "mari") == 0).await;
     world.server.run(&["log", "verify"]).await.expect_success();
 }
 

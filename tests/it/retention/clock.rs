@@ -129,7 +129,7 @@ async fn a_seal_from_the_future_does_not_stop_archiving() {
     world.server.run(&["log", "seal"]).await.expect_success();
     world.set("log.retention", "100ms");
     restart_with_clock(&mut world, "+0").await;
-    eventually("it is archived", async || world.rows("records WHERE published IS NOT NULL") == 0).await;
+    eventually("it is archived", async || world.rows("records WHERE last > 0") == 0).await;
     world.server.run(&["log", "verify"]).await.expect_success();
 }
 

@@ -2,10 +2,14 @@
 
 use std::{
     any::Any,
-    fs,
+    fs, io,
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::Stdio,
 };
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::read::GzDecoder;
 
 use super::{Client, DEADLINE, Identity, ROOM, Request, Server, World, postgres};
 
@@ -47,16 +51,31 @@ impl World {
     /// The SQL that reads a column of bytes as text.
     pub fn as_text(&self, column: &str) -> String {
         if self.postgres_url().is_some() {
-            format!("convert_from({column}, 'UTF8')")
+            format!("encode({column}, 'escape')")
         } else {
             format!("CAST({column} AS TEXT)")
         }
     }
 
+    /// How many rows have `text` anywhere in a column of bytes.
+    pub fn rows_with(&self, table: &str, column: &str, text: &str) -> u64 {
+        self.rows(&match self.postgres_url() {
+            Some(_) => format!("{table} WHERE position(convert_to('{text}', 'UTF8') IN {column}) > 0"),
+            None => format!("{table} WHERE instr({column}, CAST('{text}' AS BLOB)) > 0"),
+        })
+    }
+
+    /// A column of bytes in the one row of `rest`, such as `records WHERE id = 1`.
+    pub fn bytes(&self, column: &str, rest: &str) -> Vec<u8> {
+        let as_hex =
+            if self.postgres_url().is_some() { format!("encode({column}, 'hex')") } else { format!("hex({column})") };
+        hex::decode(self.sql(&format!("SELECT {as_hex} FROM {rest}"))).unwrap()
+    }
+
     pub fn replace_in(&self, table: &str, column: &str, old: &str, new: &str) {
         let text = format!("replace({}, '{old}', '{new}')", self.as_text(column));
         let bytes = if self.postgres_url().is_some() {
-            format!("convert_to({text}, 'UTF8')")
+            format!("decode({text}, 'escape')")
         } else {
             format!("CAST({text} AS BLOB)")
         };
@@ -115,4 +134,15 @@ impl Node {
     pub fn publish_request(&self, world: &World) -> Request {
         self.client(world, world.publisher_identity(ROOM)).post("/publish").header("X-Road-Client", ROOM)
     }
+}
+
+/// All that an archive holds, for a search to go through.
+pub fn archive_text(file: &Path) -> String {
+    with_base64_decoded(&io::read_to_string(GzDecoder::new(fs::File::open(file).unwrap())).unwrap())
+}
+
+/// JSON, followed by what its strings in base64 hold.
+pub fn with_base64_decoded(json: &str) -> String {
+    let decoded = json.split('"').filter_map(|word| STANDARD.decode(word).ok());
+    decoded.fold(json.to_owned(), |all, bytes| all + &String::from_utf8_lossy(&bytes))
 }

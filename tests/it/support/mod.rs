@@ -13,6 +13,7 @@ pub mod http;
 pub mod listener;
 pub mod loopback;
 pub mod member;
+pub mod old_log;
 pub mod partition;
 pub mod pki;
 pub mod postgres;

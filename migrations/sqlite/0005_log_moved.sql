@@ -1,0 +1,2 @@
+-- The server has moved its rows to `records`.
+DROP TABLE old_records;

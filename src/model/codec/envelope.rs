@@ -1,0 +1,78 @@
+//! The bytes of an envelope, beside its message and in its publish record. Schema 3 wrote JSON, which is only read.
+
+use std::collections::BTreeMap;
+
+use minicbor::{Decode, Decoder, Encode, bytes::ByteArray};
+use uuid::Uuid;
+
+use super::{Error, Result, is_json};
+use crate::model::{Envelope, Member};
+
+/// What is most often missing comes last, where it takes no room.
+#[derive(Encode, Decode)]
+struct Stored {
+    #[n(0)]
+    publisher: String,
+    #[n(1)]
+    digest: Option<ByteArray<32>>,
+    #[n(2)]
+    content_type: Option<String>,
+    #[n(3)]
+    event_type: Option<String>,
+    #[n(4)]
+    key: Option<String>,
+    #[n(5)]
+    headers: Option<BTreeMap<String, String>>,
+    #[n(6)]
+    related_keys: Option<Vec<String>>,
+    #[n(7)]
+    unsigned: Option<Vec<(String, String)>>,
+    #[n(8)]
+    members: Option<Vec<StoredMember>>,
+}
+
+#[derive(Encode, Decode)]
+struct StoredMember {
+    #[n(0)]
+    keys: Vec<String>,
+    #[n(1)]
+    source: Option<ByteArray<16>>,
+}
+
+pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
+    let Envelope { publisher, digest, content_type, event_type, key, headers, related_keys, unsigned, members } =
+        envelope.clone();
+    let member = |Member { source, keys }| StoredMember { keys, source: source.map(|id| id.into_bytes().into()) };
+    let stored = Stored {
+        publisher: publisher.to_string(),
+        digest: digest.map(|digest| <[u8; 32]>::from(digest).into()),
+        content_type,
+        event_type,
+        key,
+        headers: (!headers.is_empty()).then_some(headers),
+        related_keys: (!related_keys.is_empty()).then_some(related_keys),
+        unsigned: (!unsigned.is_empty()).then_some(unsigned),
+        members: (!members.is_empty()).then(|| members.into_iter().map(member).collect()),
+    };
+    Ok(minicbor::to_vec(stored)?)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Envelope> {
+    if is_json(bytes) { Ok(serde_json::from_slice(bytes)?) } else { decode_next(&mut Decoder::new(bytes)) }
+}
+
+pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
+    let stored: Stored = decoder.decode()?;
+    let member = |StoredMember { keys, source }| Member { source: source.map(|id| Uuid::from_bytes(id.into())), keys };
+    Ok(Envelope {
+        publisher: stored.publisher.parse().map_err(|_| Error::Malformed)?,
+        digest: stored.digest.map(|digest| <[u8; 32]>::from(digest).into()),
+        content_type: stored.content_type,
+        event_type: stored.event_type,
+        key: stored.key,
+        headers: stored.headers.unwrap_or_default(),
+        related_keys: stored.related_keys.unwrap_or_default(),
+        unsigned: stored.unsigned.unwrap_or_default(),
+        members: stored.members.into_iter().flatten().map(member).collect(),
+    })
+}
