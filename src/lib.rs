@@ -3,48 +3,43 @@
 //! This is the `messageroom` program. As a library it offers only its entry point, [`run`], and
 //! [`verify`], with which a subscriber written in Rust checks what a room sends it.
 
-// The layers, from the top down. `tests/it/layers.rs` holds imports to this order.
+// The layers, from the top down. `tests/it/layers.rs` holds imports to this order, and `docs/architecture.md` has a map.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
-// Start-up: load, wire, reload.
+// Commands, and the server's start: load, wire, reload.
 mod cli;
-mod config;
 mod server;
 
 // The edges: parse, authenticate, call the core, answer.
 mod admin;
 mod api;
-mod bridge;
+mod bridges;
 mod client;
-mod gateway;
 mod stream;
 
 // The core.
 mod delivery;
-mod evidence;
-mod relay;
+mod log;
 mod rooms;
-pub mod verify;
 
-// I/O: all SQL and all HTTP.
-mod alarms;
-mod inbound;
-mod metrics;
-mod outbound;
+// All SQL.
 mod store;
+
+// Signing keys, the network, and what is counted.
+mod keys;
+mod net;
+mod telemetry;
 
 // The shared nouns.
 mod model;
 
-// Protocols.
-mod signing;
-mod stamping;
-mod tls;
-mod xroad;
+// What a subscriber needs to know too.
+mod protocol;
 
 #[cfg(test)]
 mod testing;
 
 pub use cli::run;
+pub use protocol::verify;

@@ -12,10 +12,10 @@ use serde::Deserialize;
 
 use super::Admin;
 use crate::{
+    admin::operator::{Letter, LogEntry, LogQuery, Selection},
     model::{MessageId, Page, PageQuery, Timestamp, printable},
-    rooms::operator::{Letter, LogEntry, LogQuery, Selection},
+    protocol::xroad::ClientId,
     store::{Operator, Result},
-    xroad::ClientId,
 };
 
 const ROWS_AT_ONCE: usize = 1000;

@@ -3,7 +3,7 @@
 use http::Uri;
 use serde::de::DeserializeOwned;
 
-use crate::{inbound::parse_query, model::Refusal};
+use crate::{model::Refusal, net::inbound::parse_query};
 
 /// One that was left blank counts as absent.
 #[derive(Clone, Default)]

@@ -14,7 +14,7 @@ use http::{
 };
 
 use super::Shared;
-use crate::inbound::Problem;
+use crate::net::inbound::Problem;
 
 const HEADERS: [(&str, &str); 7] = [
     (

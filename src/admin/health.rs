@@ -6,10 +6,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    alarms::{Alarms, Subject},
-    evidence::Evidence,
+    log::Evidence,
     rooms::Rooms,
     store::{Scope, Store},
+    telemetry::alarms::{Alarms, Subject},
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Admin;
 use crate::{
+    admin::operator::RoomStatus,
     model::{ChannelId, Timestamp},
-    rooms::operator::RoomStatus,
 };
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
@@ -129,7 +129,7 @@ impl Admin {
                     let counts = self.store.metrics().counts(room.channel);
                     let (delivered, failed) =
                         (counts.delivered + counts.pulled, counts.failed + counts.dead + counts.suspended);
-                    let sample = Sample { at, published: room.head, delivered, failed, backlog: room.backlog };
+                    let sample = Sample { at, published: room.head.0, delivered, failed, backlog: room.backlog };
                     history.entry(room.channel).or_default().add(sample);
                 }
             }

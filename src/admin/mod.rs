@@ -7,6 +7,7 @@ mod fields;
 mod guard;
 mod health;
 mod history;
+pub mod operator;
 mod revoked;
 mod scrape;
 mod token;
@@ -24,12 +25,12 @@ use serde::Serialize;
 pub use token::Token;
 
 use crate::{
-    alarms::{Alarms, Subject},
-    evidence::Evidence,
-    inbound::Tls,
+    log::Evidence,
     model::Timestamp,
+    net::inbound::Tls,
     rooms::Rooms,
     store::{self, Operator, Store},
+    telemetry::alarms::{Alarms, Subject},
 };
 
 #[derive(Clone, Default)]

@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::Admin;
 use crate::{
-    alarms::Subject,
-    rooms::operator::{Action, SubscriptionStatus},
+    admin::operator::{Action, SubscriptionStatus},
     store::{Operator, Result},
+    telemetry::alarms::Subject,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);

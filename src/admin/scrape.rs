@@ -16,9 +16,9 @@ use tokio::{
 
 use super::{Admin, SealStatus, Shared};
 use crate::{
-    metrics::Counts,
+    admin::operator::{Census, RoomStatus, SubscriptionStatus},
     model::Timestamp,
-    rooms::operator::{Census, RoomStatus, SubscriptionStatus},
+    telemetry::metrics::Counts,
 };
 
 /// It needs no token, so however often it is asked for, the database is read only this often.

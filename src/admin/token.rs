@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ring::rand::{self, SystemRandom};
 use tempfile::NamedTempFile;
 
-use crate::{model::Refusal, signing::Digest};
+use crate::{model::Refusal, protocol::Digest};
 
 /// Also its name in the log.
 pub const FILE: &str = "admin.token";

@@ -8,9 +8,9 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::token::{self, Token, new_secret};
 use crate::{
-    inbound::Problem,
     model::{Event, Record, Refusal},
-    signing::Digest,
+    net::inbound::Problem,
+    protocol::Digest,
     store::{self, Holder, NamedToken, Operator, Role, Store},
 };
 

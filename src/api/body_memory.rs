@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{BODY_BYTES_MAX, shares::Shares};
-use crate::{model::Refusal, xroad::ClientId};
+use crate::{model::Refusal, protocol::xroad::ClientId};
 
 /// Bodies up to this size never wait for large ones.
 const SMALL_BODY: u32 = 64 << 10;

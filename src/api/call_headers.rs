@@ -8,7 +8,7 @@ use http::{
 use super::headers::{ascii, passed_on};
 use crate::{
     model::{Envelope, Interval, Refusal, Timestamp},
-    xroad::{ClientId, ServiceId, header},
+    protocol::xroad::{ClientId, ServiceId, header},
 };
 
 /// It travels twice, in the request line and in our header, and a gateway takes 8 KiB in all.

@@ -7,8 +7,8 @@ use http::HeaderMap;
 use super::headers::single;
 use crate::{
     model::Refusal,
-    tls::{Peer, Role, Trust},
-    xroad::{ClientId, header},
+    net::tls::{Peer, Role, Trust},
+    protocol::xroad::{ClientId, header},
 };
 
 #[derive(Clone, Default)]

@@ -23,14 +23,14 @@ use super::{
     waiting::wait,
 };
 use crate::{
-    inbound::{Problem, check_query},
     model::{
         Draft, Envelope, MessageId, Refusal,
         call::{BODY_BYTES_MAX, Reply},
     },
+    net::inbound::{Problem, check_query},
+    protocol::xroad::{ServiceId, header},
     rooms::{CallState, CallStatus, Rooms, Sender},
     store,
-    xroad::{ServiceId, header},
 };
 
 impl Api {

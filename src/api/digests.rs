@@ -6,7 +6,10 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use http::{HeaderMap, HeaderName, header::CONTENT_RANGE};
 use ring::digest::{SHA512, digest};
 
-use crate::{model::Refusal, signing::Digest, xroad::header::CONTENT_DIGEST};
+use crate::{
+    model::Refusal,
+    protocol::{Digest, xroad::header::CONTENT_DIGEST},
+};
 
 /// These are of the whole representation (RFC 9530, RFC 3230), which is the body unless that is a range.
 const OF_REPRESENTATION: [HeaderName; 2] = [HeaderName::from_static("repr-digest"), HeaderName::from_static("digest")];

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
 
 use crate::{
     model::{Refusal, field::without_tabs},
-    xroad::header,
+    protocol::xroad::header,
 };
 
 /// A header that a gateway would pass on intact. A repeated `X-Road-Client` is an attack in

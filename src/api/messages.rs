@@ -21,12 +21,16 @@ use super::{
     headers::{nonce, passed_on, single},
 };
 use crate::{
-    inbound::{parse_query, query_names, read_with_trailers},
     model::{Draft, Envelope, MessageId, Receipt, Refusal, Sequence},
-    relay::{self, GuestBatch},
-    rooms::{NO_GUEST, Room},
-    signing::Digest,
-    xroad::{ClientId, header},
+    net::inbound::{parse_query, query_names, read_with_trailers},
+    protocol::{
+        Digest,
+        xroad::{ClientId, header},
+    },
+    rooms::{
+        NO_GUEST, Room,
+        relay::{self, GuestBatch},
+    },
 };
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
@@ -119,8 +123,9 @@ impl Api {
         Ok(Received { body, digest, _memory: memory })
     }
 
-    pub(super) async fn standing(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
-        Ok(Json(self.rooms.standing(&self.evidence, room, caller.id(), id, parse_query(uri)?).await?).into_response())
+    pub(super) async fn delivery_status(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
+        Ok(Json(self.rooms.delivery_status(&self.evidence, room, caller.id(), id, parse_query(uri)?).await?)
+            .into_response())
     }
 
     pub(super) async fn evidence(&self, room: &Room, caller: &Caller, id: MessageId) -> Answer {

@@ -12,6 +12,7 @@ mod room;
 pub mod route;
 mod shares;
 mod soap;
+mod store_errors;
 mod subscriptions;
 mod topic;
 mod turns;
@@ -32,13 +33,15 @@ use route::{Call, Route, ServicePath};
 
 use crate::{
     delivery::Delivery,
-    evidence::Evidence,
-    inbound::{Problem, check_query},
+    log::Evidence,
     model::Refusal,
+    net::{
+        inbound::{Problem, check_query},
+        tls::Peer,
+    },
+    protocol::xroad::header,
     rooms::Rooms,
     stream::Streams,
-    tls::Peer,
-    xroad::header,
 };
 
 /// Large bodies being read or stored at once take no more than this.
@@ -137,7 +140,7 @@ impl Api {
             Call::Publish => self.publish_as_guest(&room, &caller, request).await,
             Call::Relay => self.relay(&room, &caller, request).await,
             Call::Stream => self.offer_stream(&room, &caller, peer, request).await,
-            Call::Standing(id) => self.standing(&room, &caller, id, request.uri()).await,
+            Call::DeliveryStatus(id) => self.delivery_status(&room, &caller, id, request.uri()).await,
             Call::Evidence(id) => self.evidence(&room, &caller, id).await,
             Call::Withdraw(id) => self.withdraw(&room, &caller, id).await,
             Call::Subscribe => self.subscribe(&room, &caller, request).await,

@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Answer, Api, Caller, room::check_visible};
 use crate::{
-    tls::Peer,
-    xroad::{ClientId, header},
+    net::tls::Peer,
+    protocol::xroad::{ClientId, header},
 };
 
 const ROOM_SERVICE: &str = "/r1/{instance}/{class}/{member}/{subsystem}/room";

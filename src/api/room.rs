@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 
 use super::{Answer, Api, Caller};
 use crate::{
-    inbound::{Problem, parse_query, read_json},
     model::{BATCH_MAX, Interval, Page, PageQuery, Refusal, Timestamp},
+    net::{
+        inbound::{Problem, parse_query, read_json},
+        tls::{self, Peer},
+    },
+    protocol::{certificate::Certificate, signature::PublicKey},
     rooms::Room,
-    signing::PublicKey,
     store::Key,
-    tls::{self, Certificate, Peer},
 };
 
 impl Api {

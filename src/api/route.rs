@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     model::{MessageId, Refusal, Sequence},
-    xroad::{ClientId, ServiceId},
+    protocol::xroad::{ClientId, ServiceId},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub enum Call {
     Publish,
     Relay,
     Stream,
-    Standing(MessageId),
+    DeliveryStatus(MessageId),
     Withdraw(MessageId),
     Evidence(MessageId),
     Subscribe,
@@ -133,7 +133,7 @@ impl Call {
     /// The query parameters that it takes.
     pub fn parameters(&self) -> &'static [&'static str] {
         match self {
-            Self::Describe | Self::List | Self::Standing(_) | Self::Subscription(_, Action::DeadLetters) => {
+            Self::Describe | Self::List | Self::DeliveryStatus(_) | Self::Subscription(_, Action::DeadLetters) => {
                 &["after", "limit"]
             }
             Self::Subscription(_, Action::Pull) => &["limit", "wait"],
@@ -152,7 +152,7 @@ impl Call {
             ["room", "streams"] => only(method, "POST", Self::Stream),
             ["room", "messages"] => only(method, "POST", Self::Publish),
             ["room", "messages", id] => match *method {
-                Method::GET => Ok(Self::Standing(named(id, Refusal::NoMessage)?)),
+                Method::GET => Ok(Self::DeliveryStatus(named(id, Refusal::NoMessage)?)),
                 Method::DELETE => Ok(Self::Withdraw(named(id, Refusal::NoMessage)?)),
                 _ => Err(Refusal::WrongMethod("GET, DELETE")),
             },

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::xroad::ClientId;
+use crate::protocol::xroad::ClientId;
 
 #[derive(Default)]
 pub struct Shares<const PERMITS: usize>(Mutex<HashMap<ClientId, Weak<Semaphore>>>);

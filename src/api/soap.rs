@@ -17,11 +17,13 @@ use super::{
     headers::{passed_on, single},
 };
 use crate::{
-    inbound::{Problem, read_body},
     model::{BATCH_MAX, Refusal, StartAt, Target},
+    net::{
+        inbound::{Problem, read_body},
+        tls::Peer,
+    },
+    protocol::xroad::{InvalidSoap, ServiceId, SoapField, SoapRequest, envelope_text, soap_fault, unencoded},
     rooms::Changes,
-    tls::Peer,
-    xroad::{InvalidSoap, ServiceId, SoapField, SoapRequest, envelope_text, soap_fault, unencoded},
 };
 
 const WSDL: &str = include_str!("rooms.wsdl");

@@ -16,8 +16,8 @@ use uuid::Uuid;
 use super::{Answer, Api, Caller, headers::nonce, route::Action, turns::Turn, waiting::wait};
 use crate::{
     delivery::PullRequest,
-    inbound::{parse_json, parse_query, read_json, read_object},
     model::{BATCH_MAX, Refusal, Sequence, StartAt, Target},
+    net::inbound::{parse_json, parse_query, read_json, read_object},
     rooms::{Changes, Room, Subscription},
 };
 

@@ -11,18 +11,21 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{Answer, Api, Caller, messages::may_publish};
 use crate::{
-    inbound::{Problem, check_query, parse_query},
     model::{
         BATCH_MAX, Draft, Envelope, Message, Receipt, Refusal, StartAt, State, Target,
         batch::{Batch, Limits},
         key_bytes, key_text, media_type, without_bom,
     },
-    relay::batch_bytes_max,
-    rooms::{Changes, NO_GUEST, Room, Subscription},
-    signing::Digest,
+    net::{
+        inbound::{Problem, check_query, parse_query},
+        tls::Peer,
+    },
+    protocol::{
+        Digest,
+        xroad::{CONTENT_BYTES_MAX, ClientId},
+    },
+    rooms::{Changes, NO_GUEST, Room, Subscription, relay::batch_bytes_max},
     store,
-    tls::Peer,
-    xroad::{CONTENT_BYTES_MAX, ClientId},
 };
 
 /// The one read position that each client has.
@@ -224,6 +227,6 @@ fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Me
         value_base64: value.is_none().then(|| STANDARD.encode(body)),
         value: value.unwrap_or(Payload::Text("")),
         partition: 0,
-        offset: *sequence,
+        offset: sequence.0,
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::shares::Shares;
-use crate::{model::Refusal, xroad::ClientId};
+use crate::{model::Refusal, protocol::xroad::ClientId};
 
 /// Fewer than the store has readers.
 const AT_ONCE: usize = 2;

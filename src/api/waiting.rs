@@ -6,8 +6,8 @@ use http::Uri;
 use serde::Deserialize;
 
 use crate::{
-    inbound::parse_query,
     model::{Interval, Refusal},
+    net::inbound::parse_query,
 };
 
 /// A gateway gives up on a silent provider after 60 s.

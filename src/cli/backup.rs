@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{ConfigFile, terminal::say};
-use crate::{config::Locations, rooms::mark_restored, store::offline};
+use crate::{rooms::mark_restored, server::config::Locations, store::offline};
 
 #[derive(Args)]
 #[command(after_long_help = "A backup holds message bodies, unencrypted. It does not hold the configuration, keys, \

@@ -9,11 +9,11 @@ use tokio::task::spawn_blocking;
 
 use super::{ConfigFile, terminal::say};
 use crate::{
-    bridge::{Bridge, Remote, Route},
-    config::Config,
+    bridges::{Bridge, Remote, Route},
+    keys::SigningFailed,
     model::{Target, printable},
     rooms::Preview,
-    signing::SigningFailed,
+    server::config::Config,
     store::offline::Reader,
 };
 

@@ -11,9 +11,11 @@ use clap::Args;
 use crate::{
     client::Client,
     model::first_line,
-    outbound::{Endpoint, Url},
-    tls::{Certificate, Identity, PrivateKey, Trust},
-    xroad::ClientId,
+    net::{
+        outbound::{Endpoint, Url},
+        tls::{Identity, PrivateKey, Trust},
+    },
+    protocol::{certificate::Certificate, xroad::ClientId},
 };
 
 #[derive(Args)]

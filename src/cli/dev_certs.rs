@@ -12,7 +12,7 @@ use super::{
     new_files::{Readers, write_new},
     terminal::say,
 };
-use crate::tls::{Generated, Purpose};
+use crate::net::tls::{Generated, Purpose};
 
 const CONFIGURATION: &str = include_str!("../../certs-dev/messageroom.toml");
 const DAYS: u16 = 825;

@@ -13,9 +13,9 @@ use super::{
     terminal::{say, table},
 };
 use crate::{
-    gateway::{Discovery, Found, Proxy, Sighting},
+    cli::security_server::{Discovery, Found, Proxy, Sighting},
     model::{printable, printable_json},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 /// One long description must not flood the table. `--json` has it whole.

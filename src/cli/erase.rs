@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::{ConfigFile, operator::connect, terminal::say};
 use crate::{
-    evidence::{Erased, Whom},
+    log::{Erased, Whom},
     model::{MessageId, printable, printable_json},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 const PATH: &str = "/api/v1/erase";

@@ -19,12 +19,11 @@ use super::{
     terminal::say,
 };
 use crate::{
-    config::load_for_reading,
-    evidence::{self, Audit, Bundle, Findings, Missing},
+    log::{self, Audit, Bundle, Findings, Missing},
     model::{MessageId, printable},
+    protocol::{certificate::Certificate, xroad::ClientId},
+    server::config::load_for_reading,
     store::offline::Reader,
-    tls::Certificate,
-    xroad::ClientId,
 };
 
 fn certificates(files: &[PathBuf]) -> Result<Vec<Certificate>> {
@@ -138,7 +137,7 @@ pub struct Export {
 impl Export {
     pub async fn run(self) -> Result<()> {
         let (mut reader, folder) = block_in_place(|| open_log(&self.config, self.database.as_deref()))?;
-        let export = evidence::Export { message: self.message, recipient: self.recipient, asked_in: None };
+        let export = log::Export { message: self.message, recipient: self.recipient, asked_in: None };
         let mut gather = || block_in_place(|| export.gather(&mut reader, folder.as_deref()));
         let mut bundle = gather();
         // A subscriber that is failing adds records all the time.
@@ -186,7 +185,7 @@ impl Verify {
         let story = File::open(&self.file)
             .map_err(Into::into)
             .and_then(Bundle::from_zip)
-            .and_then(|bundle| evidence::prove(&bundle, &trusted));
+            .and_then(|bundle| log::prove(&bundle, &trusted));
         let story = story.map_err(|error| {
             anyhow::anyhow!("{} does not verify: {}", self.file.display(), printable(&format!("{error:#}")))
         })?;

@@ -7,12 +7,14 @@ use clap::{Args, Subcommand};
 
 use super::{ConfigFile, connection::read, terminal::say};
 use crate::{
-    config::{self, Config},
-    gateway::{self, Link, Management, Outcome, Proxy, Report, Settings, Synchroniser, Wishes},
+    cli::security_server::{self as gateway, Link, Management, Outcome, Proxy, Report, Synchroniser, Wishes},
     model::{first_line, printable},
-    outbound::Endpoint,
-    tls::{Certificate, KeyKind, Trust},
-    xroad::ClientId,
+    net::{outbound::Endpoint, tls::Trust},
+    protocol::{
+        certificate::{Certificate, KeyKind},
+        xroad::ClientId,
+    },
+    server::config::{self, Config, management::Settings},
 };
 
 #[derive(Subcommand)]

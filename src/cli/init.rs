@@ -19,10 +19,12 @@ use super::{
     terminal::say,
 };
 use crate::{
-    config::Config,
-    outbound::Url,
-    tls::{Certificate, Generated, Purpose},
-    xroad::ClientId,
+    net::{
+        outbound::Url,
+        tls::{Generated, Purpose},
+    },
+    protocol::{certificate::Certificate, xroad::ClientId},
+    server::config::Config,
 };
 
 const SERVICE_FOLDER: &str = "/etc/messageroom";

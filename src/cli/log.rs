@@ -11,10 +11,10 @@ use tokio::task::block_in_place;
 
 use super::{ConfigFile, evidence};
 use crate::{
-    evidence::{Logged, WholeLog},
+    admin::operator::{LogEntry, LogQuery, RecordKind, When},
+    log::{Logged, WholeLog},
     model::{Entry, MessageId, printable, printable_json},
-    rooms::operator::{LogEntry, LogQuery, RecordKind, When},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 #[derive(Subcommand)]

@@ -15,7 +15,7 @@ use super::{connection::Connection, terminal::say};
 use crate::{
     api, client,
     model::{Interval, Mode, printable_json},
-    xroad::{ClientId, ServiceId, header},
+    protocol::xroad::{ClientId, ServiceId, header},
 };
 
 #[derive(Args)]

@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{ConfigFile, connection::read, terminal::say};
 use crate::{
-    config::Locations,
+    protocol::certificate::Certificate,
+    server::config::Locations,
     store::{offline, postgres::Settings},
-    tls::Certificate,
 };
 
 #[derive(Args)]

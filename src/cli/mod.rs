@@ -17,6 +17,7 @@ mod migrate;
 mod new_files;
 mod operator;
 mod receive;
+mod security_server;
 mod tail;
 mod terminal;
 
@@ -33,7 +34,10 @@ use tokio::task::block_in_place;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
 
-use crate::{config::Config, model::printable, server};
+use crate::{
+    model::printable,
+    server::{self, config::Config},
+};
 
 /// As a shell reports a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;

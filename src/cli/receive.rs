@@ -11,12 +11,17 @@ use uuid::Uuid;
 use super::connection::{Connection, Credentials, pins, read};
 use crate::{
     client::{Client, Inbox, Keys, Output, Puller, Receiver, Stdout, StdoutFailed, Stop},
-    inbound,
     model::Interval,
-    outbound::{Endpoint, Url},
-    server, tls,
-    verify::Verifier,
-    xroad::{ClientId, ServiceId},
+    net::{
+        inbound,
+        outbound::{Endpoint, Url},
+        tls,
+    },
+    protocol::{
+        verify::Verifier,
+        xroad::{ClientId, ServiceId},
+    },
+    server,
 };
 
 const FOLLOW_WAIT: Duration = Duration::from_secs(45);

@@ -11,10 +11,10 @@ use super::{connection::Connection, member::start_at, receive::Handling};
 use crate::{
     client::{Accepted, Declined, Follower, Inbox, Keys, Stop, TooManyRefusals, Verified},
     model::printable,
-    outbound::Unreachable,
+    net::outbound::Unreachable,
+    protocol::verify,
     server,
     stream::{Ended, Link, Mark, Role},
-    verify,
 };
 
 const RECONNECT: Duration = Duration::from_secs(1);

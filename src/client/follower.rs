@@ -14,10 +14,12 @@ use uuid::Uuid;
 use super::{ANSWER_BYTES_MAX, Client, Keys, Verified};
 use crate::{
     model::{BATCH_MAX, excerpt},
-    outbound::{StreamUrl, USER_AGENT, dial},
+    net::{
+        outbound::{StreamUrl, USER_AGENT, dial},
+        tls::{self, Identity, Trust},
+    },
+    protocol::xroad::ClientId,
     stream::{Ended, Link, Mark, Offer, Opening, Wish},
-    tls::{self, Identity, Trust},
-    xroad::ClientId,
 };
 
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -78,16 +80,16 @@ impl Follower {
     pub async fn next(&self, link: &Link, keys: &Keys) -> Result<Option<Verified>> {
         let next =
             link.until(|machine| machine.take_parcel().map(Some).or_else(|| machine.is_drained().then_some(None)));
-        let parcel = match next.await {
-            Ok(Some(parcel)) => parcel,
+        let payload = match next.await {
+            Ok(Some(payload)) => payload,
             Ok(None) | Err(Ended::Finished) => return Ok(None),
             Err(ended) => bail!(ended),
         };
-        let mut answer = Response::new(parcel.body.clone());
-        *answer.headers_mut() = parcel.header_map();
+        let mut answer = Response::new(payload.body.clone());
+        *answer.headers_mut() = payload.header_map();
         let verified = keys.verify_answer(answer, &self.nonce).await?;
         let signed = verified.messages.iter().map(|message| Mark::of(message).ok());
-        ensure!(signed.eq(parcel.marks().map(Some)), "a batch was refused: it lists other messages than it signs");
+        ensure!(signed.eq(payload.marks().map(Some)), "a batch was refused: it lists other messages than it signs");
         Ok(Some(verified))
     }
 

@@ -10,7 +10,7 @@ use super::{
     output::{Declined, Output, StdoutFailed},
     seen::{Arrival, Seen},
 };
-use crate::verify::Message;
+use crate::protocol::verify::Message;
 
 /// As for a push: more refusals in a row mean a broken application, which must not empty the backlog.
 const REFUSALS_MAX: u32 = 10;

@@ -8,8 +8,8 @@ use http::{HeaderMap, Method, Response};
 use tokio::sync::Mutex;
 
 use super::Client;
-use crate::{
-    tls::Certificate,
+use crate::protocol::{
+    certificate::Certificate,
     verify::{self, Message, Verifier},
     xroad::ClientId,
 };

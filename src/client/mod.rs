@@ -26,8 +26,8 @@ pub use stdout::Stdout;
 
 use crate::{
     model::excerpt,
-    outbound::{Answer, Call, Endpoint, Reading},
-    xroad::{self, ClientId},
+    net::outbound::{Answer, Call, Endpoint, Reading},
+    protocol::xroad::{self, ClientId},
 };
 
 /// Above a gateway's own time-outs, so that its fault arrives in place of our silence.

@@ -15,9 +15,8 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 use super::Stdout;
 use crate::{
     model::{Kind, printable_json},
-    outbound::{Call, Endpoint, Reading},
-    verify::Message,
-    xroad::header,
+    net::outbound::{Call, Endpoint, Reading},
+    protocol::{verify::Message, xroad::header},
 };
 
 /// Under the 60 s after which a gateway gives up on us.

@@ -10,9 +10,11 @@ use uuid::Uuid;
 
 use super::{Accepted, Client, Inbox, Keys, Stop, Verified};
 use crate::{
+    protocol::{
+        verify::Message,
+        xroad::{ClientId, header},
+    },
     stream::Mark,
-    verify::Message,
-    xroad::{ClientId, header},
 };
 
 pub struct Puller<'a> {
@@ -69,7 +71,7 @@ impl<'a> Puller<'a> {
         let is_replay = subscription["run"] != json!(message.run);
         if !is_replay {
             // Only the next message can be skipped, and withdrawn or filtered ones may lie before this one.
-            self.ack(Mark { sequence: message.sequence.saturating_sub(1), ..message }).await?;
+            self.ack(Mark { sequence: message.sequence - 1, ..message }).await?;
         }
         let body = json!({ "sequence": message.sequence });
         self.client.post::<Value>(&format!("{}/skip", self.path), &body).await.map(drop)

@@ -21,11 +21,13 @@ use uuid::Uuid;
 
 use super::{ANSWER_BYTES_MAX, Client, Declined, Inbox, Keys, Puller, Stop};
 use crate::{
-    inbound::{self, Problem, Tls, read_body},
     model::{Kind, Refusal, printable},
-    signing::is_trace_header,
-    verify::{Delivery, Message},
-    xroad::{ClientId, header},
+    net::inbound::{self, Problem, Tls, read_body},
+    protocol::{
+        signature::is_trace_header,
+        verify::{Delivery, Message},
+        xroad::{ClientId, header},
+    },
 };
 
 const PULL_LIMIT: u32 = 100;

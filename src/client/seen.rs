@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::verify::Message;
+use crate::protocol::verify::Message;
 
 /// Each replayed dead letter is a run, so the least recently used are forgotten.
 const RUNS_MAX: usize = 4096;

@@ -6,12 +6,12 @@ use tokio::sync::watch;
 
 use super::Delivery;
 use crate::{
-    alarms::Subject,
     model::{
         Channel, CursorId, CursorRow, Event, Failure, Health, NodeId, Place, Record, Sequence,
         batch::{Batch, Entry, Limits},
     },
     store::{Attempt, Effect, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
+    telemetry::alarms::Subject,
 };
 
 pub struct Cursor<'a> {
@@ -51,7 +51,7 @@ impl<'a> Cursor<'a> {
             channel,
             row: cursor,
             held_at: None,
-            scanned: 0,
+            scanned: Sequence::ZERO,
             version,
             written,
             unwritten: Vec::new(),
@@ -141,7 +141,7 @@ impl<'a> Cursor<'a> {
         let wanted = Wanted { after: sequence - 1, last: sequence, filter: Default::default(), limits: Limits::of(1) };
         let dead = match store.feed(&self.channel, wanted).await?.found.pop() {
             Some(Found::Intact(message)) if !message.is_withdrawn() || self.row.options.tombstones => {
-                return Ok(Batch { run, entries: vec![Entry { message, previous: 0 }], is_replay: true });
+                return Ok(Batch { run, entries: vec![Entry { message, previous: Sequence::ZERO }], is_replay: true });
             }
             Some(Found::Intact(_)) => None,
             _ => Some(Failure::Damaged),
@@ -174,13 +174,13 @@ impl<'a> Cursor<'a> {
             return self.settle(Settled::Replayed { run: batch.run, dead: dead.cloned() });
         }
         if let Some(reason) = dead {
-            self.bury(batch, reason);
+            self.dead_letter(batch, reason);
         }
         self.row.place = batch.end().unwrap_or(self.row.place);
     }
 
     /// Makes a dead letter of each message, without moving.
-    pub fn bury(&mut self, batch: &Batch, reason: &Failure) {
+    pub fn dead_letter(&mut self, batch: &Batch, reason: &Failure) {
         for Entry { message, .. } in &batch.entries {
             self.settle(Settled::Dead { sequence: message.sequence, reason: reason.clone(), record: None });
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outcome::Outcome;
-use crate::model::{Blame, Health, Retry, Timestamp, Trouble};
+use crate::model::{Blame, Health, Outage, Retry, Timestamp};
 
 /// More dead letters in a row than this mean a broken subscriber, which must not empty its backlog.
 const REFUSALS_MAX: u32 = 10;
@@ -34,9 +34,9 @@ impl Policy {
     }
 
     /// Shortens a wait that was set under a slower policy. One that the subscriber asked for stays.
-    pub(super) fn shorten(&self, trouble: Trouble) -> Trouble {
-        let longest = if trouble.is_asked { Duration::MAX } else { self.back_off(trouble.attempts) };
-        Trouble { wait: trouble.wait.min(longest), ..trouble }
+    pub(super) fn shorten(&self, outage: Outage) -> Outage {
+        let longest = if outage.is_asked { Duration::MAX } else { self.back_off(outage.attempts) };
+        Outage { wait: outage.wait.min(longest), ..outage }
     }
 }
 
@@ -59,7 +59,7 @@ pub enum Next {
     /// Dead letters, because the outage has outlasted `give_up_after`.
     GiveUp,
     Suspend,
-    Retry(Trouble),
+    Retry(Outage),
 }
 
 pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: Timestamp, jitter: u8) -> Next {
@@ -75,19 +75,19 @@ pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: T
     };
     // An outage of our own does not count towards giving up, up to the attempt that finds it over.
     let was_ours = health.last_error.as_ref().is_some_and(|failure| failure.blame().is_ours());
-    let ongoing = health.trouble.filter(|_| !blame.is_ours() && !was_ours);
-    let since = ongoing.map_or(now, |trouble| trouble.since);
-    let lasted = ongoing.map_or(Duration::ZERO, |trouble| trouble.lasted.saturating_add(elapsed));
+    let ongoing = health.outage.filter(|_| !blame.is_ours() && !was_ours);
+    let since = ongoing.map_or(now, |outage| outage.since);
+    let lasted = ongoing.map_or(Duration::ZERO, |outage| outage.lasted.saturating_add(elapsed));
     let is_hopeless = policy.give_up_after.is_some_and(|after| lasted >= after);
     // A fault on our side is no reason to drop a subscriber's message.
     if is_hopeless && messages > 0 && blame == Blame::Subscriber {
         return Next::GiveUp;
     }
-    let attempts = health.trouble.map_or(1, |trouble| trouble.attempts.saturating_add(1));
+    let attempts = health.outage.map_or(1, |outage| outage.attempts.saturating_add(1));
     let back_off = policy.back_off(attempts);
     let back_off = back_off - back_off / 1024 * u32::from(jitter); // Up to a quarter is taken off.
     let wait = back_off.max(retry_after.unwrap_or_default().min(RETRY_AFTER_MAX));
-    Next::Retry(Trouble { attempts, since, at: now, lasted, wait, is_asked: retry_after.is_some() })
+    Next::Retry(Outage { attempts, since, at: now, lasted, wait, is_asked: retry_after.is_some() })
 }
 
 #[cfg(test)]
@@ -101,7 +101,7 @@ mod tests {
     const POLICY: Policy = Policy { first_retry: SECOND, max_retry: Duration::from_secs(300), give_up_after: None };
 
     fn failed(attempts: u32, refusals: u32) -> Health {
-        let trouble = Trouble {
+        let outage = Outage {
             attempts,
             since: Timestamp(0),
             at: Timestamp(0),
@@ -109,7 +109,7 @@ mod tests {
             wait: SECOND,
             is_asked: false,
         };
-        Health { refusals, trouble: (attempts > 0).then_some(trouble), ..Health::default() }
+        Health { refusals, outage: (attempts > 0).then_some(outage), ..Health::default() }
     }
 
     fn outage(blame: Blame) -> Outcome {
@@ -120,10 +120,10 @@ mod tests {
     fn the_wait_doubles_up_to_the_cap() {
         let waits = [0, 1, 3, 9, u32::MAX].map(|attempts| {
             let progress = Progress { health: &failed(attempts, 0), messages: 1, is_replay: false, elapsed: SECOND };
-            let Next::Retry(trouble) = decide(&POLICY, &progress, outage(Blame::Subscriber), Timestamp(0), 0) else {
+            let Next::Retry(outage) = decide(&POLICY, &progress, outage(Blame::Subscriber), Timestamp(0), 0) else {
                 panic!("an outage is retried")
             };
-            trouble.wait.as_secs()
+            outage.wait.as_secs()
         });
         assert_eq!(waits, [1, 2, 8, 300, 300]);
     }
@@ -166,7 +166,7 @@ mod tests {
                 Next::Bury => prop_assert!(outcome == Outcome::Refused && messages == 1 && refusals < 10),
                 Next::Narrow(to) => prop_assert!(outcome == Outcome::Refused && (1..messages).contains(&to)),
                 Next::GiveUp => prop_assert!(false, "nobody chose to give up"),
-                Next::Retry(Trouble { wait, attempts: counted, .. }) => {
+                Next::Retry(Outage { wait, attempts: counted, .. }) => {
                     let asked = if let Outcome::Outage { retry_after: Some(asked), .. } = outcome { asked } else { Duration::ZERO };
                     prop_assert!(wait >= asked.min(RETRY_AFTER_MAX).max(SECOND * 3 / 4));
                     prop_assert!(wait <= asked.min(RETRY_AFTER_MAX).max(POLICY.max_retry));

@@ -4,8 +4,8 @@ use http::StatusCode;
 
 use crate::{
     model::{Blame, Code, Failure, Interval},
-    outbound::{Answer, Unreachable},
-    xroad::{Fault, FaultCause, header},
+    net::outbound::{Answer, Unreachable},
+    protocol::xroad::{Fault, FaultCause, header},
 };
 
 /// Security Servers log 10 MiB by default, and none is of any use that refuses this much.

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{Delivery, driver::Driver};
-use crate::{alarms::Subject, model::CursorId};
+use crate::{model::CursorId, telemetry::alarms::Subject};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 

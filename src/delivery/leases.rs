@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Delivery;
 use crate::{
-    alarms::Subject,
     model::{CursorId, NodeId},
     store::{Holding, Node, Result, Scope},
+    telemetry::alarms::Subject,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -29,14 +29,14 @@ const MOVES_MAX: usize = 500;
 #[derive(Default)]
 pub struct Running(Mutex<HashMap<CursorId, CancellationToken>>);
 
-pub struct Shift<'a> {
+pub struct Lease<'a> {
     delivery: &'a Delivery,
     cursor: CursorId,
     /// The driver finishes the attempt that it is making, and ends.
     pub stop: CancellationToken,
 }
 
-impl Drop for Shift<'_> {
+impl Drop for Lease<'_> {
     fn drop(&mut self) {
         self.delivery.running.0.lock().remove(&self.cursor);
         if self.stop.is_cancelled() {
@@ -77,10 +77,10 @@ struct Seen {
 }
 
 impl Delivery {
-    pub(super) fn begin_shift(&self, cursor: CursorId) -> Shift<'_> {
+    pub(super) fn begin_shift(&self, cursor: CursorId) -> Lease<'_> {
         let stop = self.stop.child_token();
         self.running.0.lock().insert(cursor, stop.clone());
-        Shift { delivery: self, cursor, stop }
+        Lease { delivery: self, cursor, stop }
     }
 
     /// Holds this node's lease and its share for as long as `work` runs, then gives both up.
@@ -151,7 +151,7 @@ impl Delivery {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{signing::Digest, store::Offer};
+    use crate::{protocol::Digest, store::Offer};
 
     fn node(id: i64, channel: &str, is_leaving: bool) -> Node {
         let offer = Offer {

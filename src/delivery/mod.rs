@@ -2,13 +2,12 @@
 //!
 //! `diagnosis`, `outcome`, `decide` and `schedule` are plain functions of their arguments. The rest carries them out.
 
-mod budget;
-mod courier;
 mod cursor;
 mod decide;
 mod diagnosis;
 mod dispatcher;
 mod driver;
+mod http_sender;
 mod leases;
 mod on_demand;
 pub mod outcome;
@@ -18,14 +17,15 @@ mod proxy;
 mod queued;
 mod receipt;
 mod schedule;
+mod scheduler;
 mod source_health;
-mod tap;
+mod stream_cursor;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use courier::Courier;
 pub use decide::Policy;
+use http_sender::HttpSender;
 pub use on_demand::PullRequest;
 pub use outcome::Report;
 pub use outlet::{Outlet, Portion};
@@ -36,12 +36,12 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::model::Blame;
 use crate::{
-    alarms::Alarms,
+    keys::Keyring,
     model::{Channel, ChannelKind},
-    outbound::Routes,
-    signing::Keyring,
+    net::outbound::Routes,
+    protocol::xroad::ClientId,
     store::Store,
-    xroad::ClientId,
+    telemetry::alarms::Alarms,
 };
 
 #[derive(Clone)]
@@ -71,7 +71,7 @@ pub struct Delivery {
     alarms: Alarms,
     settings: ArcSwap<Settings>,
     reconfigured: Notify,
-    courier: Courier,
+    http_sender: HttpSender,
     lanes: on_demand::Lanes,
     outlets: outlet::Outlets,
     running: leases::Running,
@@ -81,13 +81,13 @@ pub struct Delivery {
 impl Delivery {
     /// After `stop`, no attempt starts and waiting pulls are answered.
     pub fn new(store: Store, alarms: Alarms, settings: Settings, stop: CancellationToken) -> Arc<Self> {
-        let (courier, settings) = (Courier::new(alarms.clone()), ArcSwap::from_pointee(settings));
+        let (http_sender, settings) = (HttpSender::new(alarms.clone()), ArcSwap::from_pointee(settings));
         Arc::new(Self {
             store,
             alarms,
             settings,
             reconfigured: Notify::new(),
-            courier,
+            http_sender,
             lanes: Default::default(),
             outlets: Default::default(),
             running: Default::default(),

@@ -14,7 +14,7 @@ use super::{
     Delivery,
     cursor::Cursor,
     outcome::{Outcome, Report},
-    prepare::{Parcel, Prepared, outcome_record},
+    prepare::{Payload, Prepared, outcome_record},
     schedule::Priority,
 };
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
         CursorRow, Failure, Mode, Refusal, State, Target, Verdict,
         batch::{Batch, Limits},
     },
+    protocol::xroad::{ClientId, Party},
     store::{Attempt, Effect, Result, Scope},
-    xroad::{ClientId, Party},
 };
 
 const CALLS_PER_MEMBER: usize = 64;
@@ -172,9 +172,9 @@ impl Delivery {
                     continue;
                 }
             }
-            let parcel = Parcel::Answer(&batch, request.nonce.as_deref());
+            let payload = Payload::Answer(&batch, request.nonce.as_deref());
             let (Prepared { headers, body, .. }, record) =
-                self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
+                self.prepare(&cursor.channel, cursor.row.addressee(), payload).await.map_err(|_| UNSIGNED)?;
             // An empty answer shows nothing, so idle polling does not grow the log.
             let attempt =
                 batch.end().map(|end| Attempt { record, effect: Some(Effect::Serves(batch.run, end.position)) });
@@ -206,9 +206,9 @@ impl Delivery {
             let written = if batch.entries.is_empty() {
                 cursor.flush().await?
             } else {
-                let parcel = Parcel::Answer(&batch, None);
+                let payload = Payload::Answer(&batch, None);
                 let (_, record) =
-                    self.prepare(&cursor.channel, cursor.row.addressee(), parcel).await.map_err(|_| UNSIGNED)?;
+                    self.prepare(&cursor.channel, cursor.row.addressee(), payload).await.map_err(|_| UNSIGNED)?;
                 cursor.step_past(&batch, record).await?.map(drop)
             };
             if written.is_ok() {
@@ -234,7 +234,7 @@ impl Delivery {
         };
         let sink = self.sink(channel.name.clone(), service.clone(), Priority::Retry);
         let sink = timeout(TURN_WAIT, sink).await.map_err(|_| BUSY)?;
-        let (prepared, record) = self.prepare(&channel, row.addressee(), Parcel::Test).await.map_err(|_| UNSIGNED)?;
+        let (prepared, record) = self.prepare(&channel, row.addressee(), Payload::Test).await.map_err(|_| UNSIGNED)?;
         let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         let report = sink.send_within(prepared, TEST_TIMEOUT).await;
         drop(sink);

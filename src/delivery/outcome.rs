@@ -13,8 +13,8 @@ use crate::{
         call::{BODY_BYTES_MAX, Reply},
         excerpt,
     },
-    outbound::{Answer, Unreachable},
-    xroad::{FaultCause, header},
+    net::outbound::{Answer, Unreachable},
+    protocol::xroad::{FaultCause, header},
 };
 
 const TEXT_BYTES_MAX: usize = 256;

@@ -7,15 +7,15 @@ use parking_lot::Mutex;
 
 use super::{
     Delivery,
-    courier::Sink,
     cursor::Cursor,
+    http_sender::Sink,
     outcome::{Outcome, Report},
     prepare::{Prepared, outcome_record},
 };
 use crate::{
     model::{BATCH_MAX, CursorId, Failure, Message, Timestamp, Verdict, batch::Batch},
+    protocol::xroad::ServiceId,
     store::Settled,
-    xroad::ServiceId,
 };
 
 pub trait Outlet: Send + Sync {
@@ -109,11 +109,11 @@ impl Report {
 
 impl Cursor<'_> {
     /// Settles a failed attempt that is never made again: what did not arrive is dead.
-    pub(super) fn bury_rest(&mut self, batch: &Batch, attempt: u64, reason: &Failure, report: &Report) {
+    pub(super) fn dead_letter_rest(&mut self, batch: &Batch, attempt: u64, reason: &Failure, report: &Report) {
         let (arrived, dead) =
             batch.entries.iter().cloned().partition(|entry| report.arrived.contains(&entry.message.sequence));
         let [arrived, dead] = [arrived, dead].map(|entries| Batch { entries, ..Batch::empty(batch.run) });
-        self.bury(&dead, reason);
+        self.dead_letter(&dead, reason);
         for (part, verdict, report) in
             [(arrived, Verdict::Delivered, &Report::delivered()), (dead, Verdict::Dead, report)]
         {

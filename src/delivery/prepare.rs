@@ -12,23 +12,22 @@ use uuid::Uuid;
 
 use super::{Delivery, outcome::Report};
 use crate::{
-    alarms::Subject,
+    keys::{Signer, SigningFailed},
     model::{
         Addressee, Channel, Envelope, Erasable, Event, Failure, Kind, Message, Record, Sequence, Verdict,
         batch::Batch,
         call::Reply,
-        merkle::Tree,
         signed::{Carrier, Content, Signed},
     },
-    signing::{Digest, Signer, SigningFailed, Start},
-    xroad::header,
+    protocol::{Digest, merkle::Tree, signature::Start, xroad::header},
+    telemetry::alarms::Subject,
 };
 
 /// The width of its column in a Security Server's message log.
 const XROAD_ID_BYTES_MAX: usize = 255;
 
 #[derive(Clone, Copy)]
-pub enum Parcel<'a> {
+pub enum Payload<'a> {
     /// A batch of one, sent as the publisher's own bytes.
     Bare(&'a Batch),
     Batch(&'a Batch),
@@ -72,9 +71,9 @@ impl Delivery {
         &self,
         channel: &Channel,
         to: Addressee<'_>,
-        parcel: Parcel<'_>,
+        payload: Payload<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
-        let prepared = self.sign(channel, to, parcel).await;
+        let prepared = self.sign(channel, to, payload).await;
         if let Err(error) = &prepared {
             self.alarms.raise(Subject::Key(channel.name.clone()), format!("deliveries are held: {error}"));
         }
@@ -85,29 +84,29 @@ impl Delivery {
         &self,
         channel: &Channel,
         to: Addressee<'_>,
-        parcel: Parcel<'_>,
+        payload: Payload<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
         let now = Utc::now();
         let signer = self.settings.load().keyring_of(channel).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
         let about = || json!({ "room": channel.name, "subscription": to.subscription, "run": to.run });
         let (mut leaves, mut bare) = (None, None);
-        let (kind, body, batch): (_, Bytes, _) = match parcel {
-            Parcel::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {
+        let (kind, body, batch): (_, Bytes, _) = match payload {
+            Payload::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {
                 bare = Some(entry);
                 let kind = if entry.message.is_withdrawn() { Kind::Tombstone } else { channel.kind.carries() };
                 (kind, entry.message.body.clone(), Some(batch))
             }
-            Parcel::Bare(batch) | Parcel::Batch(batch) | Parcel::Answer(batch, _) => {
+            Payload::Bare(batch) | Payload::Batch(batch) | Payload::Answer(batch, _) => {
                 let (body, hashes) = batch.encode(&channel.name)?;
                 leaves = Some(hashes);
                 (Kind::Batch, body.into(), Some(batch))
             }
-            Parcel::Notice { head } => {
+            Payload::Notice { head } => {
                 let mut notice = about();
-                notice["head"] = head.into();
+                notice["head"] = head.0.into();
                 (Kind::Notice, notice.to_string().into(), None)
             }
-            Parcel::Test => (Kind::Test, about().to_string().into(), None),
+            Payload::Test => (Kind::Test, about().to_string().into(), None),
         };
         let (run, spans) = (batch.map_or(to.run, |batch| batch.run), batch.map(Batch::spans).unwrap_or_default());
         let content = bare.map_or_else(
@@ -122,13 +121,13 @@ impl Delivery {
         let request = bare.filter(|_| kind == Kind::Call).and_then(|entry| entry.message.envelope.request());
         let method = request.as_ref().map_or(Method::POST, |(method, _)| method.clone());
         let (uri, mut xroad_id, mut nonce) = (Uri::default(), None, None);
-        let (carrier, start) = if let Parcel::Answer(_, sent) = parcel {
+        let (carrier, start) = if let Payload::Answer(_, sent) = payload {
             nonce = sent.map(str::to_owned);
             (Carrier::Answer { nonce: sent }, Start::Answer(StatusCode::OK))
         } else {
             xroad_id = match bare {
                 None => Some(Uuid::now_v7()),
-                Some(entry) => self.replaces_id(&entry.message, to).then_some(entry.message.id),
+                Some(entry) => self.replaces_id(&entry.message, to).then_some(entry.message.id.0),
             };
             (Carrier::Request { xroad_id }, Start::Request(&method, &uri))
         };

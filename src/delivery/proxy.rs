@@ -7,20 +7,20 @@ use tokio::time::timeout;
 
 use super::{
     Delivery,
-    courier::Sink,
+    http_sender::Sink,
     on_demand::{BUSY, UNSIGNED},
     outcome::{Outcome, Report},
-    prepare::{Parcel, outcome_record},
+    prepare::{Payload, outcome_record},
     schedule::Priority,
 };
 use crate::{
     model::{
-        Addressee, ChannelKind, ChannelRules, Draft, MessageId, Target, Verdict,
+        Addressee, ChannelKind, ChannelRules, Draft, MessageId, Run, Sequence, Target, Verdict,
         batch::{Batch, Entry},
         call::Reply,
     },
+    protocol::xroad::ServiceId,
     store::{Result, Scope},
-    xroad::ServiceId,
 };
 
 const SLOT_WAIT: Duration = Duration::from_secs(30);
@@ -54,9 +54,12 @@ impl Delivery {
 
         // Calls side by side have no order, so each is a run of its own.
         let (id, owner, target) = (message.id, service.owner(), Target::Service(service));
-        let to = Addressee { owner: &owner, target: &target, subscription: None, run: id };
-        let batch = Batch { entries: vec![Entry { message: Arc::new(message), previous: 0 }], ..Batch::empty(id) };
-        let (prepared, record) = self.prepare(&channel, to, Parcel::Bare(&batch)).await.map_err(|_| UNSIGNED)?;
+        let to = Addressee { owner: &owner, target: &target, subscription: None, run: Run(id.0) };
+        let batch = Batch {
+            entries: vec![Entry { message: Arc::new(message), previous: Sequence::ZERO }],
+            ..Batch::empty(Run(id.0))
+        };
+        let (prepared, record) = self.prepare(&channel, to, Payload::Bare(&batch)).await.map_err(|_| UNSIGNED)?;
         let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
         // The caller gets a gateway's text. The log does not, since an erasure may have come and gone meanwhile.
         let report = Report { reply: None, ..sink.send(&batch, prepared).await };

@@ -8,8 +8,11 @@ use serde_json::json;
 use super::{Delivery, prepare::Unprepared};
 use crate::{
     model::{Receipt, signed::Headers},
-    signing::{Digest, Start},
-    xroad::{ClientId, header},
+    protocol::{
+        Digest,
+        signature::Start,
+        xroad::{ClientId, header},
+    },
 };
 
 impl Delivery {

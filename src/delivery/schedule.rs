@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::xroad::ClientId;
+use crate::protocol::xroad::ClientId;
 
 /// A call this long marks its member as slow, and a prompt member waits no longer for a stuck slot.
 const PATIENCE: Duration = Duration::from_millis(700);

@@ -10,9 +10,9 @@ use super::{
     outcome::Outcome,
 };
 use crate::{
-    alarms::Subject,
     model::{Blame, CursorId, Failure, Health, Timestamp, printable},
     store::Scope,
+    telemetry::alarms::Subject,
 };
 
 /// It is kept as that cursor's health, and its outages follow the same policy as a subscriber's.
@@ -46,26 +46,24 @@ impl SourceHealth<'_> {
         let elapsed = self.last_failure.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
         let progress = Progress { health: &self.health, messages: 0, is_replay: false, elapsed };
         let outcome = Outcome::Outage { blame: Blame::Unknown, retry_after: None };
-        let Next::Retry(trouble) = decide(&policy, &progress, outcome, now, fastrand::u8(..)) else {
+        let Next::Retry(outage) = decide(&policy, &progress, outcome, now, fastrand::u8(..)) else {
             return policy.max_retry;
         };
-        if trouble.attempts == 1 {
+        if outage.attempts == 1 {
             tracing::info!("{} cannot go on, and will try again: {}", self.subject, printable(error));
         }
-        if trouble.lasted >= settings.alarm_after {
-            self.delivery
-                .alarms
-                .raise(self.subject.clone(), format!("cannot be read since {}: {error}", trouble.since));
+        if outage.lasted >= settings.alarm_after {
+            self.delivery.alarms.raise(self.subject.clone(), format!("cannot be read since {}: {error}", outage.since));
         }
         let last_error = Some(Failure::Text(error.to_owned()));
-        self.health = Health { trouble: Some(trouble), last_error, ..Health::default() };
+        self.health = Health { outage: Some(outage), last_error, ..Health::default() };
         self.save(self.health.clone()).await;
-        trouble.wait
+        outage.wait
     }
 
     /// Costs nothing while all is well.
     pub async fn recover(&mut self) {
-        if self.health.trouble.is_some() && self.save(Health::default()).await {
+        if self.health.outage.is_some() && self.save(Health::default()).await {
             self.health = Health::default();
             self.delivery.alarms.clear(&self.subject);
             tracing::info!("{} goes on", self.subject);

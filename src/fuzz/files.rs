@@ -9,11 +9,14 @@ use flate2::{Compression, write::GzEncoder};
 use tempfile::NamedTempFile;
 
 use crate::{
-    config::{Config, Source},
-    evidence::{Audit, Bundle, prove},
+    log::{Audit, Bundle, prove},
     model::{Entry, codec},
-    signing::PublicKey,
-    tls::{Certificate, PrivateKey, Subject},
+    net::tls::PrivateKey,
+    protocol::{
+        certificate::{Certificate, Subject},
+        signature::PublicKey,
+    },
+    server::config::{Config, Source},
 };
 
 /// The signer and the time-stamping CA of the seeds. Their keys were thrown away.

@@ -10,7 +10,7 @@ pub use files::*;
 use http::{HeaderName, HeaderValue, Request};
 pub use network::*;
 
-pub use crate::bridge::fuzz::*;
+pub use crate::bridges::fuzz::*;
 
 /// A method and a target, header lines, an empty line and a body: HTTP, less what hyper would refuse.
 fn http_message(bytes: &[u8]) -> Option<Request<&[u8]>> {

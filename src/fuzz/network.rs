@@ -23,20 +23,23 @@ use crate::{
         Report,
         outcome::{Sent, Way},
     },
-    inbound::{parse_json, parse_query},
+    log::stamping,
     model::{
-        ChannelKind, ChannelRules, Draft, Envelope, Interval, Options, PageQuery, StartAt, Target, Timestamp,
-        batch::Decoded, printable,
+        ChannelKind, ChannelRules, Draft, Envelope, Interval, Options, PageQuery, StartAt, Target, Timestamp, printable,
     },
-    outbound::{Answer, StreamUrl, Url},
-    relay::GuestBatch,
-    rooms::{Changes, EventType, Room, Roster, Schema, events},
-    signing::Digest,
-    stamping,
+    net::{
+        inbound::{parse_json, parse_query},
+        outbound::{Answer, StreamUrl, Url},
+    },
+    protocol::{
+        Digest,
+        batch::Decoded,
+        certificate::Subject,
+        verify::Verifier,
+        xroad::{ClientId, ServiceId, SoapRequest, envelope_text, soap_fault},
+    },
+    rooms::{Changes, EventType, Room, Roster, Schema, events, relay::GuestBatch},
     stream::{Opening, frame::Frame, machine::Machine},
-    tls::Subject,
-    verify::Verifier,
-    xroad::{ClientId, ServiceId, SoapRequest, envelope_text, soap_fault},
 };
 
 const ROOM: &str = "DEV/GOV/1001/births";
@@ -146,12 +149,12 @@ pub fn frames(bytes: &[u8]) -> Option<()> {
         frame.encode().expect("a frame can be written");
         machine.receive(frame).ok()?;
         machine.take_opening();
-        if let Some(parcel) = machine.take_parcel() {
-            parcel.header_map();
-            machine.settle(&parcel.room, parcel.marks().next_back()?, None);
+        if let Some(payload) = machine.take_parcel() {
+            payload.header_map();
+            machine.settle(&payload.room, payload.marks().next_back()?, None);
             // So that there is something for the peer to acknowledge.
-            if machine.allowance(&parcel.room) >= parcel.sequences.len() {
-                machine.send(parcel);
+            if machine.allowance(&payload.room) >= payload.sequences.len() {
+                machine.send(payload);
             }
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Draft, Envelope, MessageId};
-use crate::signing::Digest;
+use crate::protocol::Digest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {

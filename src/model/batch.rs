@@ -1,12 +1,11 @@
 //! Messages as a cursor hands them out, and the JSON form that push and pull share.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
 
-use super::{Kind, Message, MessageId, Place, Run, Sequence, Span, Timestamp, merkle};
-use crate::{signing::Digest, xroad::ClientId};
+use super::{Message, Place, Run, Sequence, Span};
+use crate::protocol::{Digest, batch::Head, merkle, xroad::ClientId};
 
 /// The most that one batch may hold. A first message is taken whatever it weighs.
 #[derive(Clone, Copy, Debug)]
@@ -81,27 +80,7 @@ impl Batch {
     }
 }
 
-/// An entry less its body. With the fields in alphabetical order, its JSON is canonical (RFC 8785).
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Head<'a> {
-    pub content_type: Option<Cow<'a, str>>,
-    pub digest: Option<Digest>,
-    pub event_type: Option<Cow<'a, str>>,
-    pub headers: Cow<'a, BTreeMap<String, String>>,
-    pub id: MessageId,
-    pub key: Option<Cow<'a, str>>,
-    pub kind: Kind,
-    pub previous: Sequence,
-    pub published: Timestamp,
-    pub publisher: ClientId,
-    pub sequence: Sequence,
-}
-
 impl<'a> Head<'a> {
-    fn leaf(&self) -> serde_json::Result<Digest> {
-        Ok(merkle::leaf(&serde_json::to_vec(self)?))
-    }
-
     fn of(Entry { message, previous }: &'a Entry) -> Self {
         let envelope = &message.envelope;
         Self {
@@ -117,27 +96,5 @@ impl<'a> Head<'a> {
             publisher: envelope.publisher.clone(),
             sequence: message.sequence,
         }
-    }
-}
-
-/// The JSON form, as a subscriber reads it.
-#[derive(Deserialize)]
-pub struct Decoded {
-    pub room: ClientId,
-    pub run: Run,
-    pub messages: Vec<DecodedEntry>,
-}
-
-#[derive(Deserialize)]
-pub struct DecodedEntry {
-    pub body: String,
-    #[serde(flatten)]
-    pub head: Head<'static>,
-}
-
-impl Decoded {
-    pub fn root(&self) -> serde_json::Result<Digest> {
-        let leaves = self.messages.iter().map(|entry| entry.head.leaf());
-        Ok(merkle::Tree::new(leaves.collect::<Result<_, _>>()?).root())
     }
 }

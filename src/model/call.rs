@@ -8,8 +8,8 @@ use http::{
 use uuid::Uuid;
 
 use super::{ChannelKind, Draft, Envelope, Failure, Message, MessageId, Timestamp, field::without_tabs};
-use crate::{
-    signing::Digest,
+use crate::protocol::{
+    Digest,
     xroad::{CARRIED_BYTES_MAX, ClientId, ServiceId, header},
 };
 

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::{Envelope, Refusal};
-use crate::xroad::{ServiceId, header};
+use crate::protocol::xroad::{ServiceId, header};
 
 /// The size of its column in the message log.
 const XROAD_ID_BYTES_MAX: usize = 255;

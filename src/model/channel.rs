@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Sequence, Timestamp};
-use crate::xroad::{ClientId, ServiceId};
+use crate::protocol::xroad::{ClientId, ServiceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChannelId(pub i64);
@@ -133,11 +133,11 @@ pub struct Channel {
     /// The newest message.
     pub head: Sequence,
     /// The newest message that retention has removed.
-    pub tail: Sequence,
+    pub expired_through: Sequence,
     /// The size of the bodies that are kept.
     pub bytes: u64,
     /// Rises when a stored message changes, which outdates what is cached.
-    pub edition: u64,
+    pub cache_epoch: u64,
     /// Set by a restore: nothing leaves until the operator releases it.
     pub held: bool,
 }
@@ -147,7 +147,7 @@ pub struct Channel {
 pub struct Grant {
     pub grantee: ClientId,
     pub source: GrantSource,
-    pub floor: Sequence,
+    pub readable_after: Sequence,
     pub since: Timestamp,
 }
 

@@ -5,14 +5,11 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ChannelId, Failure, MessageId, Options, Sequence, Timestamp};
-use crate::xroad::{ClientId, ServiceId};
+use super::{ChannelId, Failure, MessageId, Options, Run, Sequence, Timestamp};
+use crate::protocol::xroad::{ClientId, ServiceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CursorId(pub i64);
-
-/// A random token for one pass of one cursor over its channel.
-pub type Run = Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,6 +73,11 @@ impl Target {
     }
 }
 
+/// The recipient, as people know it: a service's id, a bridge, or a name with its owner.
+pub fn recipient(client: impl fmt::Display, target: &str) -> String {
+    if target.contains(['/', ':']) { target.to_owned() } else { format!("{client} ({target})") }
+}
+
 /// Where a run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
@@ -90,7 +92,8 @@ pub struct Place {
 pub struct Health {
     /// Dead letters made since the last success.
     pub refusals: u32,
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble")]
+    pub outage: Option<Outage>,
     pub last_error: Option<Failure>,
     /// An at-most-once cursor has passed the messages from here on, but they may yet become dead letters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -99,7 +102,7 @@ pub struct Health {
 
 /// An outage in progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct Outage {
     pub attempts: u32,
     pub since: Timestamp,
     pub at: Timestamp,
@@ -126,7 +129,7 @@ pub struct CursorRow {
     pub created: Timestamp,
     pub run: Run,
     /// Nothing up to here may be read.
-    pub floor: Sequence,
+    pub readable_after: Sequence,
     pub place: Place,
     /// The furthest message that a pull has shown in this run.
     pub served: Sequence,
@@ -149,9 +152,9 @@ impl CursorRow {
     }
 
     pub fn start_run(&mut self, position: Sequence) {
-        let position = position.max(self.floor);
-        self.run = Run::new_v4();
-        self.place = Place { position, previous: 0 };
+        let position = position.max(self.readable_after);
+        self.run = Run::random();
+        self.place = Place { position, previous: Sequence::ZERO };
         self.served = position;
         self.health = Health::default();
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ChannelName, Event, MessageId, NodeId, Record, Sequence, Timestamp};
-use crate::signing::Digest;
+use crate::protocol::Digest;
 
 /// As JSON it is a record of version 1, and what `log list --json` prints for either version.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Record {
 
     /// How many messages it is about.
     pub fn count(&self) -> u64 {
-        self.sequences.iter().map(|span| span.last.saturating_sub(span.first).saturating_add(1)).sum()
+        self.sequences.iter().map(|span| span.last.since(span.first).saturating_add(1)).sum()
     }
 
     /// The message, if this is the record of its publish.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{ChannelId, Event, MessageId, Record, Sequence, Timestamp};
-use crate::xroad::ClientId;
+use crate::protocol::xroad::ClientId;
 
 #[derive(Clone, Serialize)]
 pub struct Heading {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Change, CursorRow, DeadLetter, DeadState, Entry, Event, Heading, Run, Target, Timestamp, Verdict};
-use crate::xroad::ClientId;
+use crate::protocol::xroad::ClientId;
 
 /// A long timeline keeps its first and its latest steps.
 const STEPS_FIRST: usize = 2;
@@ -186,7 +186,7 @@ impl Delivery {
         }
 
         // A cursor passes a withdrawn message without a record.
-        let was_due = passes && cursor.floor < message.sequence && cursor.created <= message.published;
+        let was_due = passes && cursor.readable_after < message.sequence && cursor.created <= message.published;
         let was_dropped = (is_logged && !is_filtered) || (was_due && message.withdrawn);
         if was_dropped { DeliveryState::Skipped } else { DeliveryState::NotDue }
     }

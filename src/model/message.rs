@@ -5,54 +5,20 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use http::{HeaderName, header::CONTENT_ENCODING};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{
-    Erasable, Member, Refusal, Timestamp, check_event_type,
+    Erasable, Kind, Member, MessageId, Refusal, Sequence, Timestamp, check_event_type,
     cloud_event::{self, Attributes, Format},
     codec::Salted,
 };
-use crate::{
-    signing::Digest,
+use crate::protocol::{
+    Digest,
     xroad::{ClientId, header},
 };
-
-/// A message's number in its channel. They count from 1 with no gaps; 0 is "before the first".
-pub type Sequence = u64;
-
-/// A UUID. Version 7 keeps the index on it cheap; version 8 is derived, so that a repeat gets the same one.
-pub type MessageId = Uuid;
 
 /// A `Content-Type` in lower case, without its parameters.
 pub fn media_type(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
-}
-
-/// What a signed thing is, so that none can pose as another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Message,
-    Tombstone,
-    Batch,
-    Notice,
-    Test,
-    Call,
-    Reply,
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Message => "message",
-            Self::Tombstone => "tombstone",
-            Self::Batch => "batch",
-            Self::Notice => "notice",
-            Self::Test => "test",
-            Self::Call => "call",
-            Self::Reply => "reply",
-        }
-    }
 }
 
 /// Everything that the publisher said about a body.

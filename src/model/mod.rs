@@ -13,7 +13,7 @@ mod failure;
 pub mod field;
 mod heading;
 pub mod history;
-pub mod merkle;
+mod interval;
 mod message;
 mod options;
 mod origin;
@@ -23,16 +23,18 @@ mod refusal;
 pub mod signed;
 mod span;
 mod text;
-mod time;
 pub mod via;
 
 pub use aggregate::Member;
 pub use channel::{Channel, ChannelId, ChannelKind, ChannelName, ChannelRules, Grant, GrantSource};
-pub use cursor::{Addressee, CursorId, CursorRow, DeadLetter, DeadState, Health, Place, Run, State, Target, Trouble};
+pub use cursor::{
+    Addressee, CursorId, CursorRow, DeadLetter, DeadState, Health, Outage, Place, State, Target, recipient,
+};
 pub use entry::{Address, Entry};
 pub use failure::{Blame, Code, Failure};
 pub use heading::Heading;
-pub use message::{Draft, Envelope, Kind, Message, MessageId, Receipt, Sequence, SourcePosition, media_type};
+pub use interval::Interval;
+pub use message::{Draft, Envelope, Message, Receipt, SourcePosition, media_type};
 pub use options::{BATCH_MAX, Filter, Mode, Options, Retry, StartAt, check_event_type};
 pub use origin::Origin;
 pub use page::{Page, PageQuery};
@@ -40,4 +42,5 @@ pub use record::{Actor, Change, Erasable, Event, NodeId, Record, Verdict};
 pub use refusal::Refusal;
 pub use span::Span;
 pub use text::{excerpt, first_line, key_bytes, key_text, printable, printable_json, without_bom};
-pub use time::{Interval, Timestamp};
+
+pub use crate::protocol::{MessageId, Run, Sequence, Timestamp, batch::Kind};

@@ -86,7 +86,7 @@ impl TryFrom<serde_json::Value> for StartAt {
             Some("now") => Some(Self::Now),
             Some("earliest") => Some(Self::Earliest),
             Some(text) => text.parse().ok().map(Self::Time),
-            None => value.as_u64().map(Self::Sequence),
+            None => value.as_u64().map(Sequence).map(Self::Sequence),
         };
         start.ok_or("give \"now\", \"earliest\", a sequence number or an RFC 3339 time")
     }

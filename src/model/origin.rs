@@ -7,13 +7,12 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::protocol::{
+    Digest,
     batch::Head,
+    certificate::Certificate,
     merkle::{climb, leaf},
-};
-use crate::{
-    signing::{Digest, PublicKey, Received, Start, TAG},
-    tls::Certificate,
+    signature::{PublicKey, Received, Start, TAG},
     xroad::header,
 };
 

@@ -9,7 +9,7 @@ use super::{
     Addressee, Channel, ChannelId, ChannelKind, CursorRow, Envelope, Failure, GrantSource, Heading, Kind, MessageId,
     Options, Origin, Run, Sequence, Span, State, Target, Timestamp,
 };
-use crate::{signing::Digest, xroad::ClientId};
+use crate::protocol::{Digest, xroad::ClientId};
 
 /// A writer of records, and so also their stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -101,7 +101,8 @@ pub enum Event {
     Grant {
         source: GrantSource,
         /// `None` when access ends.
-        floor: Option<Sequence>,
+        #[serde(rename = "floor")]
+        readable_after: Option<Sequence>,
     },
     /// A client opened a stream with this TLS certificate.
     Stream {

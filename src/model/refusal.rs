@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use super::{Sequence, State};
-use crate::xroad::{ClientId, InvalidId, ServiceId};
+use crate::protocol::xroad::{ClientId, InvalidId, ServiceId};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {

@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_ENCODING};
 use uuid::Uuid;
 
 use super::{Kind, Run, Span, Target, batch::Entry};
-use crate::{
-    signing::Digest,
+use crate::protocol::{
+    Digest,
     xroad::{ClientId, header},
 };
 

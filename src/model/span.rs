@@ -30,7 +30,7 @@ impl Span {
         let mut spans: Vec<_> = spans.into_iter().map(|span| Self { previous: None, ..span }).collect();
         spans.sort_unstable_by_key(|span| span.first);
         spans.dedup_by(|next, kept| {
-            let touches = next.first <= kept.last.saturating_add(1);
+            let touches = next.first <= kept.last + 1;
             if touches {
                 kept.last = kept.last.max(next.last);
             }
@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn spans_that_touch_or_overlap_are_joined_and_no_others() {
-        let spans = [(9, 9), (1, 4), (2, 3), (5, 5), (7, 7)].map(|(first, last)| Span::new(first, last).unwrap());
+        let spans = [(9, 9), (1, 4), (2, 3), (5, 5), (7, 7)]
+            .map(|(first, last)| Span::new(Sequence(first), Sequence(last)).unwrap());
         assert_eq!(Span::union(spans).iter().map(Span::to_string).collect::<Vec<_>>(), ["#1-5", "#7", "#9"]);
     }
 }

@@ -1,7 +1,7 @@
 //! `X-Road-Room-Via`: the places that a message has left. It never enters one of them again.
 
 use super::Envelope;
-use crate::xroad::header::VIA;
+use crate::protocol::xroad::header::VIA;
 
 const HOPS_MAX: usize = 16;
 

@@ -10,8 +10,8 @@ use crate::{
         Actor, Change, Channel, ChannelKind, CursorRow, Event, Grant, GrantSource, Page, PageQuery, Record, Refusal,
         Sequence, State, Target, Timestamp,
     },
+    protocol::xroad::ClientId,
     store::{Impact, Operator, Result, Tx},
-    xroad::ClientId,
 };
 
 /// The operator's word on a client of a room that takes requests.
@@ -170,7 +170,7 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
             .iter()
             .filter(|listed| grant.source == GrantSource::Listed && grant.grantee.covers(listed))
         {
-            tx.lower_floor(&channel, listed, grant.floor)?;
+            tx.lower_floor(&channel, listed, grant.readable_after)?;
         }
         tx.end_grant(&channel, &grant)?;
     }
@@ -188,13 +188,13 @@ pub(super) fn enforce(
     if let Target::Bridge(_) = cursor.target {
         return Ok(());
     }
-    let (floor, from) = (tx.floor_of(channel, &cursor.owner)?, cursor.place.position);
+    let (readable_after, from) = (tx.readable_after(channel, &cursor.owner)?, cursor.place.position);
     // The messages that were due to it, and no longer are.
     let mut lost = from;
-    let change = match (cursor.state, floor) {
-        (State::Pending, Some(floor)) => {
-            (cursor.state, cursor.floor) = (State::Active, floor);
-            cursor.start_run(from.max(channel.tail));
+    let change = match (cursor.state, readable_after) {
+        (State::Pending, Some(readable_after)) => {
+            (cursor.state, cursor.readable_after) = (State::Active, readable_after);
+            cursor.start_run(from.max(channel.expired_through));
             revoked::resume(tx, channel, &cursor)?;
             Change::Approve
         }
@@ -208,15 +208,16 @@ pub(super) fn enforce(
             lost = channel.head;
             Change::Revoke
         }
-        (state, Some(floor)) if state.is_admitted() && floor != cursor.floor => {
-            let is_narrowed = from < floor || !tx.dead_letters(&cursor, 0, floor, 1)?.is_empty();
+        (state, Some(readable_after)) if state.is_admitted() && readable_after != cursor.readable_after => {
+            let is_narrowed =
+                from < readable_after || !tx.dead_letters(&cursor, Sequence::ZERO, readable_after, 1)?.is_empty();
             if is_narrowed {
-                revoked::set_aside(tx, &cursor, floor, by)?;
+                revoked::set_aside(tx, &cursor, readable_after, by)?;
             }
-            cursor.floor = floor;
-            if from < floor {
-                cursor.start_run(floor);
-                lost = floor;
+            cursor.readable_after = readable_after;
+            if from < readable_after {
+                cursor.start_run(readable_after);
+                lost = readable_after;
             }
             if is_narrowed {
                 revoked::resume(tx, channel, &cursor)?;

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Rooms, access::enforce};
 use crate::{
-    model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, State, Target},
+    model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, Sequence, State, Target},
     store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
 };
 
@@ -62,22 +62,22 @@ fn end_access_again(tx: &mut Tx<'_>, restore: &Restore, replaced: &Replaced) -> 
 }
 
 fn narrow_grants(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &[Grant]) -> Result<()> {
-    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source as u8), it.floor)).collect();
+    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source as u8), it.readable_after)).collect();
     for grant in tx.grants(room.id)?.iter().filter(|grant| brought_back.has_grant(room.id, grant)) {
         // Sequences after the head are given out again, to messages that are new.
-        let floor = match floors.get(&(&grant.grantee, grant.source as u8)) {
-            Some(floor) => room.head.min(*floor),
+        let readable_after = match floors.get(&(&grant.grantee, grant.source as u8)) {
+            Some(readable_after) => room.head.min(*readable_after),
             // The configuration lists it today, so it only loses what came before that.
             None if grant.source == GrantSource::Listed => {
                 let covering = later.iter().filter(|other| other.grantee.covers(&grant.grantee));
-                covering.map(|other| other.floor).fold(room.head, u64::min)
+                covering.map(|other| other.readable_after).fold(room.head, Sequence::min)
             }
             None => {
                 tx.end_grant(room, grant)?;
                 continue;
             }
         };
-        tx.raise_floor(room.id, grant, floor)?;
+        tx.raise_readable_after(room.id, grant, readable_after)?;
     }
     Ok(())
 }
@@ -95,7 +95,7 @@ fn end_subscriptions(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, lat
         match state {
             _ if !brought_back.has_subscription(cursor.public_id) => enforce(tx, room, cursor, true, Actor::Operator)?,
             None => unsubscribe(tx, room, &cursor)?,
-            Some(State::Revoked) if cursor.state.is_admitted() && tx.floor_of(room, &cursor.owner)?.is_some() => {
+            Some(State::Revoked) if cursor.state.is_admitted() && tx.readable_after(room, &cursor.owner)?.is_some() => {
                 revoke(tx, room, cursor)?;
             }
             Some(state) => enforce(tx, room, cursor, state != State::Rejected, Actor::Operator)?,
@@ -111,7 +111,7 @@ fn unsubscribe(tx: &mut Tx<'_>, room: &Channel, cursor: &CursorRow) -> Result<()
 
 /// For one that was let in again, but had not subscribed again.
 fn revoke(tx: &mut Tx<'_>, room: &Channel, mut cursor: CursorRow) -> Result<()> {
-    super::revoked::set_aside(tx, &cursor, u64::MAX, Actor::Operator)?;
+    super::revoked::set_aside(tx, &cursor, Sequence::MAX, Actor::Operator)?;
     cursor.state = State::Revoked;
     tx.save_cursor(&cursor, Impact::Fence)?;
     tx.log(&Record::of_change(room, &cursor, Change::Revoke, Actor::Operator)).map(drop)

@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 
 use super::{Room, Rooms, Settings};
 use crate::{
+    keys::Keyring,
     model::Timestamp,
-    signing::Keyring,
     store::{Key, KeyStatus, Offer, Result, Tx},
 };
 

@@ -2,28 +2,28 @@
 //!
 //! Each decision is made inside the transaction that acts on it, so none can be overtaken.
 
-mod access;
+pub mod access;
 mod carry_over;
 mod changes;
+mod delivery_status;
 pub mod events;
 mod keys;
 mod named;
-pub mod operator;
-mod overview;
+pub mod overview;
 mod preview;
-mod progress;
+pub mod progress;
 mod publish;
 mod queues;
+pub mod relay;
 mod relayed;
 mod replies;
 mod restore;
 mod retention;
-mod revoked;
+pub mod revoked;
 mod room;
-mod seek;
-mod standing;
+pub mod seek;
 mod subscriptions;
-mod view;
+pub mod view;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -41,10 +41,10 @@ pub use subscriptions::Subscription;
 pub use view::SubscriptionView;
 
 use crate::{
+    keys::Keyring,
     model::{Refusal, Timestamp},
-    signing::{Digest, Keyring},
+    protocol::{Digest, xroad::ClientId},
     store::{Offer, Result, Store},
-    xroad::ClientId,
 };
 
 #[derive(Clone, Default)]
@@ -83,7 +83,7 @@ impl Settings {
 
 #[derive(Clone)]
 pub struct Rooms {
-    store: Store,
+    pub store: Store,
     settings: Arc<ArcSwap<Settings>>,
     /// What the store has. Locked while that changes, so that old settings cannot overwrite a reload's.
     offered: Arc<tokio::sync::Mutex<Option<Offer>>>,

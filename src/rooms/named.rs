@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Changes, Room, Rooms, Subscription};
 use crate::{
     model::{CursorRow, Refusal, StartAt, Target},
+    protocol::xroad::ClientId,
     store::Result,
-    xroad::ClientId,
 };
 
 impl Rooms {

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::view::lag;
 use crate::{
     model::{Channel, ChannelId, CursorId, CursorRow, Sequence, State, Timestamp},
+    protocol::xroad::ClientId,
     store::{Db, Result},
-    xroad::ClientId,
 };
 
 /// A filter's true lag takes a scan. Past this many in one channel, whatever waits is counted.
@@ -55,7 +55,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(db: &mut Db<'_>) -> Result<Self> {
-        Ok(Self { dead_letters: db.dead_letter_counts(0..=Sequence::MAX, Timestamp(i64::MAX))? })
+        Ok(Self { dead_letters: db.dead_letter_counts(Sequence::ZERO..=Sequence::MAX, Timestamp(i64::MAX))? })
     }
 
     pub fn gauge(&self, db: &mut Db<'_>, channel: &Channel) -> Result<Vec<Gauged>> {
@@ -63,7 +63,7 @@ impl Survey {
         let mut scanned = HashMap::<(Sequence, BTreeSet<String>), u64>::new();
         let gauge = |cursor: CursorRow| {
             let (position, filter) = (cursor.place.position, &cursor.options.event_types.0);
-            let mut behind = if cursor.state.is_admitted() { channel.head.saturating_sub(position) } else { 0 };
+            let mut behind = if cursor.state.is_admitted() { channel.head.since(position) } else { 0 };
             if behind > 0 && !filter.is_empty() {
                 let key = (position, filter.clone());
                 if scanned.len() < SCANS_MAX && !scanned.contains_key(&key) {
@@ -84,7 +84,7 @@ pub fn backlog(db: &mut Db<'_>, channel: &Channel) -> Result<u64> {
 }
 
 impl RoomStatus {
-    pub(super) fn of(db: &mut Db<'_>, channel: &Channel, cursors: &[Gauged]) -> Result<Self> {
+    pub fn of(db: &mut Db<'_>, channel: &Channel, cursors: &[Gauged]) -> Result<Self> {
         let count = |holds: &dyn Fn(&CursorRow) -> bool| cursors.iter().filter(|it| holds(&it.cursor)).count() as u64;
         let furthest_behind = cursors.iter().filter(|it| it.lag > 0).map(|it| it.cursor.place.position).min();
         Ok(Self {
@@ -93,12 +93,12 @@ impl RoomStatus {
             access: if channel.rules.public { "public" } else { "private" },
             requests: channel.rules.requests,
             head: channel.head,
-            messages: channel.head - channel.tail,
+            messages: channel.head.since(channel.expired_through),
             bytes: channel.bytes,
             held: channel.held,
             subscriptions: count(&|cursor| cursor.state.is_admitted()),
-            healthy: count(&|cursor| cursor.state == State::Active && cursor.health.trouble.is_none()),
-            failing: count(&|cursor| cursor.state.is_admitted() && cursor.health.trouble.is_some()),
+            healthy: count(&|cursor| cursor.state == State::Active && cursor.health.outage.is_none()),
+            failing: count(&|cursor| cursor.state.is_admitted() && cursor.health.outage.is_some()),
             suspended: count(&|cursor| cursor.state == State::Suspended),
             paused: count(&|cursor| cursor.state == State::Paused),
             pending: count(&|cursor| cursor.state == State::Pending),

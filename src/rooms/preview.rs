@@ -1,10 +1,10 @@
 //! What a configuration would take away, worked out before it is applied.
 
-use super::{Room, Settings, access::keeps, operator::recipient, overview::backlog, view::lag};
+use super::{Room, Settings, access::keeps, overview::backlog, view::lag};
 use crate::{
-    model::{Channel, ChannelKind, CursorRow, GrantSource, Interval, Target, Timestamp},
+    model::{Channel, ChannelKind, CursorRow, GrantSource, Interval, Sequence, Target, Timestamp, recipient},
+    protocol::xroad::ClientId,
     store::{Db, Result},
-    xroad::ClientId,
 };
 
 /// The parts of a configuration that decide who gets messages.
@@ -71,10 +71,14 @@ impl Preview {
         if self.only_callers.as_ref().is_some_and(|callers| !callers.contains(&cursor.owner)) {
             return Ok(Some(format!("would lose access to {name}, since it has no [[client]]")));
         }
-        let floor = db.floor_of(&Channel { rules: room.rules.clone(), ..channel.clone() }, &cursor.owner)?.unwrap_or(0);
-        let is_narrowed = floor > cursor.floor
-            && (floor > cursor.place.position || !db.dead_letters(cursor, 0, floor, 1)?.is_empty());
-        Ok(is_narrowed.then(|| format!("would lose access to {name} up to message {floor}, without `history`")))
+        let readable_after = db
+            .readable_after(&Channel { rules: room.rules.clone(), ..channel.clone() }, &cursor.owner)?
+            .unwrap_or(Sequence::ZERO);
+        let is_narrowed = readable_after > cursor.readable_after
+            && (readable_after > cursor.place.position
+                || !db.dead_letters(cursor, Sequence::ZERO, readable_after, 1)?.is_empty());
+        Ok(is_narrowed
+            .then(|| format!("would lose access to {name} up to message {readable_after}, without `history`")))
     }
 }
 
@@ -87,11 +91,11 @@ fn of_rules(db: &mut Db<'_>, channel: &Channel, room: &Room, cursors: &[CursorRo
         let age = i64::try_from(room.rules.retention.as_millis()).unwrap_or(i64::MAX);
         let last = db.last_before(channel, Timestamp(Timestamp::now().0.saturating_sub(age)))?;
         let behind = cursors.iter().filter(|cursor| cursor.place.position < last).count();
-        if last > channel.tail {
+        if last > channel.expired_through {
             losses.push(format!(
                 "a retention of {} would remove {} message(s) of {} at once; {behind} subscription(s) wait for some",
                 Interval(room.rules.retention),
-                last - channel.tail,
+                last.since(channel.expired_through),
                 room.id
             ));
         }

@@ -67,7 +67,7 @@ impl Rooms {
         subscription: Subscription,
         page: PageQuery<Sequence>,
     ) -> Result<Page<DeadLetter>> {
-        let (first, limit) = (page.after.unwrap_or(0).saturating_add(1), page.limit()?);
+        let (first, limit) = (page.after.unwrap_or(Sequence::ZERO) + 1, page.limit()?);
         let letters = self.store.read(move |db| {
             let (_, cursor) = subscription.find_admitted(db)?;
             db.dead_letters(&cursor, first, Sequence::MAX, limit + 1)
@@ -144,7 +144,7 @@ pub fn skip(
         None => return Err(Refusal::Conflict("no message is waiting, so there is none to skip".into()).into()),
     };
     cursor.place = Place { position: sequence, previous: sequence };
-    cursor.health.trouble = None;
+    cursor.health.outage = None;
     tx.add_dead_letter(cursor.id, sequence, &reason)?;
     tx.save_cursor(cursor, Impact::Fence)?;
     let event = reason.dead_letters(1);
@@ -185,7 +185,7 @@ pub fn next_due(db: &mut Db<'_>, cursor: &CursorRow) -> Result<Option<Sequence>>
 /// Looks back from `last`, which is nearly always the answer, as far as the cursor's position.
 fn last_due(db: &mut Db<'_>, cursor: &CursorRow, mut last: Sequence) -> Result<Option<Sequence>> {
     while last > cursor.place.position {
-        let after = last.saturating_sub(LOOK_BACK).max(cursor.place.position);
+        let after = (last - LOOK_BACK).max(cursor.place.position);
         if let Some(found) = due(db, cursor, after, last)?.pop() {
             return Ok(Some(found));
         }

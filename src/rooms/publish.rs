@@ -10,8 +10,8 @@ use crate::{
         Draft, Envelope, MessageId, Receipt, Refusal,
         cloud_event::{self, Format},
     },
+    protocol::xroad::{ClientId, header},
     store::{Error, Result, Scope},
-    xroad::{ClientId, header},
 };
 
 /// Parsed JSON takes many times the memory of its text.

@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::{Rooms, Settings};
 use crate::{
-    model::{Channel, ChannelKind, ChannelRules, Draft, MessageId, Refusal, Target},
+    model::{Channel, ChannelKind, ChannelRules, Draft, MessageId, Refusal, Sequence, Target},
+    protocol::xroad::{ClientId, ServiceId},
     store::{Error, Result, Scope, Tx},
-    xroad::{ClientId, ServiceId},
 };
 
 /// Destinations come from the configuration, but the services for replies are the sender's choice.
@@ -32,7 +32,7 @@ impl Sender {
     fn open(&self, tx: &mut Tx<'_>, kind: &ChannelKind) -> Result<()> {
         let channel = tx.put_channel(&self.id, kind, &self.rules_for(kind))?;
         if let ChannelKind::Queue(service) | ChannelKind::Replies(Some(service)) = kind {
-            tx.put_cursor(&channel, &service.owner(), &Target::Service(service.clone()), 0)?;
+            tx.put_cursor(&channel, &service.owner(), &Target::Service(service.clone()), Sequence::ZERO)?;
         }
         Ok(())
     }

@@ -13,8 +13,8 @@ use crate::{
         Channel, ChannelKind, DeadState, Failure, MessageId, Refusal, Sequence, Target, Timestamp, batch::Limits,
         call::Reply,
     },
+    protocol::xroad::{ClientId, ServiceId},
     store::{Db, Found, Result, Wanted},
-    xroad::{ClientId, ServiceId},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,7 +78,8 @@ impl CallStatus {
         let reply = replies.into_iter().max_by_key(|(reply, _)| reply.published);
         let answer = reply.as_ref().and_then(|(reply, _)| Reply::of_message(reply));
 
-        let (deadline, ahead) = (call.envelope.deadline(), call.sequence.checked_sub(cursor.place.position + 1));
+        let deadline = call.envelope.deadline();
+        let ahead = call.sequence.since(cursor.place.position).checked_sub(1);
         let (state, failure) = match (db.dead_letters(&cursor, call.sequence, call.sequence, 1)?.pop(), ahead) {
             _ if call.is_withdrawn() => (CallState::Erased, None),
             (Some(letter), _) if letter.state != DeadState::Replaying => (CallState::Dead, Some(letter.reason)),
@@ -98,7 +99,7 @@ impl CallStatus {
             location: format!("/calls/{id}"),
             state,
             ahead: ahead.unwrap_or(0),
-            attempts: cursor.health.trouble.filter(|_| is_pending).map_or(0, |trouble| trouble.attempts),
+            attempts: cursor.health.outage.filter(|_| is_pending).map_or(0, |outage| outage.attempts),
             last_error: failure.as_ref().map(if is_pending { Failure::for_subscriber } else { Failure::to_string }),
             failure,
             deadline,

@@ -45,12 +45,12 @@ impl Rooms {
         let due = self.store.write_within(Scope::Own, |tx| {
             let mut due = Vec::new();
             for channel in tx.all_channels()? {
-                let oldest = tx.list_messages(channel.id, channel.tail, channel.tail + 1)?.pop();
+                let oldest = tx.list_messages(channel.id, channel.expired_through, channel.expired_through + 1)?.pop();
                 let now = tx.running_time();
-                let is_kept = oldest.map_or(channel.head == channel.tail, |oldest| {
+                let is_kept = oldest.map_or(channel.head == channel.expired_through, |oldest| {
                     !has_expired(&oldest, &channel, now) && oldest.stored.since(now) < Duration::from_mins(1)
                 });
-                due.extend((!is_kept || spent(tx, &channel)? > channel.tail).then_some(channel.id));
+                due.extend((!is_kept || spent(tx, &channel)? > channel.expired_through).then_some(channel.id));
             }
             Ok(due)
         });
@@ -69,7 +69,7 @@ fn has_expired(message: &Listed, channel: &Channel, now: Timestamp) -> bool {
 
 /// A bridge's hidden channel needs no message up to here: each was handed on, or discarded.
 fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
-    let ChannelKind::Bridge(_) = channel.kind else { return Ok(0) };
+    let ChannelKind::Bridge(_) = channel.kind else { return Ok(Sequence::ZERO) };
     let mut spent = None;
     for cursor in db.cursors_in(channel.id)? {
         let needed =
@@ -81,13 +81,13 @@ fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
             .chain(spent)
             .min();
     }
-    Ok(spent.unwrap_or(0))
+    Ok(spent.unwrap_or(Sequence::ZERO))
 }
 
 /// Returns whether there may be more.
 fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
     let (channel, now) = (tx.channel(channel)?, tx.running_time());
-    let mut expired = tx.list_messages(channel.id, channel.tail, channel.tail + MESSAGES_MAX)?;
+    let mut expired = tx.list_messages(channel.id, channel.expired_through, channel.expired_through + MESSAGES_MAX)?;
     // What came before an expired message is older still, whatever the clock said at the time.
     let spent = spent(tx, &channel)?;
     let is_over = |message: &Listed| has_expired(message, &channel, now) || message.sequence <= spent;

@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Rooms, operator::recipient, progress};
+use super::{Rooms, progress};
 use crate::{
     model::{
         Actor, Change, Channel, CursorId, CursorRow, Event, Failure, GrantSource, Place, Record, Refusal, Sequence,
-        StartAt, State, Target,
+        StartAt, State, Target, recipient,
     },
     store::{Db, Impact, Listed, Result, RevokedBacklog, Tx},
 };
@@ -34,7 +34,7 @@ pub struct Withheld {
 }
 
 impl Withheld {
-    pub(super) fn of(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<Option<Self>> {
+    pub fn of(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<Option<Self>> {
         let backlog = db.revoked_backlog(cursor.id)?;
         backlog.map(|backlog| Self::count(db, channel, cursor, &backlog, SCAN_MAX)).transpose()
     }
@@ -46,8 +46,8 @@ impl Withheld {
         backlog: &RevokedBacklog,
         scan_max: u64,
     ) -> Result<Self> {
-        let after = backlog.position.max(channel.tail);
-        let mut messages = backlog.resumed.unwrap_or(channel.head).saturating_sub(after);
+        let after = backlog.position.max(channel.expired_through);
+        let mut messages = backlog.resumed.unwrap_or(channel.head).since(after);
         let filter = &cursor.options.event_types;
         if !filter.0.is_empty() {
             let scanned = db.list_messages(channel.id, after, after + messages.min(scan_max))?;
@@ -58,7 +58,7 @@ impl Withheld {
             _ => db.count_revoked_dead_letters(cursor.id)?,
         };
         let may_ask = channel.rules.requests && !matches!(cursor.target, Target::Bridge(_));
-        let needs_approval = may_ask && db.floor_of(channel, &cursor.owner)?.is_none();
+        let needs_approval = may_ask && db.readable_after(channel, &cursor.owner)?.is_none();
         Ok(Self { messages, dead_letters, expired: backlog.expired, needs_approval })
     }
 
@@ -114,7 +114,7 @@ pub(super) fn set_aside(tx: &mut Tx<'_>, cursor: &CursorRow, last: Sequence, by:
     let mut backlog = standing(cursor, matches!(by, Actor::Configuration));
     match tx.revoked_backlog(cursor.id)? {
         Some(earlier) if earlier.raises_alarm => {
-            backlog.floor = backlog.floor.min(earlier.floor);
+            backlog.readable_after = backlog.readable_after.min(earlier.readable_after);
             backlog.position = backlog.position.min(earlier.position);
             backlog.expired = earlier.expired;
         }
@@ -127,8 +127,8 @@ pub(super) fn set_aside(tx: &mut Tx<'_>, cursor: &CursorRow, last: Sequence, by:
 }
 
 fn standing(cursor: &CursorRow, raises_alarm: bool) -> RevokedBacklog {
-    let CursorRow { state, floor, place, .. } = *cursor;
-    RevokedBacklog { raises_alarm, state, floor, position: place.position, resumed: None, expired: 0 }
+    let CursorRow { state, readable_after, place, .. } = *cursor;
+    RevokedBacklog { raises_alarm, state, readable_after, position: place.position, resumed: None, expired: 0 }
 }
 
 /// `cursor` goes on from where it now stands, so its revoked backlog grows no more.
@@ -158,7 +158,7 @@ pub(super) fn minding_bridges<T>(tx: &mut Tx<'_>, configure: impl FnOnce(&mut Tx
 
 /// Counts what retention is about to take from revoked backlogs, since filters cannot be applied afterwards.
 pub(super) fn count_expired(tx: &mut Tx<'_>, channel: &Channel, expired: &[Listed]) -> Result<()> {
-    let last = expired.last().map_or(0, |message| message.sequence);
+    let last = expired.last().map_or(Sequence::ZERO, |message| message.sequence);
     for (id, mut backlog) in tx.revoked_backlogs_before(channel, last)? {
         let Some(loaded) = tx.load_cursor(id)? else { continue };
         let withheld = backlog.position + 1..=backlog.resumed.unwrap_or(last);
@@ -174,45 +174,50 @@ pub(super) fn count_expired(tx: &mut Tx<'_>, channel: &Channel, expired: &[Liste
 }
 
 /// Gives `cursor` its place, its dead letters and its right to read them back.
-pub(super) fn reinstate(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow) -> Result<()> {
+pub fn reinstate(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow) -> Result<()> {
     let backlog = kept_for(tx, cursor)?;
     if let Target::Bridge(_) = cursor.target {
         return Err(Refusal::Conflict("put the bridge back under the same name, and it goes on".into()).into());
     }
-    cursor.floor = restore_access(tx, channel, cursor, backlog.floor)?;
+    cursor.readable_after = restore_access(tx, channel, cursor, backlog.readable_after)?;
     let is_untouched = cursor.state == State::Revoked && cursor.place.position == backlog.position;
     let has_gap = !cursor.state.is_admitted() || backlog.resumed.is_none_or(|resumed| resumed > backlog.position);
     if !cursor.state.is_admitted() {
         cursor.state = backlog.state;
-        cursor.health.trouble = None;
+        cursor.health.outage = None;
     }
     tx.restore_dead_letters(cursor.id)?;
-    tx.expire_dead_letters(cursor.id, channel.tail)?;
+    tx.expire_dead_letters(cursor.id, channel.expired_through)?;
     // What it has got since comes again after the gap, so that the newest word on a person is also the last.
     if has_gap && !is_untouched {
         let next = backlog.position.min(cursor.place.position) + 1;
         progress::seek(tx, channel, cursor, StartAt::Sequence(next), Actor::Operator)?;
     }
-    let due_again = if has_gap { channel.head } else { 0 };
+    let due_again = if has_gap { channel.head } else { Sequence::ZERO };
     let first = backlog.position + 1;
     tx.log(&Record::of_change(channel, cursor, Change::Reinstate, Actor::Operator).about(first, due_again))?;
 
     if backlog.expired > 0 {
-        let last = backlog.resumed.unwrap_or(channel.tail).min(channel.tail);
+        let last = backlog.resumed.unwrap_or(channel.expired_through).min(channel.expired_through);
         tx.add_expired_range(cursor, first, last, backlog.expired, &Failure::Expired)?;
         let event = Failure::Expired.dead_letters(backlog.expired);
         tx.log(&Record::of_cursor(channel, cursor, event).about(first, last))?;
     }
-    if cursor.place.position < channel.tail {
-        let previous = if backlog.expired > 0 { channel.tail } else { cursor.place.previous };
-        cursor.place = Place { position: channel.tail, previous };
+    if cursor.place.position < channel.expired_through {
+        let previous = if backlog.expired > 0 { channel.expired_through } else { cursor.place.previous };
+        cursor.place = Place { position: channel.expired_through, previous };
     }
     tx.delete_revoked_backlog(cursor.id)?;
     tx.save_cursor(cursor, if has_gap { Impact::Fence } else { Impact::Revision })
 }
 
 /// Lets the owner, and no other subsystem of its member, read after `floor` again. Returns its floor.
-fn restore_access(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow, floor: Sequence) -> Result<Sequence> {
+fn restore_access(
+    tx: &mut Tx<'_>,
+    channel: &Channel,
+    cursor: &CursorRow,
+    readable_after: Sequence,
+) -> Result<Sequence> {
     let owner = &cursor.owner;
     let grants = tx.grants_covering(channel.id, owner)?;
     let is_listed = grants.iter().any(|grant| grant.source == GrantSource::Listed);
@@ -232,13 +237,13 @@ fn restore_access(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow, floor:
         }
     };
     // With `history` it reads everything anyway, and should keep no more than others if that ends.
-    let floor = if channel.rules.history { cursor.place.position.max(floor) } else { floor };
-    tx.widen_grant(channel, owner, source, floor)?;
-    Ok(tx.floor_of(channel, owner)?.unwrap_or(floor))
+    let readable_after = if channel.rules.history { cursor.place.position.max(readable_after) } else { readable_after };
+    tx.widen_grant(channel, owner, source, readable_after)?;
+    Ok(tx.readable_after(channel, owner)?.unwrap_or(readable_after))
 }
 
 /// Accepts the revocation: nothing can be given back any more.
-pub(super) fn dismiss(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow) -> Result<()> {
+pub fn dismiss(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow) -> Result<()> {
     kept_for(tx, cursor)?;
     tx.delete_revoked_backlog(cursor.id)?;
     tx.log(&Record::of_cursor(channel, cursor, Event::Admin { act: "dismiss".into(), about: None })).map(drop)

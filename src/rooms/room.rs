@@ -7,7 +7,7 @@ use http::HeaderName;
 use super::EventType;
 use crate::{
     model::{ChannelRules, Refusal},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 pub const NO_GUEST: Refusal =

@@ -28,7 +28,7 @@ impl Rooms {
         let seek = self.store.write(move |tx| {
             let (channel, mut cursor) = subscription.find_admitted(tx)?;
             progress::seek(tx, &channel, &mut cursor, to, Actor::Owner)?;
-            let notice = shortfall(tx, &channel, cursor.floor, to)?;
+            let notice = shortfall(tx, &channel, cursor.readable_after, to)?;
             Ok(Started { view: SubscriptionView::of(tx, &channel, cursor)?, notice })
         });
         seek.await
@@ -36,8 +36,10 @@ impl Rooms {
 
     /// [`Started::notice`], for a cursor that has just been moved to `from`.
     pub async fn notice_of_start(&self, cursor: &CursorRow, from: StartAt) -> Result<Option<String>> {
-        let (channel, floor) = (cursor.channel, cursor.floor);
-        self.store.read(move |db| db.channel(channel).and_then(|channel| shortfall(db, &channel, floor, from))).await
+        let (channel, readable_after) = (cursor.channel, cursor.readable_after);
+        self.store
+            .read(move |db| db.channel(channel).and_then(|channel| shortfall(db, &channel, readable_after, from)))
+            .await
     }
 }
 
@@ -59,23 +61,30 @@ pub fn position_before(tx: &mut Tx<'_>, channel: &Channel, start: StartAt) -> Re
 fn nearest(db: &mut Db<'_>, channel: &Channel, start: StartAt) -> Result<Sequence> {
     match start {
         StartAt::Now => Ok(channel.head),
-        StartAt::Earliest => Ok(channel.tail),
+        StartAt::Earliest => Ok(channel.expired_through),
         StartAt::Time(time) => db.last_before(channel, time),
-        StartAt::Sequence(first) => Ok(first.saturating_sub(1).max(channel.tail)),
+        StartAt::Sequence(first) => Ok((first - 1).max(channel.expired_through)),
     }
 }
 
 /// Why a reader with this `floor` does not get everything from `start` on.
-pub(super) fn shortfall(db: &mut Db<'_>, channel: &Channel, floor: Sequence, start: StartAt) -> Result<Option<String>> {
-    let (position, tail) = (nearest(db, channel, start)?, channel.tail);
+pub fn shortfall(
+    db: &mut Db<'_>,
+    channel: &Channel,
+    readable_after: Sequence,
+    start: StartAt,
+) -> Result<Option<String>> {
+    let (position, expired_through) = (nearest(db, channel, start)?, channel.expired_through);
     let why = match start {
-        _ if position < floor => "earlier messages were published before the subscriber was let in",
-        StartAt::Sequence(first) if first.max(1) <= tail => "earlier messages have passed the room's retention",
+        _ if position < readable_after => "earlier messages were published before the subscriber was let in",
+        StartAt::Sequence(first) if first.max(Sequence(1)) <= expired_through => {
+            "earlier messages have passed the room's retention"
+        }
         // Their times went with them.
-        StartAt::Time(_) if position == tail && tail > 0 => {
+        StartAt::Time(_) if position == expired_through && expired_through > Sequence::ZERO => {
             "earlier messages have passed the room's retention, and some may have been published after that time"
         }
         _ => return Ok(None),
     };
-    Ok(Some(format!("it starts at message {}, because {why}", position.max(floor) + 1)))
+    Ok(Some(format!("it starts at message {}, because {why}", position.max(readable_after) + 1)))
 }

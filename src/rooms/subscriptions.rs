@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     model::{
-        Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, StartAt, State,
-        Target,
+        Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
+        State, Target,
     },
+    protocol::xroad::ClientId,
     store::{Db, Impact, Result, Tx},
-    xroad::ClientId,
 };
 
 const NAME_BYTES_MAX: usize = 64;
@@ -55,8 +55,8 @@ impl Rooms {
         let (room, owner, bounds) = (room.clone(), owner.clone(), self.settings.load().retry_bounds);
         let subscribe = self.store.write(move |tx| {
             let channel = tx.room(&room.id)?;
-            let floor = tx.floor_of(&channel, &owner)?;
-            if floor.is_none() && !channel.rules.public && !channel.rules.requests {
+            let readable_after = tx.readable_after(&channel, &owner)?;
+            if readable_after.is_none() && !channel.rules.public && !channel.rules.requests {
                 return Err(Refusal::NotAdmitted(owner.clone()).into());
             }
             let existing = tx.cursor_for(channel.id, &owner, &target)?;
@@ -75,7 +75,7 @@ impl Rooms {
             }
 
             let options = changes.applied_to(&Options::default(), &target, &room, bounds)?;
-            let is_admitted = floor.is_some() || channel.rules.public;
+            let is_admitted = readable_after.is_some() || channel.rules.public;
             // Refusing a sequence as too high would tell a stranger how far the room has come.
             let from = if let (false, StartAt::Sequence(first)) = (is_admitted, from) {
                 StartAt::Sequence(first.min(channel.head + 1))
@@ -86,19 +86,19 @@ impl Rooms {
             if existing.is_none() && tx.cursors_held_by(channel.id, &owner.member())? >= room.max_subscriptions {
                 return Err(Refusal::TooManySubscriptions(room.max_subscriptions).into());
             }
-            if floor.is_none() && channel.rules.public {
+            if readable_after.is_none() && channel.rules.public {
                 tx.grant(&channel, &owner, GrantSource::Public, channel.head)?;
             }
             let mut cursor = existing.map_or_else(|| tx.new_cursor(channel.id, &owner, &target), Ok)?;
             cursor.options = options;
             cursor.state = if is_admitted { State::Active } else { State::Pending };
-            cursor.floor = tx.floor_of(&channel, &owner)?.unwrap_or(0);
+            cursor.readable_after = tx.readable_after(&channel, &owner)?.unwrap_or(Sequence::ZERO);
             cursor.start_run(position);
             save(tx, &channel, &cursor, Change::Subscribe, Impact::Fence)?;
             let mut notice = None;
             if is_admitted {
                 revoked::resume(tx, &channel, &cursor)?;
-                notice = shortfall(tx, &channel, cursor.floor, from)?;
+                notice = shortfall(tx, &channel, cursor.readable_after, from)?;
             }
             Ok(Started { view: SubscriptionView::of(tx, &channel, cursor)?, notice })
         });
@@ -169,7 +169,7 @@ impl Rooms {
             let is_redirected =
                 cursor.run != old.run || cursor.target != old.target || cursor.options.mode != old.options.mode;
             if is_redirected || active == Some(true) {
-                cursor.health.trouble = None;
+                cursor.health.outage = None;
             }
             cursor.state = active.map_or(old.state, |active| if active { State::Active } else { State::Paused });
             save(tx, &channel, &cursor, Change::Update, if is_redirected { Impact::Fence } else { Impact::Revision })?;
@@ -200,7 +200,7 @@ fn save(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow, change: Change, 
 
 fn delete(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow) -> Result<Uuid> {
     tx.delete_cursor(cursor.id)?;
-    let forgone = if cursor.state.is_admitted() { channel.head } else { 0 };
+    let forgone = if cursor.state.is_admitted() { channel.head } else { Sequence::ZERO };
     tx.log(
         &Record::of_change(channel, cursor, Change::Unsubscribe, Actor::Owner)
             .about(cursor.place.position + 1, forgone),

@@ -5,8 +5,8 @@ use uuid::Uuid;
 
 use crate::{
     model::{Channel, CursorRow, Failure, Options, Run, Sequence, State, Target, Timestamp},
+    protocol::xroad::ClientId,
     store::{Db, Result},
-    xroad::ClientId,
 };
 
 /// A filter is applied to this many waiting messages; the rest all count as lag.
@@ -48,18 +48,18 @@ struct Progress {
 
 impl SubscriptionView {
     pub(super) fn of(db: &mut Db<'_>, channel: &Channel, cursor: CursorRow) -> Result<Self> {
-        let trouble = cursor.health.trouble;
+        let outage = cursor.health.outage;
         let progress = cursor.state.is_admitted().then(|| {
             Result::<_>::Ok(Progress {
                 run: cursor.run,
                 position: cursor.place.position,
                 lag: lag(db, channel, &cursor)?,
                 dead_letters: db.count_dead_letters(cursor.id)?,
-                attempts: trouble.map_or(0, |trouble| trouble.attempts),
+                attempts: outage.map_or(0, |outage| outage.attempts),
                 last_error: cursor.health.last_error.as_ref().map(Failure::for_subscriber),
-                next_attempt: trouble
+                next_attempt: outage
                     .filter(|_| cursor.state == State::Active)
-                    .map(|trouble| trouble.at.plus(trouble.wait)),
+                    .map(|outage| outage.at.plus(outage.wait)),
             })
         });
         Ok(Self {
@@ -85,7 +85,7 @@ impl SubscriptionView {
 /// How many messages wait for a cursor.
 pub fn lag(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<u64> {
     let (position, filter) = (cursor.place.position, &cursor.options.event_types);
-    let behind = channel.head.saturating_sub(position);
+    let behind = channel.head.since(position);
     if behind == 0 || filter.0.is_empty() {
         return Ok(behind);
     }

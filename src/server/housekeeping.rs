@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::{
-    alarms::{Alarms, Subject},
     store::{LeftBy, SAVE_TIME_EVERY, Store, WrongClock},
+    telemetry::alarms::{Alarms, Subject},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

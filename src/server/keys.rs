@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    alarms::{Alarms, Subject},
+    keys::Keyring,
+    protocol::xroad::ClientId,
     rooms::{Rooms, Settings},
-    signing::Keyring,
-    xroad::ClientId,
+    telemetry::alarms::{Alarms, Subject},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

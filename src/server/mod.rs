@@ -1,5 +1,6 @@
 //! Wiring the parts together, running them, and stopping them.
 
+pub mod config;
 mod housekeeping;
 mod keys;
 mod reload;
@@ -19,16 +20,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     admin::{Admin, Health, Token},
-    alarms::Alarms,
     api::Api,
-    bridge::{Bridges, Core},
-    config::Config,
+    bridges::{Bridges, Core},
     delivery::Delivery,
-    evidence::Evidence,
-    inbound,
+    log::Evidence,
+    net::inbound,
     rooms::{Rooms, mark_restored},
+    server::config::Config,
     store::Store,
     stream::Streams,
+    telemetry::alarms::Alarms,
 };
 
 /// How long a stop waits for what is in flight. An attempt cut off then is made again after the start.
@@ -183,7 +184,7 @@ mod tests {
     use std::{fs, future::pending};
 
     use super::*;
-    use crate::tls::{Generated, Purpose};
+    use crate::net::tls::{Generated, Purpose};
 
     const CONFIGURATION: &str = r#"
         listen = "127.0.0.1:0"

@@ -8,18 +8,19 @@ use tokio::{signal::unix::Signal, task::spawn_blocking, time::sleep};
 
 use crate::{
     admin::Admin,
-    alarms::{Alarms, Subject},
     api::Api,
-    bridge::Bridges,
-    config::{Config, Source},
+    bridges::Bridges,
     delivery::Delivery,
-    evidence::Evidence,
-    inbound::Tls,
+    keys::retry_refused_pins,
+    log::Evidence,
     model::Event,
+    net::inbound::Tls,
+    protocol::Digest,
     rooms::{Configured, Rooms},
-    signing::{Digest, retry_refused_pins},
+    server::config::{Config, Source},
     store::Tx,
     stream::Streams,
+    telemetry::alarms::{Alarms, Subject},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use crate::{
         Actor, Change, Channel, ChannelId, CursorId, CursorRow, Draft, Failure, Health, MessageId, Place, Receipt,
         Record, Sequence, SourcePosition, State,
     },
-    signing::Digest,
+    protocol::Digest,
 };
 
 /// How many arrivals back a repeat is recognised.
@@ -31,7 +31,7 @@ impl Fingerprint {
 }
 
 /// Why an arrival is a dead letter.
-pub struct Burial {
+pub struct DeadArrival {
     pub reason: String,
     /// How many messages it stands for, if there is nothing to replay.
     pub lost: Option<u64>,
@@ -55,7 +55,7 @@ impl Db<'_> {
     /// Whether none of these, which are in order, has been withdrawn.
     pub fn are_intact(&mut self, channel: ChannelId, sequences: &[Sequence]) -> Result<bool> {
         let Some((first, last)) = sequences.first().zip(sequences.last()) else { return Ok(true) };
-        let listed = self.list_messages(channel, first - 1, *last)?;
+        let listed = self.list_messages(channel, *first - 1, *last)?;
         Ok(!listed.iter().any(|message| message.is_withdrawn && sequences.binary_search(&message.sequence).is_ok()))
     }
 }
@@ -92,7 +92,7 @@ impl Tx<'_> {
 
     /// Retention passes a revoked cursor by, so what it took meanwhile is accounted for here.
     fn catch_up(&mut self, channel: &Channel, cursor: &mut CursorRow) -> Result<()> {
-        let (first, last) = (cursor.place.position + 1, channel.tail);
+        let (first, last) = (cursor.place.position + 1, channel.expired_through);
         if first <= last {
             let count = self.count_expired(channel.id, first, last, &cursor.options.event_types)?;
             if count > 0 {
@@ -111,14 +111,14 @@ impl Tx<'_> {
     }
 
     /// Makes dead letters of what was just appended to a hidden channel, and moves its cursor past them.
-    pub fn bury_arrivals(
+    pub fn dead_letter_arrivals(
         &mut self,
         hidden: &Channel,
         mut cursor: CursorRow,
         receipts: &[Receipt],
-        burials: &[Burial],
+        dead_arrivals: &[DeadArrival],
     ) -> Result<()> {
-        for (&Receipt { id, sequence, .. }, Burial { reason, lost }) in receipts.iter().zip(burials) {
+        for (&Receipt { id, sequence, .. }, DeadArrival { reason, lost }) in receipts.iter().zip(dead_arrivals) {
             let reason = &Failure::Text(reason.clone());
             match lost {
                 Some(count) => self.add_expired_range(&cursor, sequence, sequence, *count, reason)?,

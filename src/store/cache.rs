@@ -26,12 +26,12 @@ struct Inner {
 }
 
 impl Cache {
-    pub fn get(&self, channel: ChannelId, edition: u64, sequence: Sequence) -> Option<Arc<Message>> {
-        self.0.read().messages.get(&(channel, edition, sequence)).cloned()
+    pub fn get(&self, channel: ChannelId, cache_epoch: u64, sequence: Sequence) -> Option<Arc<Message>> {
+        self.0.read().messages.get(&(channel, cache_epoch, sequence)).cloned()
     }
 
-    pub fn insert(&self, channel: ChannelId, edition: u64, message: Arc<Message>) {
-        let (key, weight) = ((channel, edition, message.sequence), message.weight());
+    pub fn insert(&self, channel: ChannelId, cache_epoch: u64, message: Arc<Message>) {
+        let (key, weight) = ((channel, cache_epoch, message.sequence), message.weight());
         let inner = &mut *self.0.write();
         if inner.messages.insert(key, message).is_none() {
             inner.oldest_first.push_back(key);

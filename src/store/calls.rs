@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::{Db, Result, Tx};
 use crate::{
     model::{Channel, ChannelId, ChannelKind, Draft, Heading, Message, MessageId, Receipt, Refusal, call::Reply},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 impl Db<'_> {
@@ -25,21 +25,21 @@ impl Db<'_> {
 
     /// What goes when a message is erased: the other calls that share its body, and the replies to them
     /// all. `id` may also be a fan-out's.
-    pub fn kin_of(&mut self, id: MessageId) -> Result<Vec<MessageId>> {
-        let copies = self.fan_out_of(id).and_then(|fan_out| self.copies(fan_out.unwrap_or(id)))?;
-        let mut kin = if copies.is_empty() { vec![id] } else { copies };
-        for call in kin.clone() {
+    pub fn related_to(&mut self, id: MessageId) -> Result<Vec<MessageId>> {
+        let copies = self.fan_out_of(id).and_then(|fan_out| self.copies(fan_out.unwrap_or(id.0)))?;
+        let mut related = if copies.is_empty() { vec![id] } else { copies };
+        for call in related.clone() {
             let queue = self.find_message(call)?.map(|call| self.channel(call.channel)).transpose()?;
             let Some(Channel { name, kind: ChannelKind::Queue(service), .. }) = queue else { continue };
             let prefix = Reply::key_prefix(call);
-            kin.extend(self.all(
+            related.extend(self.all(
                 "SELECT id FROM messages WHERE publisher = $2 AND idempotency_key > $3 AND idempotency_key < $4
                  AND channel IN (SELECT id FROM channels WHERE name = $1 AND kind LIKE 'replies%')",
                 &[&name, &service.owner(), &prefix, &format!("{prefix}~")],
                 |row| row.take::<MessageId>(),
             )?);
         }
-        Ok(kin)
+        Ok(related)
     }
 
     fn fan_out_of(&mut self, message: MessageId) -> Result<Option<Uuid>> {
@@ -84,7 +84,7 @@ impl Tx<'_> {
     /// Numbers and logs a message, but keeps nothing else of it.
     pub fn pass_through(&mut self, channel: &Channel, Draft { envelope, body, .. }: Draft) -> Result<Message> {
         let message =
-            Message { sequence: channel.head + 1, id: MessageId::now_v7(), published: self.now(), envelope, body };
+            Message { sequence: channel.head + 1, id: MessageId::random(), published: self.now(), envelope, body };
         self.execute("UPDATE channels SET head = $2, tail = $2 WHERE id = $1", &[&channel.id, &message.sequence])?;
         self.index_expired(&Heading {
             channel: channel.id,

@@ -3,7 +3,7 @@
 use super::{Db, Error, Result, Tx, sql::Row};
 use crate::{
     model::{Channel, ChannelId, ChannelKind, ChannelRules, Refusal},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 const SELECT: &str = "SELECT id, name, kind, rules_json, head, tail, bytes, edition, held FROM channels";
@@ -15,9 +15,9 @@ fn channel(row: &mut Row<'_>) -> Result<Channel> {
         kind: row.take()?,
         rules: row.take_json()?,
         head: row.take()?,
-        tail: row.take()?,
+        expired_through: row.take()?,
         bytes: row.take()?,
-        edition: row.take()?,
+        cache_epoch: row.take()?,
         held: row.take()?,
     })
 }

@@ -8,7 +8,7 @@ use crate::{
         Actor, Change, Channel, ChannelId, CursorId, CursorRow, Health, NodeId, Place, Record, Refusal, Sequence,
         State, Target, Timestamp,
     },
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 const SELECT: &str = "SELECT id, public_id, channel, owner, target, options_json, state, created, run, floor, position,
@@ -60,7 +60,7 @@ fn cursor(row: &mut Row<'_>) -> Result<CursorRow> {
         state: row.take()?,
         created: row.take()?,
         run: row.take()?,
-        floor: row.take()?,
+        readable_after: row.take()?,
         place: Place { position: row.take()?, previous: row.take()? },
         served: row.take()?,
         health: row.take::<Option<&[u8]>>()?.map(serde_json::from_slice).transpose()?.unwrap_or_default(),
@@ -202,7 +202,7 @@ impl Tx<'_> {
                 &serde_json::to_string(&cursor.options)?,
                 &cursor.state,
                 &cursor.run,
-                &cursor.floor,
+                &cursor.readable_after,
                 &cursor.place.position,
                 &cursor.place.previous,
                 &cursor.served,

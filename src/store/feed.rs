@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Db, Result, Store, cache::Cache, messages::checksum};
 use crate::{
     model::{Channel, ChannelId, Filter, Message, Sequence, batch::Limits, codec},
-    signing::Digest,
+    protocol::Digest,
 };
 
 /// The most messages that one read looks at, due or not.
@@ -60,13 +60,13 @@ impl Feed {
 impl Store {
     /// `channel` may be stale. A step that sends what an older edition held is refused.
     pub async fn feed(&self, channel: &Channel, mut wanted: Wanted) -> Result<Feed> {
-        let (channel, edition) = (channel.id, channel.edition);
+        let (channel, cache_epoch) = (channel.id, channel.cache_epoch);
         wanted.last = wanted.last.min(wanted.after + SCAN_MAX);
         let mut feed = Feed::new(wanted.after);
         while !feed.is_full && feed.scanned < wanted.last {
-            let Some(message) = self.shared.cache.get(channel, edition, feed.scanned + 1) else {
+            let Some(message) = self.shared.cache.get(channel, cache_epoch, feed.scanned + 1) else {
                 let shared = self.shared.clone();
-                return self.read(move |db| db.fill(&shared.cache, channel, edition, &wanted, feed)).await;
+                return self.read(move |db| db.fill(&shared.cache, channel, cache_epoch, &wanted, feed)).await;
             };
             let is_due = wanted.filter.passes(message.envelope.event_type.as_deref());
             feed.advance(is_due.then_some(Found::Intact(message)), wanted.limits);
@@ -80,28 +80,28 @@ impl Db<'_> {
         &mut self,
         cache: &Cache,
         channel: ChannelId,
-        edition: u64,
+        cache_epoch: u64,
         wanted: &Wanted,
         mut feed: Feed,
     ) -> Result<Feed> {
         let last = wanted.last.min(feed.scanned + wanted.limits.messages.max(2 * READ_AHEAD.messages) as u64);
         let mut rows = self.list_messages(channel, feed.scanned, last)?.into_iter().peekable();
-        let mut ahead = Feed::new(0);
-        for sequence in feed.scanned + 1..=last {
+        let mut ahead = Feed::new(Sequence::ZERO);
+        for sequence in (feed.scanned + 1).through(last) {
             let row = rows.next_if(|row| row.sequence == sequence);
             let is_large = row.as_ref().is_some_and(|row| row.size > READ_AHEAD.weight as u64);
             if feed.is_full && (ahead.is_full || is_large) {
                 break;
             }
             let is_due = row.is_none_or(|row| wanted.filter.passes(row.event_type.as_deref()));
-            let due = is_due.then(|| self.load(cache, channel, edition, sequence)).transpose()?;
+            let due = is_due.then(|| self.load(cache, channel, cache_epoch, sequence)).transpose()?;
             if feed.is_full { ahead.advance(due, READ_AHEAD) } else { feed.advance(due, wanted.limits) }
         }
         Ok(feed)
     }
 
-    fn load(&mut self, cache: &Cache, channel: ChannelId, edition: u64, sequence: Sequence) -> Result<Found> {
-        if let Some(message) = cache.get(channel, edition, sequence) {
+    fn load(&mut self, cache: &Cache, channel: ChannelId, cache_epoch: u64, sequence: Sequence) -> Result<Found> {
+        if let Some(message) = cache.get(channel, cache_epoch, sequence) {
             return Ok(Found::Intact(message));
         }
         let intact = self.one(
@@ -121,7 +121,7 @@ impl Db<'_> {
             },
         )?;
         let Some(message) = intact.flatten() else { return Ok(Found::Damaged(sequence)) };
-        cache.insert(channel, edition, message.clone());
+        cache.insert(channel, cache_epoch, message.clone());
         Ok(Found::Intact(message))
     }
 }

@@ -3,13 +3,13 @@
 use super::{Db, Result, Tx, sql::Row};
 use crate::{
     model::{Channel, ChannelId, Event, Grant, GrantSource, Record, Sequence},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 const SELECT: &str = "SELECT grantee, source, floor, since FROM grants WHERE channel = $1";
 
 fn grant(row: &mut Row<'_>) -> Result<Grant> {
-    Ok(Grant { grantee: row.take()?, source: row.take()?, floor: row.take()?, since: row.take()? })
+    Ok(Grant { grantee: row.take()?, source: row.take()?, readable_after: row.take()?, since: row.take()? })
 }
 
 impl Db<'_> {
@@ -18,11 +18,12 @@ impl Db<'_> {
     }
 
     /// The last message that `client` may not read, or `None` if it may read none.
-    pub fn floor_of(&mut self, channel: &Channel, client: &ClientId) -> Result<Option<Sequence>> {
+    pub fn readable_after(&mut self, channel: &Channel, client: &ClientId) -> Result<Option<Sequence>> {
         // Only the configuration lets a whole member in. What a member's own id asked for is its alone.
         let applies = |grant: &&Grant| grant.source == GrantSource::Listed || grant.grantee == *client;
-        let floor = self.grants_covering(channel.id, client)?.iter().filter(applies).map(|grant| grant.floor).min();
-        Ok(floor.map(|floor| if channel.rules.history { 0 } else { floor }))
+        let readable_after =
+            self.grants_covering(channel.id, client)?.iter().filter(applies).map(|grant| grant.readable_after).min();
+        Ok(readable_after.map(|readable_after| if channel.rules.history { Sequence::ZERO } else { readable_after }))
     }
 
     /// Those to `client` itself and to its member.
@@ -33,22 +34,28 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// Lets `grantee` read what comes after `floor`. One that it already has from `source` stands.
-    pub fn grant(&mut self, channel: &Channel, grantee: &ClientId, source: GrantSource, floor: Sequence) -> Result<()> {
+    pub fn grant(
+        &mut self,
+        channel: &Channel,
+        grantee: &ClientId,
+        source: GrantSource,
+        readable_after: Sequence,
+    ) -> Result<()> {
         let added = self.execute(
             "INSERT INTO grants (channel, grantee, source, floor, since) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT DO NOTHING",
-            &[&channel.id, grantee, &source, &floor, &self.now()],
+            &[&channel.id, grantee, &source, &readable_after, &self.now()],
         )?;
         // The subscription's own record tells of a grant that anyone can have.
         if added > 0 && source != GrantSource::Public {
-            self.log_grant(channel, grantee, source, Some(floor))?;
+            self.log_grant(channel, grantee, source, Some(readable_after))?;
         }
         Ok(())
     }
 
-    pub fn lower_floor(&mut self, channel: &Channel, grantee: &ClientId, floor: Sequence) -> Result<()> {
+    pub fn lower_floor(&mut self, channel: &Channel, grantee: &ClientId, readable_after: Sequence) -> Result<()> {
         let sql = "UPDATE grants SET floor = $3 WHERE channel = $1 AND grantee = $2 AND floor > $3";
-        self.execute(sql, &[&channel.id, grantee, &floor]).map(drop)
+        self.execute(sql, &[&channel.id, grantee, &readable_after]).map(drop)
     }
 
     /// Like [`Tx::grant`], but one that stands is lowered to `floor`.
@@ -57,12 +64,12 @@ impl Tx<'_> {
         channel: &Channel,
         grantee: &ClientId,
         source: GrantSource,
-        floor: Sequence,
+        readable_after: Sequence,
     ) -> Result<()> {
-        self.grant(channel, grantee, source, floor)?;
+        self.grant(channel, grantee, source, readable_after)?;
         let sql = "UPDATE grants SET floor = $4 WHERE channel = $1 AND grantee = $2 AND source = $3 AND floor > $4";
-        if self.execute(sql, &[&channel.id, grantee, &source, &floor])? > 0 && source != GrantSource::Public {
-            self.log_grant(channel, grantee, source, Some(floor))?;
+        if self.execute(sql, &[&channel.id, grantee, &source, &readable_after])? > 0 && source != GrantSource::Public {
+            self.log_grant(channel, grantee, source, Some(readable_after))?;
         }
         Ok(())
     }
@@ -78,8 +85,8 @@ impl Tx<'_> {
         channel: &Channel,
         grantee: &ClientId,
         source: GrantSource,
-        floor: Option<Sequence>,
+        readable_after: Option<Sequence>,
     ) -> Result<()> {
-        self.log(&Record::of_channel(channel, Event::Grant { source, floor }).of_client(grantee)).map(drop)
+        self.log(&Record::of_channel(channel, Event::Grant { source, readable_after }).of_client(grantee)).map(drop)
     }
 }

@@ -12,7 +12,7 @@ const REPEATS_MAX: u8 = 100;
 impl Db<'_> {
     /// An idempotency key is free again once its message has expired, and the next such message needs another id.
     pub(super) fn id_for(&mut self, channel: &Channel, draft: &Draft) -> Result<MessageId> {
-        let Some(key) = &draft.idempotency_key else { return Ok(MessageId::now_v7()) };
+        let Some(key) = &draft.idempotency_key else { return Ok(MessageId::random()) };
         let envelope = &draft.envelope;
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
@@ -27,7 +27,7 @@ impl Db<'_> {
                 Some(_) => return Err(Refusal::KeyReused.into()),
             }
         }
-        Ok(MessageId::now_v7())
+        Ok(MessageId::random())
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. After a seek it makes them again, as new ones.
@@ -39,12 +39,12 @@ impl Db<'_> {
                 return Ok(id);
             }
         }
-        Ok(MessageId::now_v7())
+        Ok(MessageId::random())
     }
 
     /// For what a bridge has read at `origin` in a broker's log. `None` if it came before, and was erased.
     pub(super) fn id_for_arrival(&mut self, into: &Channel, origin: Option<&str>) -> Result<Option<MessageId>> {
-        let Some(origin) = origin else { return Ok(Some(MessageId::now_v7())) };
+        let Some(origin) = origin else { return Ok(Some(MessageId::random())) };
         let seed = serde_json::to_vec(&(&into.name, &into.kind, origin))?;
         for repeat in 0..REPEATS_MAX {
             let id = self.derive_id(&seed, repeat)?;
@@ -55,15 +55,15 @@ impl Db<'_> {
                 return Ok(Some(id));
             }
         }
-        Ok(Some(MessageId::now_v7()))
+        Ok(Some(MessageId::random()))
     }
 
     fn derive_id(&mut self, seed: &[u8], repeat: u8) -> Result<MessageId> {
-        Ok(uuid::Builder::from_custom_bytes(self.hmac("message id", &[seed, &[repeat]])?).into_uuid())
+        Ok(MessageId(uuid::Builder::from_custom_bytes(self.hmac("message id", &[seed, &[repeat]])?).into_uuid()))
     }
 
     /// A fan-out's id follows from its first call's, and so is the same again whenever that is.
     pub(super) fn id_for_fan_out(&mut self, first_call: MessageId) -> Result<Uuid> {
-        Ok(uuid::Builder::from_custom_bytes(self.hmac("fan-out id", &[first_call.as_bytes()])?).into_uuid())
+        Ok(uuid::Builder::from_custom_bytes(self.hmac("fan-out id", &[first_call.0.as_bytes()])?).into_uuid())
     }
 }

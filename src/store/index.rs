@@ -80,7 +80,7 @@ impl Db<'_> {
                 Ok(if is_withdrawn || !filter.passes(event_type.as_deref()) { row.take()? } else { 0_u64 })
             },
         )?;
-        Ok((last + 1).saturating_sub(first).saturating_sub(not_due.iter().sum()))
+        Ok((last + 1).since(first).saturating_sub(not_due.iter().sum()))
     }
 }
 

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Db, Result, Tx, sql::Row};
 use crate::{
     model::{Event, Record, Timestamp},
-    tls::Certificate,
-    xroad::ClientId,
+    protocol::{certificate::Certificate, xroad::ClientId},
 };
 
 /// Where nodes differ about a key, the first of these wins.

@@ -10,8 +10,7 @@ use crate::{
         Channel, ChannelId, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record, Refusal, Sequence,
         SourcePosition, Timestamp, codec,
     },
-    signing::Digest,
-    xroad::ClientId,
+    protocol::{Digest, xroad::ClientId},
 };
 
 /// What filters and retention need to know of a message.
@@ -26,7 +25,7 @@ pub struct Listed {
 }
 
 pub(super) fn checksum(sequence: Sequence, id: MessageId, published: Timestamp, envelope: &[u8]) -> Digest {
-    Digest::of_parts(&[&sequence.to_be_bytes(), id.as_bytes(), &published.0.to_be_bytes(), envelope])
+    Digest::of_parts(&[&sequence.0.to_be_bytes(), id.0.as_bytes(), &published.0.to_be_bytes(), envelope])
 }
 
 impl Db<'_> {
@@ -109,9 +108,9 @@ impl Db<'_> {
     /// The last message published before `time`. Times rise with sequences, so this needs no index;
     /// `kept_from` is never early, so a step of the clock can make it start too soon but never too late.
     pub fn last_before(&mut self, channel: &Channel, time: Timestamp) -> Result<Sequence> {
-        let (mut low, mut high) = (channel.tail, channel.head);
+        let (mut low, mut high) = (channel.expired_through, channel.head);
         while low < high {
-            let middle = low + (high - low).div_ceil(2);
+            let middle = low + high.since(low).div_ceil(2);
             let sql = "SELECT kept_from FROM messages WHERE channel = $1 AND sequence = $2";
             if self.value::<Timestamp>(sql, &[&channel.id, &middle])?.is_some_and(|kept_from| kept_from < time) {
                 low = middle;
@@ -255,7 +254,7 @@ impl Tx<'_> {
         )?;
         let message = Arc::new(Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() });
         self.log_publish(channel, &message)?;
-        self.notices.push(Notice::Appended { channel: channel.id, edition: channel.edition, message });
+        self.notices.push(Notice::Appended { channel: channel.id, cache_epoch: channel.cache_epoch, message });
         Ok(Receipt { id, sequence, published })
     }
 
@@ -273,10 +272,10 @@ impl Tx<'_> {
     pub fn expire_messages(&mut self, channel: &Channel, last: Sequence) -> Result<()> {
         self.notices.push(Notice::Expired);
         self.index_expiring(channel.id, last)?;
-        self.remove_bodies(channel.id, channel.tail + 1, last)?;
+        self.remove_bodies(channel.id, channel.expired_through + 1, last)?;
         self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
         self.execute("UPDATE channels SET tail = $2 WHERE id = $1", &[&channel.id, &last])?;
-        self.log(&Record::of_channel(channel, Event::Expire).about(channel.tail + 1, last)).map(drop)
+        self.log(&Record::of_channel(channel, Event::Expire).about(channel.expired_through + 1, last)).map(drop)
     }
 
     pub(super) fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
@@ -320,10 +319,10 @@ mod tests {
                 tx.append(room, &bodies.iter().map(draft).collect::<Vec<_>>(), Some(&source))
             })
         };
-        assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].sequence, 2);
+        assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].sequence, Sequence(2));
         append(&["c", "over the quota"], "4").await.unwrap_err();
         let position = store.read(|db| db.value::<String>("SELECT position FROM sources", &[])).await;
         assert_eq!(position.unwrap().as_deref(), Some("2"));
-        assert_eq!(append(&["d"], "5").await.unwrap()[0].sequence, 3);
+        assert_eq!(append(&["d"], "5").await.unwrap()[0].sequence, Sequence(3));
     }
 }

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Db, KeyStatus, Result, Scope, Store, Tx, tx::Notice};
 use crate::{
     model::{CursorId, NodeId, Timestamp},
-    signing::Digest,
-    xroad::ClientId,
+    protocol::{Digest, xroad::ClientId},
 };
 
 /// A node that has been silent this long has lost its cursors.

@@ -12,11 +12,11 @@ use super::{
     sql::{Row, ToValue},
 };
 use crate::{
-    metrics::Counts,
     model::{
         ChannelId, NodeId, Record, Sequence, Timestamp,
         codec::{self, Context, Header},
     },
+    telemetry::metrics::Counts,
 };
 
 /// A record's id is its stream's `base` plus its number. Migration 4 spells this out too.

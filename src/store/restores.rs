@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{Db, FoundBy, Restored, Result, Tx, high_water::Mark};
 use crate::{
     model::{ChannelId, Grant, GrantSource, MessageId, NodeId, Sequence},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 /// A restore that has not been released.
@@ -125,9 +125,9 @@ impl Tx<'_> {
         self.execute("UPDATE restores SET is_released = 1, brought_json = NULL WHERE is_released = 0", &[]).map(drop)
     }
 
-    pub fn raise_floor(&mut self, channel: ChannelId, grant: &Grant, floor: Sequence) -> Result<()> {
+    pub fn raise_readable_after(&mut self, channel: ChannelId, grant: &Grant, readable_after: Sequence) -> Result<()> {
         let sql = "UPDATE grants SET floor = $4 WHERE channel = $1 AND grantee = $2 AND source = $3 AND floor < $4";
-        self.execute(sql, &[&channel, &grant.grantee, &grant.source, &floor]).map(drop)
+        self.execute(sql, &[&channel, &grant.grantee, &grant.source, &readable_after]).map(drop)
     }
 
     /// Repeats the erasure of `ids`, which are among `all` that were erased. What was made of them goes only if it is

@@ -11,7 +11,7 @@ pub struct RevokedBacklog {
     /// The configuration did it, so it may have been a slip.
     pub raises_alarm: bool,
     pub state: State,
-    pub floor: Sequence,
+    pub readable_after: Sequence,
     pub position: Sequence,
     /// The position from which it went on, once it was let in again.
     pub resumed: Option<Sequence>,
@@ -23,7 +23,7 @@ fn backlog(row: &mut Row<'_>) -> Result<RevokedBacklog> {
     Ok(RevokedBacklog {
         raises_alarm: row.take()?,
         state: row.take()?,
-        floor: row.take()?,
+        readable_after: row.take()?,
         position: row.take()?,
         resumed: row.take()?,
         expired: row.take()?,
@@ -45,7 +45,7 @@ impl Db<'_> {
             "SELECT b.cursor, {COLUMNS} FROM revoked_backlogs b JOIN cursors c ON c.id = b.cursor
              WHERE c.channel = $1 AND b.position < $2 AND (b.resumed IS NULL OR b.resumed > $3)"
         );
-        self.all(&sql, &[&channel.id, &last, &channel.tail], |row| Ok((row.take()?, backlog(row)?)))
+        self.all(&sql, &[&channel.id, &last, &channel.expired_through], |row| Ok((row.take()?, backlog(row)?)))
     }
 
     /// Those that raise an alarm and may hold something.
@@ -68,12 +68,12 @@ impl Db<'_> {
 
 impl Tx<'_> {
     pub fn put_revoked_backlog(&mut self, cursor: CursorId, backlog: &RevokedBacklog) -> Result<()> {
-        let RevokedBacklog { raises_alarm, state, floor, position, resumed, expired } = backlog;
+        let RevokedBacklog { raises_alarm, state, readable_after, position, resumed, expired } = backlog;
         self.execute("DELETE FROM revoked_backlogs WHERE cursor = $1", &[&cursor])?;
         self.execute(
             "INSERT INTO revoked_backlogs (cursor, alarm, state, floor, position, resumed, expired)
              VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            &[&cursor, raises_alarm, state, floor, position, resumed, expired],
+            &[&cursor, raises_alarm, state, readable_after, position, resumed, expired],
         )
         .map(drop)
     }
@@ -87,7 +87,7 @@ impl Tx<'_> {
     /// Moves the dead letters up to `last` to where nothing lists or replays them.
     pub fn set_dead_letters_aside(&mut self, cursor: CursorId, last: Sequence) -> Result<()> {
         self.copy_dead_letters("exceptions", "revoked_dead_letters", cursor, last)?;
-        self.delete_dead_letters(cursor, 0, last)
+        self.delete_dead_letters(cursor, Sequence::ZERO, last)
     }
 
     pub fn restore_dead_letters(&mut self, cursor: CursorId) -> Result<()> {

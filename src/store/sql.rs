@@ -8,9 +8,10 @@ use uuid::Uuid;
 use super::{Error, KeyStatus, Result};
 use crate::{
     model::{
-        ChannelId, ChannelKind, CursorId, DeadState, Envelope, GrantSource, NodeId, State, Target, Timestamp, codec,
+        ChannelId, ChannelKind, CursorId, DeadState, Envelope, GrantSource, MessageId, NodeId, Run, Sequence, State,
+        Target, Timestamp, codec,
     },
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +120,9 @@ values! {
     usize: Integer, |number| (*number).try_into().unwrap_or(i64::MAX), |number| number.try_into().ok();
     bool: Integer, |flag| (*flag).into(), |number| Some(number != 0);
     Timestamp: Integer, |time| time.0, |millis| Some(Self(millis));
+    Sequence: Integer, |sequence| sequence.0.try_into().unwrap_or(i64::MAX), |number| number.try_into().ok().map(Self);
+    MessageId: Blob, |id| id.0.as_bytes(), |bytes| Uuid::from_slice(bytes).ok().map(Self);
+    Run: Blob, |run| run.0.as_bytes(), |bytes| Uuid::from_slice(bytes).ok().map(Self);
     ChannelId: Integer, |id| id.0, |id| Some(Self(id));
     NodeId: Integer, |id| id.0, |id| Some(Self(id));
     CursorId: Integer, |id| id.0, |id| Some(Self(id));

@@ -19,7 +19,7 @@ use super::{
     records::ContextCache,
     tx::Notice,
 };
-use crate::metrics::Metrics;
+use crate::telemetry::metrics::Metrics;
 
 pub const READERS: usize = 3;
 const QUEUE_MAX: usize = 4096;
@@ -289,9 +289,9 @@ impl Writer {
     fn announce(&self, notice: Notice) {
         let Shared { cache, signals, .. } = &*self.shared;
         match notice {
-            Notice::Appended { channel, edition, message } => {
+            Notice::Appended { channel, cache_epoch, message } => {
                 let head = message.sequence;
-                cache.insert(channel, edition, message);
+                cache.insert(channel, cache_epoch, message);
                 signals.advance(channel, head);
             }
             Notice::Cursor(cursor) => signals.touch(cursor),

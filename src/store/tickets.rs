@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Result, Tx};
 use crate::{
     model::{Refusal, Timestamp},
-    signing::Digest,
-    xroad::ClientId,
+    protocol::{Digest, xroad::ClientId},
 };
 
 const UNUSED_PER_MEMBER_MAX: u64 = 64;

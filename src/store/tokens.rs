@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Db, Result, Store, Tx, sql::Row};
 use crate::{
     model::{Event, Record, Refusal, Timestamp},
-    signing::Digest,
+    protocol::Digest,
 };
 
 const SELECT: &str = "SELECT name, role, created, created_by FROM tokens";

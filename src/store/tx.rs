@@ -61,7 +61,7 @@ impl<'a> Db<'a> {
 pub(super) enum Notice {
     Appended {
         channel: ChannelId,
-        edition: u64,
+        cache_epoch: u64,
         message: Arc<Message>,
     },
     Cursor(CursorId),

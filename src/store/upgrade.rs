@@ -122,7 +122,7 @@ impl Tx<'_> {
                 let Some((first, last)) = sources_in(&key) else { continue };
                 // Those that have expired can no longer be withdrawn, but keep their places in an aggregate.
                 let mut members = Vec::new();
-                for listed in self.list_messages(room.id, first.saturating_sub(1), last)? {
+                for listed in self.list_messages(room.id, first - 1, last)? {
                     let is_member = !listed.is_withdrawn && filter.passes(listed.event_type.as_deref());
                     let Some(source) = self.heading_at(room.id, listed.sequence)?.filter(|_| is_member) else {
                         continue;

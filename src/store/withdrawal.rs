@@ -3,8 +3,7 @@
 use super::{FoundBy, Reached, Result, Tx, messages::checksum, tx::Notice};
 use crate::{
     model::{Channel, ChannelId, Event, Heading, Member, Message, MessageId, Record, Sequence, aggregate, codec},
-    signing::Digest,
-    xroad::ClientId,
+    protocol::{Digest, xroad::ClientId},
 };
 
 impl Tx<'_> {

@@ -9,10 +9,9 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::machine::Breach;
 use crate::{
-    inbound::check_names,
     model::{BATCH_MAX, Run, Sequence, batch::Batch},
-    verify,
-    xroad::ClientId,
+    net::inbound::check_names,
+    protocol::{verify, xroad::ClientId},
 };
 
 /// For a text frame, and for the first line of a batch.
@@ -34,7 +33,7 @@ pub struct Mark {
 
 impl Mark {
     pub fn of(message: &verify::Message) -> Result<Self, uuid::Error> {
-        Ok(Self { run: message.run.parse()?, sequence: message.sequence })
+        Ok(Self { run: message.run.parse()?, sequence: Sequence(message.sequence) })
     }
 }
 
@@ -51,7 +50,7 @@ pub struct Opening {
 
 /// A signed batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct Payload {
     pub room: ClientId,
     pub run: Run,
     pub sequences: Vec<Sequence>,
@@ -60,7 +59,7 @@ pub struct Parcel {
     pub body: Bytes,
 }
 
-impl Parcel {
+impl Payload {
     pub fn signed(room: ClientId, batch: &Batch, headers: &HeaderMap, body: Bytes) -> Self {
         let headers =
             headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
@@ -94,7 +93,7 @@ pub enum Frame {
         #[serde(skip_serializing_if = "Option::is_none")]
         notice: Option<String>,
     },
-    Batch(Parcel),
+    Batch(Payload),
     Ack {
         room: ClientId,
         #[serde(flatten)]
@@ -121,7 +120,7 @@ impl Frame {
     pub fn encode(&self) -> serde_json::Result<Message> {
         let head = serde_json::to_string(self)?;
         Ok(match self {
-            Self::Batch(parcel) => Message::binary([head.as_bytes(), b"\n", &parcel.body].concat()),
+            Self::Batch(payload) => Message::binary([head.as_bytes(), b"\n", &payload.body].concat()),
             _ => Message::text(head),
         })
     }
@@ -140,8 +139,8 @@ impl Frame {
             return Err(Breach::TooLarge);
         }
         match (serde_json::from_slice(&head).map_err(|error| Breach::Json(error.to_string()))?, body) {
-            (Self::Batch(parcel), Some(body)) if (1..=BATCH_MAX as usize).contains(&parcel.sequences.len()) => {
-                Ok(Some(Self::Batch(Parcel { body, ..parcel })))
+            (Self::Batch(payload), Some(body)) if (1..=BATCH_MAX as usize).contains(&payload.sequences.len()) => {
+                Ok(Some(Self::Batch(Payload { body, ..payload })))
             }
             (Self::Batch(_), _) | (_, Some(_)) => Err(Breach::Form),
             (frame @ Self::Request { .. }, None) => check_request_fields(&head).map(|()| Some(frame)),

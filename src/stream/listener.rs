@@ -21,11 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Streams;
 use crate::{
-    inbound::{self, Admission, Problem},
     model::Refusal,
+    net::inbound::{self, Admission, Problem},
+    protocol::{certificate::Fingerprint, xroad::ClientId},
     store::Ticket,
-    tls::Fingerprint,
-    xroad::ClientId,
 };
 
 /// For TLS and the one request together.

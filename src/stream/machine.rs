@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::frame::{Frame, Mark, Opening, Parcel, Role};
-use crate::{model::Sequence, xroad::ClientId};
+use super::frame::{Frame, Mark, Opening, Payload, Role};
+use crate::{model::Sequence, protocol::xroad::ClientId};
 
 pub const ROOMS_MAX: usize = 16;
 const NOTICE_BYTES_MAX: usize = 300;
@@ -58,7 +58,7 @@ struct Outgoing {
     head: Option<Sequence>,
     /// Goes with the next `advertise`.
     notice: Option<String>,
-    staged: Option<Parcel>,
+    staged: Option<Payload>,
     unsettled: VecDeque<Mark>,
     settled: Vec<Settlement>,
 }
@@ -81,7 +81,7 @@ pub struct Machine {
     receiving: Ending,
     outgoing: BTreeMap<ClientId, Outgoing>,
     incoming: BTreeMap<ClientId, Incoming>,
-    received: VecDeque<Parcel>,
+    received: VecDeque<Payload>,
     /// The room whose batch left last, so that rooms take turns.
     last_sent: Option<ClientId>,
 }
@@ -108,12 +108,12 @@ impl Machine {
                     tracing::warn!("{room}: {}", crate::model::excerpt(notice.as_bytes(), NOTICE_BYTES_MAX));
                 }
             }
-            Frame::Batch(parcel) => {
-                let incoming = self.requested(parcel.room.clone())?;
-                let left = incoming.credit.and_then(|credit| credit.checked_sub(parcel.sequences.len()));
+            Frame::Batch(payload) => {
+                let incoming = self.requested(payload.room.clone())?;
+                let left = incoming.credit.and_then(|credit| credit.checked_sub(payload.sequences.len()));
                 incoming.credit = Some(left.ok_or(Breach::OverCredit)?);
-                incoming.unsettled.extend(parcel.marks());
-                self.received.push_back(parcel);
+                incoming.unsettled.extend(payload.marks());
+                self.received.push_back(payload);
             }
             Frame::Ack { room, through } => self.settled(&room, through, None)?,
             Frame::Refuse { room, through, reason } => self.settled(&room, through, Some(reason))?,
@@ -174,15 +174,15 @@ impl Machine {
         let (room, outgoing) = ready.min_by_key(|(room, _)| Some(*room) <= self.last_sent.as_ref())?;
         // A busy room's head moves all the time, so it goes before a batch only if that lies beyond the last one told.
         if let Some(head) = outgoing.head.filter(|head| Some(*head) > outgoing.advertised)
-            && outgoing.staged.as_ref().is_none_or(|parcel| parcel.sequences.last().copied() > outgoing.advertised)
+            && outgoing.staged.as_ref().is_none_or(|payload| payload.sequences.last().copied() > outgoing.advertised)
         {
             outgoing.advertised = Some(head);
             return Some(Frame::Advertise { room: room.clone(), head, notice: outgoing.notice.take() });
         }
-        let parcel = outgoing.staged.take()?;
-        outgoing.unsettled.extend(parcel.marks());
+        let payload = outgoing.staged.take()?;
+        outgoing.unsettled.extend(payload.marks());
         self.last_sent = Some(room.clone());
-        Some(Frame::Batch(parcel))
+        Some(Frame::Batch(payload))
     }
 
     fn ending(&mut self, role: Role) -> &mut Ending {
@@ -234,11 +234,11 @@ impl Machine {
     }
 
     /// Does nothing, and returns false, if the batch is over the [`Machine::allowance`].
-    pub fn send(&mut self, parcel: Parcel) -> bool {
-        let is_allowed = (1..=self.allowance(&parcel.room)).contains(&parcel.sequences.len());
-        if let Some(outgoing) = self.outgoing.get_mut(&parcel.room).filter(|_| is_allowed) {
-            outgoing.credit -= parcel.sequences.len();
-            outgoing.staged = Some(parcel);
+    pub fn send(&mut self, payload: Payload) -> bool {
+        let is_allowed = (1..=self.allowance(&payload.room)).contains(&payload.sequences.len());
+        if let Some(outgoing) = self.outgoing.get_mut(&payload.room).filter(|_| is_allowed) {
+            outgoing.credit -= payload.sequences.len();
+            outgoing.staged = Some(payload);
         }
         is_allowed
     }
@@ -273,7 +273,7 @@ impl Machine {
         self.received.len()
     }
 
-    pub fn take_parcel(&mut self) -> Option<Parcel> {
+    pub fn take_parcel(&mut self) -> Option<Payload> {
         self.received.pop_front()
     }
 

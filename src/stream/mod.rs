@@ -15,14 +15,20 @@ mod ticket;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-pub use frame::{Mark, Opening, Parcel, Role};
+pub use frame::{Mark, Opening, Payload, Role};
 pub use link::{Ended, Link};
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 pub use ticket::{Offer, Wish};
 use tokio_util::sync::CancellationToken;
 
-use crate::{delivery::Delivery, evidence::Evidence, rooms::Rooms, store::Store, tls::Fingerprint, xroad::ClientId};
+use crate::{
+    delivery::Delivery,
+    log::Evidence,
+    protocol::{certificate::Fingerprint, xroad::ClientId},
+    rooms::Rooms,
+    store::Store,
+};
 
 #[derive(Clone)]
 pub struct Settings {

@@ -8,11 +8,14 @@ use proptest::{
 };
 
 use super::{
-    Opening, Parcel, Role,
+    Opening, Payload, Role,
     frame::{Frame, Mark},
     machine::{Breach, Machine},
 };
-use crate::{model::Run, xroad::ClientId};
+use crate::{
+    model::{Run, Sequence},
+    protocol::xroad::ClientId,
+};
 
 const MESSAGES: u64 = 40;
 const ROOMS: usize = 2;
@@ -21,9 +24,9 @@ fn room(number: usize) -> ClientId {
     format!("I/C/M/{number}").parse().unwrap()
 }
 
-fn parcel(room: &ClientId, sequences: impl Iterator<Item = u64>) -> Parcel {
+fn payload(room: &ClientId, sequences: impl Iterator<Item = u64>) -> Payload {
     let (headers, body) = Default::default();
-    Parcel { room: room.clone(), run: Run::nil(), sequences: sequences.collect(), headers, body }
+    Payload { room: room.clone(), run: Run::default(), sequences: sequences.map(Sequence).collect(), headers, body }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +78,7 @@ impl Pair {
         let (end, kept) = (&mut self.ends[side], &mut self.kept[side]);
         for (number, acknowledged) in kept.acknowledged.iter_mut().enumerate() {
             let marks = end.machine.take_settlements(&room(number)).into_iter().flat_map(|settled| settled.marks);
-            marks.for_each(|mark| assert_eq!(mark.sequence - 1, std::mem::replace(acknowledged, mark.sequence)));
+            marks.for_each(|mark| assert_eq!(mark.sequence.0 - 1, std::mem::replace(acknowledged, mark.sequence.0)));
         }
         match step {
             Step::Request(number, count) => {
@@ -85,9 +88,9 @@ impl Pair {
             Step::Send(number, count) => {
                 let read = end.read[number].unwrap_or(kept.acknowledged[number]);
                 let last = MESSAGES.min(read + count);
-                end.machine.advertise(&room(number), last);
+                end.machine.advertise(&room(number), Sequence(last));
                 // Asked without a look at the allowance, which the machine must hold by itself.
-                if end.machine.send(parcel(&room(number), read + 1..=last)) {
+                if end.machine.send(payload(&room(number), read + 1..=last)) {
                     end.read[number] = Some(last);
                 }
             }
@@ -143,7 +146,7 @@ impl End {
             Some(frame) => assert!(!is_over(Role::Sender, Role::Receiver), "{frame:?} follows `done`"),
             None => {}
         }
-        if let Some(Frame::Batch(Parcel { room, sequences, .. })) = &frame {
+        if let Some(Frame::Batch(Payload { room, sequences, .. })) = &frame {
             *sent.entry(room.clone()).or_default() += sequences.len();
             assert!(sent.get(room) <= requested.get(room), "the credit is exceeded");
         }
@@ -151,14 +154,14 @@ impl End {
     }
 
     fn store(&mut self, kept: &mut Kept, is_whole: bool) {
-        if let Some(parcel) = self.machine.take_parcel() {
-            let number = (0..ROOMS).position(|number| room(number) == parcel.room).unwrap();
+        if let Some(payload) = self.machine.take_parcel() {
+            let number = (0..ROOMS).position(|number| room(number) == payload.room).unwrap();
             let stored = &mut kept.stored[number];
             // As a subscriber does, it drops what it has had and keeps the rest as it comes.
             let last = stored.last().copied().unwrap_or(0);
-            stored.extend(parcel.sequences.iter().filter(|sequence| **sequence > last));
-            self.machine.settle(&parcel.room, parcel.marks().next().unwrap(), None);
-            self.unacknowledged[number] = parcel.marks().next_back();
+            stored.extend(payload.sequences.iter().map(|sequence| sequence.0).filter(|sequence| *sequence > last));
+            self.machine.settle(&payload.room, payload.marks().next().unwrap(), None);
+            self.unacknowledged[number] = payload.marks().next_back();
         }
         for number in (0..ROOMS).filter(|_| is_whole) {
             self.unacknowledged[number].take().inspect(|last| self.machine.settle(&room(number), *last, None));
@@ -222,17 +225,17 @@ fn each_breach_is_named() {
         machine.transmit().unwrap();
         frames.iter().find_map(|frame| machine.receive(frame.clone()).err())
     };
-    let batch = |number, last| Frame::Batch(parcel(&room(number), 1..=last));
+    let batch = |number, last| Frame::Batch(payload(&room(number), 1..=last));
     let request = |number| Frame::Request { room: room(number), count: 1, opening: Opening::default() };
     let done = |role| Frame::Done { role };
-    let ack = Frame::Ack { room: room(0), through: Mark { run: Run::nil(), sequence: 1 } };
+    let ack = Frame::Ack { room: room(0), through: Mark { run: Run::default(), sequence: Sequence(1) } };
 
     assert_eq!(breach_of(&[batch(0, 2), request(0), done(Role::Sender), done(Role::Receiver)]), None);
     assert_eq!(breach_of(&[batch(0, 2), batch(0, 1)]), Some(Breach::OverCredit));
     assert_eq!(breach_of(&[batch(1, 1)]), Some(Breach::NotRequested(room(1))));
-    assert_eq!(breach_of(&[request(0), ack]), Some(Breach::NotSent(1)));
+    assert_eq!(breach_of(&[request(0), ack]), Some(Breach::NotSent(Sequence(1))));
     assert_eq!(breach_of(&(0..17).map(request).collect::<Vec<_>>()), Some(Breach::TooManyRooms));
-    for late in [batch(0, 1), Frame::Advertise { room: room(0), head: 1, notice: None }, done(Role::Sender)] {
+    for late in [batch(0, 1), Frame::Advertise { room: room(0), head: Sequence(1), notice: None }, done(Role::Sender)] {
         assert_eq!(breach_of(&[done(Role::Sender), late]), Some(Breach::AfterDone));
     }
     assert_eq!(breach_of(&[done(Role::Receiver), request(0)]), Some(Breach::AfterDone));

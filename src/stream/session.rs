@@ -10,16 +10,18 @@ use tokio::{
 use tokio_tungstenite::{WebSocketStream, tungstenite::protocol};
 
 use super::{
-    Ended, Link, Opening, Parcel, Role, Streams,
+    Ended, Link, Opening, Payload, Role, Streams,
     frame::HEAD_BYTES_MAX,
     machine::{Machine, Settlement},
 };
 use crate::{
     model::{BATCH_MAX, Refusal, StartAt},
-    relay::{self, GuestBatch},
-    rooms::NO_GUEST,
+    protocol::xroad::ClientId,
+    rooms::{
+        NO_GUEST,
+        relay::{self, GuestBatch},
+    },
     store::{self, Ticket},
-    xroad::ClientId,
 };
 
 /// A new ticket is a new X-Road call, so a right that was taken away on the gateway counts by then.
@@ -114,62 +116,63 @@ impl Streams {
             let notice = self.rooms.notice_of_start(&subscription, from).await?;
             link.with(|machine| machine.give_notice(&room, notice));
         }
-        let mut tap = self.delivery.tap(subscription, nonce).await?;
+        let mut stream_cursor = self.delivery.stream_cursor(subscription, nonce).await?;
 
         loop {
-            let head = tap.head();
+            let head = stream_cursor.head();
             let (settlements, allowance) = link.with(|machine| {
                 machine.advertise(&room, head);
                 (machine.take_settlements(&room), machine.allowance(&room))
             });
             for Settlement { marks, refusal } in settlements {
-                tap.settle(marks.iter().map(|mark| (mark.run, mark.sequence)), refusal.is_some());
+                stream_cursor.settle(marks.iter().map(|mark| (mark.run, mark.sequence)), refusal.is_some());
             }
             if link.has_ended() && !link.with(|machine| machine.has_settlements(&room)) {
-                return Ok(tap.flush().await?);
+                return Ok(stream_cursor.flush().await?);
             }
-            if allowance > 0 && tap.is_ready() {
-                if let Some((batch, signed)) = tap.next(allowance).await? {
+            if allowance > 0 && stream_cursor.is_ready() {
+                if let Some((batch, signed)) = stream_cursor.next(allowance).await? {
                     link.with(|machine| {
-                        machine.send(Parcel::signed(room.clone(), &batch, &signed.headers, signed.body))
+                        machine.send(Payload::signed(room.clone(), &batch, &signed.headers, signed.body))
                     });
                 }
                 continue;
             }
-            tap.flush().await?;
+            stream_cursor.flush().await?;
             let may_send = |machine: &Machine| machine.allowance(&room) > 0;
-            let is_ready = tap.is_ready();
+            let is_ready = stream_cursor.is_ready();
             let news =
                 link.until(|machine| (machine.has_settlements(&room) || (is_ready && may_send(machine))).then_some(()));
-            tap.idle(head, news).await?;
+            stream_cursor.idle(head, news).await?;
         }
     }
 
     /// Returns why the stream is to end.
     async fn take_batches(&self, link: &Link, tickets: &[Ticket]) -> Ended {
         loop {
-            let parcel = match link.until(Machine::take_parcel).await {
-                Ok(parcel) => parcel,
+            let payload = match link.until(Machine::take_parcel).await {
+                Ok(payload) => payload,
                 Err(ended) => return ended,
             };
-            let refusal = match self.take_batch(&parcel, tickets).await {
+            let refusal = match self.take_batch(&payload, tickets).await {
                 Ok(()) => None,
                 Err(store::Error::Refused(refusal)) if refusal.is_about_the_message() => Some(refusal.to_string()),
                 Err(error) => return error.into(),
             };
             link.with(|machine| {
-                parcel.marks().next_back().inspect(|last| machine.settle(&parcel.room, *last, refusal));
-                machine.request(&parcel.room, parcel.sequences.len() as u32);
+                payload.marks().next_back().inspect(|last| machine.settle(&payload.room, *last, refusal));
+                machine.request(&payload.room, payload.sequences.len() as u32);
             });
         }
     }
 
-    async fn take_batch(&self, parcel: &Parcel, tickets: &[Ticket]) -> store::Result<()> {
+    async fn take_batch(&self, payload: &Payload, tickets: &[Ticket]) -> store::Result<()> {
         self.evidence.check_publishing()?;
-        let room = self.rooms.room(&parcel.room)?;
+        let room = self.rooms.room(&payload.room)?;
         let guest = tickets.iter().map(|ticket| &ticket.client).find(|client| room.publishers.includes(client));
         let guest = guest.ok_or(NO_GUEST)?;
-        let batch = GuestBatch { room, guest: guest.clone(), headers: parcel.header_map(), body: parcel.body.clone() };
+        let batch =
+            GuestBatch { room, guest: guest.clone(), headers: payload.header_map(), body: payload.body.clone() };
         batch.store(&self.rooms).await.map(drop)
     }
 }

@@ -6,11 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{Streams, machine::ROOMS_MAX};
 use crate::{
     model::{Event, Record, Refusal, Timestamp},
+    protocol::{Digest, certificate::Fingerprint, xroad::ClientId},
     rooms::{NO_GUEST, Room},
-    signing::Digest,
     store::{Result, Scope, Ticket},
-    tls::Fingerprint,
-    xroad::ClientId,
 };
 
 /// The same for all causes, so that it tells a thief nothing.
@@ -52,7 +50,7 @@ impl Streams {
         let lifetime = settings.ticket_lifetime;
         let expires = self.store.write(move |tx| {
             let channel = tx.room(&ticket.room)?;
-            if !ticket.sends && !channel.rules.public && tx.floor_of(&channel, &ticket.client)?.is_none() {
+            if !ticket.sends && !channel.rules.public && tx.readable_after(&channel, &ticket.client)?.is_none() {
                 return Err(Refusal::NotAdmitted(ticket.client.clone()).into());
             }
             tx.add_ticket(hash, &ticket, lifetime)

@@ -4,9 +4,25 @@ use std::{fs, path::Path};
 
 /// From the top down. A module may use only those after it.
 const ORDER: &[&str] = &[
-    "fuzz", "cli", "server", "config", "gateway", "admin", "api", "bridge", "client", "stream", "relay", "verify",
-    "rooms", "evidence", "delivery", "inbound", "outbound", "store", "alarms", "metrics", "model", "stamping",
-    "signing", "tls", "xroad", "testing",
+    "fuzz",
+    "cli",
+    "server",
+    "admin",
+    "api",
+    "bridges",
+    "client",
+    "stream",
+    "rooms",
+    "calls",
+    "delivery",
+    "log",
+    "store",
+    "keys",
+    "net",
+    "telemetry",
+    "model",
+    "protocol",
+    "testing",
 ];
 
 fn source(path: &Path) -> String {

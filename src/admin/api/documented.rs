@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::{Map, Value};
 
 use super::{Answer, DOCUMENT};
-use crate::{inbound::read_json, model::Refusal, store::Holder};
+use crate::{model::Refusal, net::inbound::read_json, store::Holder};
 
 /// `path` is the route as the document spells it. Each body's type refuses unknown fields by itself.
 pub async fn refuse_the_rest(State(path): State<&'static str>, request: Request, next: Next) -> Answer<Response> {

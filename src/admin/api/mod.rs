@@ -20,9 +20,9 @@ use serde_json::Value;
 
 use super::{Admin, Shared, tokens::unauthorized};
 use crate::{
-    inbound::{Problem, bearer},
     model::Refusal,
-    signing::Digest,
+    net::inbound::{Problem, bearer},
+    protocol::Digest,
     store::{Holder, Operator},
 };
 
@@ -64,7 +64,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Admin>>)> {
         ("/dead-letters/replay", post(subscriptions::replay)),
         ("/dead-letters/discard", post(subscriptions::discard)),
         ("/messages", get(records::messages)),
-        ("/messages/{id}", get(records::journey)),
+        ("/messages/{id}", get(records::trace)),
         ("/messages/{id}/content", get(records::content)),
         ("/messages/{id}/body", get(records::body)),
         ("/messages/{id}/evidence", get(records::evidence)),
@@ -152,5 +152,5 @@ mod tests {
 
 #[derive(serde::Deserialize)]
 struct InRoom {
-    room: crate::xroad::ClientId,
+    room: crate::protocol::xroad::ClientId,
 }

@@ -8,11 +8,13 @@ use uuid::Uuid;
 
 use super::{Answer, At, InRoom};
 use crate::{
-    admin::{Fields, Shared},
-    evidence::Erased,
-    inbound::{Problem, read_json},
+    admin::{
+        Fields, Shared,
+        operator::{Content, LogPage, MessageTrace},
+    },
+    log::Erased,
     model::{MessageId, Refusal},
-    rooms::operator::{Content, Journey, LogPage},
+    net::inbound::{Problem, read_json},
     store::{Holder, Operator},
 };
 
@@ -21,9 +23,9 @@ pub async fn messages(admin: Shared, uri: Uri) -> Answer {
     Ok(Json(admin.rooms.messages(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
 }
 
-pub async fn journey(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Journey>> {
+pub async fn trace(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<MessageTrace>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.journey(&admin.evidence, id, query.parse()?, query.parse()?).await?))
+    Ok(Json(admin.rooms.trace(&admin.evidence, id, query.parse()?, query.parse()?).await?))
 }
 
 pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Content>> {

@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Answer, At};
 use crate::{
-    admin::{Fields, Shared, history::Span, tokens::MadeToken},
-    alarms::Subject,
-    inbound::read_json,
+    admin::{Fields, Shared, history::Span, operator::RoomStatus, tokens::MadeToken},
     model::{Interval, Refusal},
-    rooms::operator::RoomStatus,
+    net::inbound::read_json,
+    protocol::xroad::ClientId,
     store::Operator,
-    xroad::ClientId,
+    telemetry::alarms::Subject,
 };
 
 pub async fn status(admin: Shared) -> Answer {

@@ -10,15 +10,15 @@ use uuid::Uuid;
 
 use super::{Answer, At, InRoom};
 use crate::{
-    admin::{Admin, Fields, Shared},
-    inbound::{parse_json, read_json},
-    model::{Refusal, Sequence, StartAt},
-    rooms::{
-        Decision, Room,
+    admin::{
+        Admin, Fields, Shared,
         operator::{Action, DeadLetters, Selection, SubscriptionStatus},
     },
+    model::{Refusal, Sequence, StartAt},
+    net::inbound::{parse_json, read_json},
+    protocol::xroad::ClientId,
+    rooms::{Decision, Room},
     store::Operator,
-    xroad::ClientId,
 };
 
 type Status = Answer<Json<SubscriptionStatus>>;

@@ -5,10 +5,10 @@ use serde::Deserialize;
 
 use super::{Act, Page, Visit, page, show::Moment};
 use crate::{
-    admin::Shared,
+    admin::{Shared, operator::Applicant},
     model::{self, PageQuery},
-    rooms::{Decision, operator::Applicant},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
+    rooms::Decision,
 };
 
 #[derive(Template)]

@@ -7,10 +7,12 @@ use super::{
     show::{Badge, Count, Moment},
 };
 use crate::{
-    admin::Shared,
+    admin::{
+        Shared,
+        operator::{DeadLetters, Selection},
+    },
     model::{DeadState, PageQuery},
-    rooms::operator::{DeadLetters, Selection},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 #[derive(Template)]

@@ -3,7 +3,11 @@
 use askama::Template;
 
 use super::{Act, Page, Visit, page, show::Moment};
-use crate::{admin::Shared, model::Event, rooms::operator::LogPage, xroad::ClientId};
+use crate::{
+    admin::{Shared, operator::LogPage},
+    model::Event,
+    protocol::xroad::ClientId,
+};
 
 #[derive(Template)]
 #[template(path = "log.html")]

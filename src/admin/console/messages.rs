@@ -14,10 +14,12 @@ use super::{
     visit::address,
 };
 use crate::{
-    admin::{Admin, Fields, Shared},
-    model::{self, Heading, PageQuery, Refusal, Sequence, excerpt, history::DeliveryState},
-    rooms::operator::{Condition, Content, Journey},
-    xroad::ClientId,
+    admin::{
+        Admin, Fields, Shared,
+        operator::{Condition, Content, MessageTrace},
+    },
+    model::{self, Heading, MessageId, PageQuery, Refusal, Sequence, excerpt, history::DeliveryState},
+    protocol::xroad::ClientId,
 };
 
 const BODY_BYTES_SHOWN: usize = 32 << 10;
@@ -59,7 +61,7 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
         (None, _) => model::Page { items: Vec::new(), next: None },
         (Some(room), None) => admin.rooms.messages(room, visit.page()?).await?,
         (Some(room), Some(number)) => {
-            let found = admin.rooms.messages(room.clone(), PageQuery::new(Some(number.saturating_add(1)), 1)).await?;
+            let found = admin.rooms.messages(room.clone(), PageQuery::new(Some(number + 1), 1)).await?;
             let unknown = || Refusal::Unknown(format!("{room} keeps no message with the number {number}"));
             let message = found.items.first().filter(|message| message.sequence == number).ok_or_else(unknown)?;
             return Ok(Redirect::to(&format!("/messages/{}", message.id)).into_response());
@@ -72,7 +74,7 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
 #[template(path = "message.html")]
 struct One<'a> {
     visit: &'a Visit,
-    it: Journey,
+    it: MessageTrace,
     content: Option<Content>,
 }
 
@@ -91,7 +93,7 @@ impl One<'_> {
 async fn show(admin: &Admin, visit: &Visit, id: Uuid, content: Option<Content>) -> Page {
     page(&One {
         visit,
-        it: admin.rooms.journey(&admin.evidence, id, visit.query.parse()?, visit.page()?).await?,
+        it: admin.rooms.trace(&admin.evidence, MessageId(id), visit.query.parse()?, visit.page()?).await?,
         content,
     })
 }
@@ -102,13 +104,13 @@ pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
 
 pub async fn content(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
     let (id, subscription) = (id_in(&id)?, act.visit.query.get("subscription").parse().ok());
-    show(&admin, &act.visit, id, Some(admin.rooms.content(&act.operator, id, subscription).await?)).await
+    show(&admin, &act.visit, id, Some(admin.rooms.content(&act.operator, MessageId(id), subscription).await?)).await
 }
 
 pub async fn body(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
-    Ok(admin.body_file(&act.operator, id_in(&id)?).await?)
+    Ok(admin.body_file(&act.operator, MessageId(id_in(&id)?)).await?)
 }
 
 pub async fn evidence(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
-    Ok(admin.evidence_file(&act.operator, id_in(&id)?, act.fields.parse()?).await?)
+    Ok(admin.evidence_file(&act.operator, MessageId(id_in(&id)?), act.fields.parse()?).await?)
 }

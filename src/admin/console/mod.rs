@@ -33,7 +33,7 @@ use show::Text;
 use visit::{Act, Visit};
 
 use super::Admin;
-use crate::{inbound::Problem, model::Refusal, xroad::ClientId};
+use crate::{model::Refusal, net::inbound::Problem, protocol::xroad::ClientId};
 
 /// Rows on one page.
 const ROWS: usize = 50;

@@ -11,14 +11,15 @@ use super::{
     show::{Badge, Count, Moment, advice},
 };
 use crate::{
-    admin::{Shared, history::Span},
-    alarms::Alarm,
-    model::{self, Heading, Interval, PageQuery, Refusal},
-    rooms::{
-        Room,
+    admin::{
+        Shared,
+        history::Span,
         operator::{Census, Condition, RoomStatus, SubscriptionQuery, SubscriptionStatus},
     },
-    xroad::ClientId,
+    model::{self, Heading, Interval, PageQuery, Refusal},
+    protocol::xroad::ClientId,
+    rooms::Room,
+    telemetry::alarms::Alarm,
 };
 
 const ROWS_IN_BRIEF: usize = 8;

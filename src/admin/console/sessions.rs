@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{admin::token::new_secret, model::Refusal, signing::Digest};
+use crate::{admin::token::new_secret, model::Refusal, protocol::Digest};
 
 const IDLE_MAX: Duration = Duration::from_mins(30);
 const AGE_MAX: Duration = Duration::from_hours(12);

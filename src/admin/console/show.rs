@@ -6,13 +6,13 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 
 use crate::{
-    alarms::Alarm,
+    admin::operator::Condition,
     model::{
         DeadState, Timestamp,
         history::{DeliveryState, Step, StepKind},
         printable,
     },
-    rooms::operator::Condition,
+    telemetry::alarms::Alarm,
 };
 
 /// Every value in every template passes through this; see `askama.toml`.

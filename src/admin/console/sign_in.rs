@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     admin::{Admin, Fields, Shared},
-    signing::Digest,
+    protocol::Digest,
     store::Holder,
 };
 

@@ -9,10 +9,12 @@ use super::{
     show::{Badge, Count, Moment},
 };
 use crate::{
-    admin::Shared,
+    admin::{
+        Shared,
+        operator::{Action, Condition, DeadLetters, Selection, SubscriptionStatus, When},
+    },
     model::{self, DeadState, Mode, PageQuery, Refusal, Sequence, StartAt, State},
-    rooms::operator::{Action, Condition, DeadLetters, Selection, SubscriptionStatus, When},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 const LETTERS_SHOWN: usize = 10;

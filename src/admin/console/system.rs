@@ -11,11 +11,11 @@ use super::{
 use crate::{
     admin::{
         Admin, CertificateStatus, SealStatus, Shared,
+        operator::NodeStatus,
         tokens::{MadeToken, NewToken},
     },
-    alarms::Alarm,
-    rooms::operator::NodeStatus,
     store::NamedToken,
+    telemetry::alarms::Alarm,
 };
 
 /// Every failing subscription may have an alarm.

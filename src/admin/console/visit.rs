@@ -12,9 +12,9 @@ use http::{HeaderMap, Method, StatusCode, Uri, header::COOKIE, request::Parts};
 use super::{Halt, ROWS, page, sessions::Notice};
 use crate::{
     admin::{Admin, Fields, guard::is_from_our_page},
-    inbound::{Problem, read_body},
     model::{PageQuery, Refusal},
-    signing::Digest,
+    net::inbound::{Problem, read_body},
+    protocol::Digest,
     store::{self, Holder, Operator, Role},
 };
 

@@ -16,14 +16,17 @@ use super::{dev_certs::write_loopback_pair, terminal::say};
 use crate::{
     admin::Token,
     client::{Client, Inbox, Keys, Output, Receiver},
-    config::Config,
-    inbound,
     model::{excerpt, printable},
-    outbound::Endpoint,
-    server::{self, Server},
-    tls::{self, Identity, Purpose, Trust},
-    verify::{Message, Verifier},
-    xroad::{ClientId, header},
+    net::{
+        inbound,
+        outbound::Endpoint,
+        tls::{self, Identity, Purpose, Trust},
+    },
+    protocol::{
+        verify::{Message, Verifier},
+        xroad::{ClientId, header},
+    },
+    server::{self, Server, config::Config},
 };
 
 const ROOM: &str = "DEV/GOV/1001/births";

@@ -14,7 +14,10 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::Stage;
-use crate::{inbound, tls, xroad::header};
+use crate::{
+    net::{inbound, tls},
+    protocol::xroad::header,
+};
 
 const ROOM: &str = "DEV/GOV/1001/addresses";
 const FAILING: &str = "DEV/GOV/7007/customs";

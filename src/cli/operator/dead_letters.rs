@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{Consent, Remote, recipient, text, texts, with_query};
-use crate::{model::Sequence, xroad::ClientId};
+use crate::{model::Sequence, protocol::xroad::ClientId};
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -16,7 +16,7 @@ use crate::{
     },
     client::Client,
     model::{MessageId, history::DeliveryState, printable, printable_json},
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 #[derive(Args)]

@@ -34,10 +34,12 @@ use super::{
 use crate::{
     admin::Token,
     client::Client,
-    config::{Locations, admin_certificate},
     model::{first_line, printable, printable_json},
-    outbound::{Endpoint, Url},
-    tls::Trust,
+    net::{
+        outbound::{Endpoint, Url},
+        tls::Trust,
+    },
+    server::config::{Locations, admin_certificate},
 };
 
 const ADMIN_URL: &str = "MESSAGEROOM_ADMIN_URL";
@@ -145,12 +147,14 @@ fn items(list: &Value) -> &[Value] {
 }
 
 fn recipient(client: &Value, target: &Value) -> String {
-    crate::rooms::operator::recipient(text(client), &text(target))
+    crate::model::recipient(text(client), &text(target))
 }
 
 /// Prints an error, and what the server made of it.
 fn explain(error: &Value, explanation: &Value) -> Result<()> {
-    let who = serde_json::from_value(explanation["who"].clone()).ok().map(|who: crate::xroad::Party| who.to_string());
+    let who = serde_json::from_value(explanation["who"].clone())
+        .ok()
+        .map(|who: crate::protocol::xroad::Party| who.to_string());
     let lines = [
         ("Error", error),
         ("Meaning", &explanation["meaning"]),

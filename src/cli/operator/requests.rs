@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::{Remote, items, texts, with_query};
-use crate::xroad::ClientId;
+use crate::protocol::xroad::ClientId;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -7,10 +7,10 @@ use uuid::Uuid;
 
 use super::{Consent, Remote, explain, recipient, text, texts, with_query};
 use crate::{
+    admin::operator::Condition,
     cli::{member::start_at, terminal::say},
     model::{Sequence, printable},
-    rooms::operator::Condition,
-    xroad::ClientId,
+    protocol::xroad::ClientId,
 };
 
 #[derive(Args)]

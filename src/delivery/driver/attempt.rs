@@ -6,14 +6,13 @@ use tokio::time::{Instant, timeout};
 
 use super::{Driver, Halt, REMINDER};
 use crate::{
-    alarms::Subject,
     delivery::{
-        courier::Sink,
         cursor::Cursor,
         decide::{Next, Progress, decide},
+        http_sender::Sink,
         outcome::{Outcome, Report},
         outlet::{Outlet, OutletSink, Portion},
-        prepare::{Parcel, outcome_record},
+        prepare::{Payload, outcome_record},
     },
     model::{
         Addressee, Failure, Health, Mode, State, Target, Timestamp, Verdict,
@@ -21,6 +20,7 @@ use crate::{
         printable,
     },
     store::{Attempt, Settled},
+    telemetry::alarms::Subject,
 };
 /// How often to look whether the clock is trusted again.
 const CLOCK_RETRY: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ impl Driver<'_> {
     pub(super) async fn call(&mut self, cursor: &mut Cursor<'_>, sink: impl Sink) -> Result<(), Halt> {
         if cursor.row.options.mode == Mode::Notify {
             let (nothing, head) = (Batch::empty(cursor.row.run), cursor.head());
-            if self.attempt(cursor, &nothing, Parcel::Notice { head }, sink).await? == Verdict::Delivered {
+            if self.attempt(cursor, &nothing, Payload::Notice { head }, sink).await? == Verdict::Delivered {
                 self.noticed = Some((cursor.row.run, head, Instant::now() + REMINDER));
             }
             return Ok(());
@@ -57,8 +57,8 @@ impl Driver<'_> {
             _ => {}
         }
         if !batch.entries.is_empty() {
-            let parcel = batch_max.map_or(Parcel::Bare(&batch), |_| Parcel::Batch(&batch));
-            self.attempt(cursor, &batch, parcel, sink).await?;
+            let payload = batch_max.map_or(Payload::Bare(&batch), |_| Payload::Batch(&batch));
+            self.attempt(cursor, &batch, payload, sink).await?;
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Driver<'_> {
             }
         }
         match self.idle(cursor, outlet.ready()).await? {
-            Ok(()) => self.attempt(cursor, &batch, Parcel::Batch(&batch), OutletSink(outlet)).await?,
+            Ok(()) => self.attempt(cursor, &batch, Payload::Batch(&batch), OutletSink(outlet)).await?,
             Err(report) => self.carry_out(cursor, &batch, &report),
         };
         Ok(())
@@ -95,12 +95,12 @@ impl Driver<'_> {
         &mut self,
         cursor: &mut Cursor<'_>,
         batch: &Batch,
-        parcel: Parcel<'_>,
+        payload: Payload<'_>,
         sink: impl Sink,
     ) -> Result<Verdict, Halt> {
         let (recipient, is_at_most_once) = (sink.recipient().map(Target::Service), sink.is_at_most_once());
         let to = Addressee { target: recipient.as_ref().unwrap_or(&cursor.row.target), ..cursor.row.addressee() };
-        let (prepared, record) = match self.delivery.prepare(&cursor.channel, to, parcel).await {
+        let (prepared, record) = match self.delivery.prepare(&cursor.channel, to, payload).await {
             Ok(prepared) => prepared,
             Err(_) => return Ok(self.carry_out(cursor, batch, &Report::failed(Failure::SigningKey))),
         };
@@ -116,7 +116,7 @@ impl Driver<'_> {
         let report = sink.send(batch, prepared).await;
         let verdict = match &report.failure {
             Some(failure) if is_at_most_once => {
-                cursor.bury_rest(batch, attempt, failure, &report);
+                cursor.dead_letter_rest(batch, attempt, failure, &report);
                 self.carry_out(cursor, &Batch::empty(batch.run), &report);
                 return Ok(Verdict::Dead);
             }
@@ -166,23 +166,23 @@ impl Driver<'_> {
                 tracing::warn!("{} answered 410, and is suspended until it resumes", cursor.row.target.as_str());
                 Verdict::Suspended
             }
-            Next::Retry(mut trouble) => {
+            Next::Retry(mut outage) => {
                 // A call that is too late must not hold up those behind it for the rest of a back-off.
                 let left = self.too_late_at.map(|at| at.saturating_duration_since(Instant::now()));
-                trouble.wait = trouble.wait.min(left.unwrap_or(Duration::MAX));
-                health.trouble = Some(trouble);
-                self.next_retry = Instant::now() + trouble.wait;
+                outage.wait = outage.wait.min(left.unwrap_or(Duration::MAX));
+                health.outage = Some(outage);
+                self.next_retry = Instant::now() + outage.wait;
                 let target = cursor.row.target.as_str();
-                if trouble.attempts == 1 {
+                if outage.attempts == 1 {
                     tracing::info!("delivery to {target} failed, and will be retried: {}", printable(error));
                 }
                 let is_ours = matches!(report.outcome, Outcome::Outage { blame, .. } if blame.is_ours());
-                if !is_ours && trouble.lasted >= settings.alarm_after {
+                if !is_ours && outage.lasted >= settings.alarm_after {
                     let subject = self.alarm.insert(Subject::Subscription(cursor.row.public_id)).clone();
                     let room = &cursor.channel.name;
                     self.delivery
                         .alarms
-                        .raise(subject, format!("{target} takes nothing from {room} since {}: {error}", trouble.since));
+                        .raise(subject, format!("{target} takes nothing from {room} since {}: {error}", outage.since));
                 }
                 Verdict::Failed
             }

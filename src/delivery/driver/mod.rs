@@ -12,17 +12,17 @@ use tokio::{
 
 use super::{
     Delivery,
-    budget::gap_at,
     cursor::{Cursor, Outdated},
-    leases::Shift,
+    leases::Lease,
     outlet::Outlet,
     schedule::Priority,
+    scheduler::gap_at,
 };
 use crate::{
-    alarms::Subject,
     model::{CursorId, Health, Mode, Options, Run, Sequence, State, Target, Timestamp, batch::Limits},
+    protocol::xroad::ServiceId,
     store,
-    xroad::ServiceId,
+    telemetry::alarms::Subject,
 };
 
 const STORE_RETRY: Duration = Duration::from_millis(500);
@@ -59,7 +59,7 @@ enum Destination {
 /// What outlives a reopening of the cursor. All of it may be lost in a restart.
 pub struct Driver<'a> {
     delivery: &'a Delivery,
-    shift: Shift<'a>,
+    lease: Lease<'a>,
     /// For the subscription's `rate`.
     last_call: Option<Instant>,
     /// For how long an outage has lasted.
@@ -85,7 +85,7 @@ impl<'a> Driver<'a> {
         let now = Instant::now();
         let mut driver = Self {
             delivery,
-            shift: delivery.begin_shift(id),
+            lease: delivery.begin_shift(id),
             last_call: None,
             last_outcome: None,
             next_retry: now,
@@ -118,7 +118,7 @@ impl<'a> Driver<'a> {
 
     /// Opens the cursor again and again. Returns whether it ended only because the outlet was replaced.
     async fn serve(&mut self, id: CursorId, outlet: Option<&Arc<dyn Outlet>>, open: &watch::Sender<bool>) -> bool {
-        while !self.shift.stop.is_cancelled() {
+        while !self.lease.stop.is_cancelled() {
             let mut opened = Cursor::open(self.delivery, id).await;
             let address = |outlet: &Arc<dyn Outlet>| Arc::as_ptr(outlet).cast::<()>().addr();
             if self.delivery.outlets.of(id).as_ref().map(address) != outlet.map(address) {
@@ -159,15 +159,15 @@ impl<'a> Driver<'a> {
             self.narrowed = None;
         }
         let policy = self.delivery.settings.load().policy.with(cursor.row.options.retry);
-        let trouble = cursor.row.health.trouble.map(|trouble| policy.shorten(trouble));
-        cursor.set_health(Health { trouble, ..cursor.row.health.clone() });
-        let left = trouble.map(|trouble| trouble.wait.saturating_sub(Timestamp::now().since(trouble.at)));
+        let outage = cursor.row.health.outage.map(|outage| policy.shorten(outage));
+        cursor.set_health(Health { outage, ..cursor.row.health.clone() });
+        let left = outage.map(|outage| outage.wait.saturating_sub(Timestamp::now().since(outage.at)));
         self.next_retry = Instant::now() + left.unwrap_or_default();
         self.noticed = self.noticed.filter(|(run, ..)| *run == cursor.row.run && !cursor.has_replays());
         loop {
             match self.turn(cursor, destination).await {
                 Ok(()) => {}
-                Err(Halt::Store(error)) if !self.shift.stop.is_cancelled() => self.wait_for_store(&error).await,
+                Err(Halt::Store(error)) if !self.lease.stop.is_cancelled() => self.wait_for_store(&error).await,
                 Err(Halt::Store(_) | Halt::Outdated | Halt::Stopping) => return,
             }
         }
@@ -179,7 +179,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn turn(&mut self, cursor: &mut Cursor<'_>, destination: &Destination) -> Result<(), Halt> {
-        if self.shift.stop.is_cancelled() {
+        if self.lease.stop.is_cancelled() {
             cursor.flush().await??;
             return Err(Halt::Stopping);
         }
@@ -194,7 +194,7 @@ impl<'a> Driver<'a> {
         }
         if self.yields_to_live && cursor.is_behind() {
             (self.yields_to_live, self.next_retry) = (false, Instant::now());
-            cursor.set_health(Health { trouble: None, ..cursor.row.health.clone() });
+            cursor.set_health(Health { outage: None, ..cursor.row.health.clone() });
         }
         let not_before = self.next_call(&cursor.row.options).map_or(self.next_retry, |next| next.max(self.next_retry));
         if not_before > Instant::now() {
@@ -205,7 +205,7 @@ impl<'a> Driver<'a> {
             // Meanwhile the subscriber may have pulled what a notice would tell of.
             return Ok(());
         }
-        let priority = match cursor.row.health.trouble {
+        let priority = match cursor.row.health.outage {
             _ if !cursor.is_behind() => Priority::Replay,
             Some(_) => Priority::Retry,
             None => Priority::Live,
@@ -238,7 +238,7 @@ impl<'a> Driver<'a> {
         tokio::select! {
             ready = event => Ok(ready),
             () = cursor.change() => Err(Halt::Outdated),
-            () = self.shift.stop.cancelled() => Err(Halt::Stopping),
+            () = self.lease.stop.cancelled() => Err(Halt::Stopping),
         }
     }
 
@@ -249,7 +249,7 @@ impl<'a> Driver<'a> {
             if self.noticed.is_none() && cursor.has_replays() {
                 return Ok(());
             }
-            let mut seen = cursor.row.place.position.max(self.noticed.map_or(0, |(_, told, _)| told));
+            let mut seen = cursor.row.place.position.max(self.noticed.map_or(Sequence::ZERO, |(_, told, _)| told));
             while seen < cursor.head() {
                 let feed = cursor.look(seen, cursor.head(), Limits::of(1)).await?;
                 if feed.found.iter().any(|found| cursor.row.options.tombstones || !found.is_withdrawn()) {

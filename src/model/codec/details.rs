@@ -9,11 +9,11 @@ use minicbor::{
 use uuid::Uuid;
 
 use super::{Error, Header, Result};
-use crate::model::{Event, Record, Sequence, Span, Timestamp};
+use crate::model::{Event, MessageId, Record, Sequence, Span, Timestamp};
 
 type Id = ByteArray<16>;
 /// Each is `first`, `last` and `previous`. A record with only one has it in its header instead.
-type Spans = Vec<(Sequence, Sequence, Option<Sequence>)>;
+type Spans = Vec<(u64, u64, Option<u64>)>;
 
 #[derive(Encode, Decode)]
 struct Publish {
@@ -82,9 +82,14 @@ pub(super) fn split(record: &Record, header: Header, out: &mut Vec<u8>) -> Resul
         token: record.token.clone(),
         erasable: None,
     };
-    let message_id = record.message_id.map(pack_id);
-    let spans = (record.sequences.len() > 1)
-        .then(|| record.sequences.iter().map(|span| (span.first, span.last, span.previous)).collect());
+    let message_id = record.message_id.map(|id| pack_id(id.0));
+    let spans = (record.sequences.len() > 1).then(|| {
+        record
+            .sequences
+            .iter()
+            .map(|span| (span.first.0, span.last.0, span.previous.map(|previous| previous.0)))
+            .collect()
+    });
 
     match &mut context.event {
         Event::Publish { size, published, event_type } => {
@@ -95,7 +100,7 @@ pub(super) fn split(record: &Record, header: Header, out: &mut Vec<u8>) -> Resul
         Event::Attempt { created, xroad_id, .. } => {
             let created = seconds(header.at).wrapping_sub(std::mem::take(created));
             let previous = match record.sequences[..] {
-                [Span { first, previous, .. }] => previous.map(|previous| first.wrapping_sub(previous)),
+                [Span { first, previous, .. }] => previous.map(|previous| first.0.wrapping_sub(previous.0)),
                 _ => None,
             };
             minicbor::encode(
@@ -135,7 +140,7 @@ pub(super) fn join(record: &mut Record, header: Header, decoder: &mut Decoder<'_
             *created = seconds(header.at).wrapping_sub(details.created);
             *xroad_id = details.xroad_id.map(unpack_id);
             for span in &mut record.sequences {
-                span.previous = details.previous.map(|distance| span.first.wrapping_sub(distance));
+                span.previous = details.previous.map(|distance| Sequence(span.first.0.wrapping_sub(distance)));
             }
             (details.message_id, details.spans)
         }
@@ -151,9 +156,16 @@ pub(super) fn join(record: &mut Record, header: Header, decoder: &mut Decoder<'_
             (details.message_id, details.spans)
         }
     };
-    record.message_id = message_id.map(unpack_id);
+    record.message_id = message_id.map(unpack_id).map(MessageId);
     if let Some(spans) = spans {
-        record.sequences = spans.into_iter().map(|(first, last, previous)| Span { first, last, previous }).collect();
+        record.sequences = spans
+            .into_iter()
+            .map(|(first, last, previous)| Span {
+                first: Sequence(first),
+                last: Sequence(last),
+                previous: previous.map(Sequence),
+            })
+            .collect();
     }
     let is_consistent = Header::of(record, header.node, header.n, header.at).range == header.range;
     if is_consistent { Ok(()) } else { Err(Error::Malformed) }

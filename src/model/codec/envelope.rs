@@ -6,7 +6,7 @@ use minicbor::{Decode, Decoder, Encode, bytes::ByteArray};
 use uuid::Uuid;
 
 use super::{Error, Result, is_json};
-use crate::model::{Envelope, Member};
+use crate::model::{Envelope, Member, MessageId};
 
 /// What is most often missing comes last, where it takes no room.
 #[derive(Encode, Decode)]
@@ -42,7 +42,7 @@ struct StoredMember {
 pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
     let Envelope { publisher, digest, content_type, event_type, key, headers, related_keys, unsigned, members } =
         envelope.clone();
-    let member = |Member { source, keys }| StoredMember { keys, source: source.map(|id| id.into_bytes().into()) };
+    let member = |Member { source, keys }| StoredMember { keys, source: source.map(|id| id.0.into_bytes().into()) };
     let stored = Stored {
         publisher: publisher.to_string(),
         digest: digest.map(|digest| <[u8; 32]>::from(digest).into()),
@@ -63,7 +63,10 @@ pub fn decode(bytes: &[u8]) -> Result<Envelope> {
 
 pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
     let stored: Stored = decoder.decode()?;
-    let member = |StoredMember { keys, source }| Member { source: source.map(|id| Uuid::from_bytes(id.into())), keys };
+    let member = |StoredMember { keys, source }| Member {
+        source: source.map(|id| MessageId(Uuid::from_bytes(id.into()))),
+        keys,
+    };
     Ok(Envelope {
         publisher: stored.publisher.parse().map_err(|_| Error::Malformed)?,
         digest: stored.digest.map(|digest| <[u8; 32]>::from(digest).into()),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 pub use self::erasable::Salted;
 use super::{Entry, Event, NodeId, Record, Sequence, Span, Timestamp};
-use crate::signing::Digest;
+use crate::protocol::Digest;
 
 const VERSION: u8 = 2;
 const ITEMS: u64 = 9;
@@ -115,7 +115,7 @@ pub fn encode(record: &Record, header: Header) -> Result<Parts> {
 pub fn assemble(header: Header, context: &[u8], rest: &[u8], erasable: Option<&[u8]>) -> Result<Vec<u8>> {
     let mut encoder = Encoder::new(Vec::with_capacity(80 + context.len() + rest.len()));
     encoder.array(ITEMS)?.u8(VERSION)?.i64(header.node.0)?.u64(header.n)?.i64(header.at.0)?;
-    encoder.encode(header.range.map(|(first, _)| first))?.encode(header.range.map(|(_, last)| last))?;
+    encoder.encode(header.range.map(|(first, _)| first.0))?.encode(header.range.map(|(_, last)| last.0))?;
     let mut bytes = encoder.into_writer();
     bytes.extend_from_slice(context);
     bytes.extend_from_slice(rest);
@@ -142,7 +142,9 @@ pub fn decode(bytes: &[u8]) -> Result<Entry> {
     let node = NodeId(decoder.i64()?);
     let n = decoder.u64()?;
     let at = Timestamp(decoder.i64()?);
-    let range = decoder.decode::<Option<Sequence>>()?.zip(decoder.decode()?);
+    let first: Option<u64> = decoder.decode()?;
+    let last: Option<u64> = decoder.decode()?;
+    let range = first.map(Sequence).zip(last.map(Sequence));
 
     let mut record = decode_context(&mut decoder)?;
     record.sequences = range.map(|(first, last)| Span { first, last, previous: None }).into_iter().collect();

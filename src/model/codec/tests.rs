@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::{
-    Actor, Change, ChannelKind, Envelope, Erasable, Failure, GrantSource, Kind, Member, Options, Origin, State, Target,
-    Verdict,
+    Actor, Change, ChannelKind, Envelope, Erasable, Failure, GrantSource, Kind, Member, MessageId, Options, Origin,
+    Run, State, Target, Verdict,
 };
 
 struct Random(fastrand::Rng);
@@ -49,7 +49,7 @@ impl Random {
             Event::Attempt {
                 sent: self.0.choice([Kind::Message, Kind::Batch, Kind::Call]).unwrap(),
                 pulled: self.0.bool(),
-                run: self.id().into(),
+                run: Run(self.id()),
                 created: self.number() as i64,
                 key_id: self.text().into(),
                 algorithm: self.0.choice(["ecdsa-p256-sha256", "ed25519"]).unwrap().into(),
@@ -68,17 +68,17 @@ impl Random {
                 }),
                 request_hash: self.maybe(|it| if it.0.bool() { it.text() } else { it.base64() }),
             },
-            Event::Ack { run: self.id().into() },
+            Event::Ack { run: Run(self.id()) },
             failure.dead_letters(self.number()),
             Event::Subscription {
                 change: Change::Seek,
                 by,
                 state: State::Paused,
-                run: self.id().into(),
-                position: self.number().into(),
+                run: Run(self.id()),
+                position: Sequence(self.number()),
                 options,
             },
-            Event::Grant { source: GrantSource::Listed, floor: self.maybe(|it| it.number().into()) },
+            Event::Grant { source: GrantSource::Listed, readable_after: self.maybe(|it| Sequence(it.number())) },
             Event::Stream { fingerprint: self.text(), sends: self.0.bool() },
             Event::Origin,
             Event::Withdraw,
@@ -103,7 +103,7 @@ impl Random {
             headers: self.some(|it| (it.text(), it.text())).into_iter().collect(),
             digest: self.maybe(|it| Digest::of(it.text().as_bytes())),
             unsigned: self.some(|it| (it.text(), it.text())),
-            members: self.some(|it| Member { source: it.maybe(|it| it.id().into()), keys: it.some(Self::text) }),
+            members: self.some(|it| Member { source: it.maybe(|it| MessageId(it.id())), keys: it.some(Self::text) }),
         }
     }
 
@@ -134,9 +134,9 @@ impl Random {
     fn record(&mut self, event: Event) -> Record {
         let is_attempt = matches!(event, Event::Attempt { .. });
         let mut sequences = self.some(|it| Span {
-            first: it.number().into(),
-            last: it.number().into(),
-            previous: it.maybe(|it| it.number().into()).filter(|_| is_attempt),
+            first: Sequence(it.number()),
+            last: Sequence(it.number()),
+            previous: it.maybe(|it| Sequence(it.number())).filter(|_| is_attempt),
         });
         if let Event::Publish { .. } = event {
             sequences.truncate(1);
@@ -147,7 +147,7 @@ impl Random {
             client: self.maybe(|_| "DEV/COM/2002".parse().unwrap()),
             subscription: self.maybe(Self::id),
             target: self.maybe(|it| Target::from(it.text())),
-            message_id: self.maybe(|it| it.id().into()),
+            message_id: self.maybe(|it| MessageId(it.id())),
             sequences,
             token: self.maybe(|it| it.text().into()),
             erasable: self.maybe(Self::erasable),

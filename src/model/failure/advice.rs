@@ -1,7 +1,7 @@
 //! A failure in plain words: what it means, who must act, and how.
 
 use super::Failure;
-use crate::xroad::{Explanation, Party};
+use crate::protocol::xroad::{Explanation, Party};
 
 type Advice = (Party, &'static str, &'static str);
 

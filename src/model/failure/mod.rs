@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Event, Interval};
-use crate::xroad::{FaultCause, FaultClass};
+use crate::protocol::xroad::{FaultCause, FaultClass};
 
 /// It holds nothing that a peer wrote freely, so erasure need not reach it. The names are stored, so they never change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

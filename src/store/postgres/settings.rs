@@ -11,8 +11,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{
     model::first_line,
+    net::tls::{self, Trust},
+    protocol::certificate::Certificate,
     store::{Error, Result},
-    tls::{self, Certificate, Trust},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -1,0 +1,172 @@
+//! Dead letters across subscriptions: listing, replaying and discarding many at once.
+
+use std::{collections::HashMap, ops::RangeInclusive};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Search, Whose, subscriptions::find, typed};
+use crate::{
+    model::{Actor, Channel, CursorRow, DeadLetter, DeadState, Page, PageQuery, Refusal, Sequence, Timestamp},
+    protocol::xroad::{ClientId, Explanation},
+    rooms::{Rooms, progress},
+    store::{Db, Operator, Result, Tx},
+};
+
+/// One transaction takes no more than this, so that publishers are not held up.
+const PER_WRITE_MAX: usize = 500;
+const WRITES_AT_ONCE: usize = 16;
+
+/// Which dead letters are meant: those that match every field that is set.
+#[derive(Clone, Default, Deserialize)]
+pub struct Selection {
+    #[serde(default, deserialize_with = "typed")]
+    pub room: Option<ClientId>,
+    pub subscription: Option<Uuid>,
+    pub search: Option<Search>,
+    pub sequence: Option<Sequence>,
+    /// Spares those made later, such as while someone was being asked to confirm.
+    pub as_of: Option<Timestamp>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        let is_searching = self.search.as_ref().is_some_and(|Search(text)| !text.is_empty());
+        self.room.is_none() && self.subscription.is_none() && self.sequence.is_none() && !is_searching
+    }
+
+    fn sequences(&self) -> RangeInclusive<Sequence> {
+        self.sequence.map_or(Sequence::ZERO..=Sequence::MAX, |only| only..=only)
+    }
+
+    fn latest(&self) -> Timestamp {
+        self.as_of.unwrap_or(Timestamp(i64::MAX))
+    }
+
+    /// The cursors that have some, in order of id, each with how many and when the newest was made.
+    fn cursors(&self, db: &mut Db<'_>) -> Result<Vec<(CursorRow, (u64, Timestamp))>> {
+        if self.sequence.is_some() && self.room.is_none() && self.subscription.is_none() {
+            return Err(Refusal::Invalid("a `sequence` needs its `room` or `subscription`".into()).into());
+        }
+        let room = self.room.as_ref().map(|room| db.room(room)).transpose()?;
+        let mut cursors = match self.subscription {
+            Some(id) => vec![find(db, id)?.1],
+            None => db.cursors_with_exceptions()?,
+        };
+        cursors.retain(|cursor| {
+            room.as_ref().is_none_or(|room| room.id == cursor.channel)
+                && self.search.as_ref().is_none_or(|search| search.finds_cursor(cursor))
+        });
+        let counts = db.dead_letter_counts(self.sequences(), self.latest())?;
+        Ok(cursors.into_iter().filter_map(|cursor| counts.get(&cursor.id).map(|count| (cursor, *count))).collect())
+    }
+
+    fn letters(&self, db: &mut Db<'_>, cursor: &CursorRow, from: Sequence, limit: usize) -> Result<Vec<DeadLetter>> {
+        let (first, last) = self.sequences().into_inner();
+        db.dead_letters_as_of(cursor, first.max(from)..=last, self.latest(), limit)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Letter {
+    pub subscription: Uuid,
+    #[serde(flatten)]
+    pub whose: Whose,
+    #[serde(flatten)]
+    pub letter: DeadLetter,
+    pub explanation: Option<Explanation>,
+    #[serde(skip)]
+    key: String,
+}
+
+pub struct DeadLetters {
+    pub page: Page<Letter>,
+    pub total: u64,
+    /// To select just these again, with none that came since.
+    pub as_of: Timestamp,
+}
+
+type Deed = fn(&mut Tx<'_>, &Channel, &CursorRow, &[DeadLetter]) -> Result<u64>;
+
+impl Rooms {
+    /// By subscription, and then oldest first.
+    pub async fn all_dead_letters(&self, selection: Selection, page: PageQuery<String>) -> Result<DeadLetters> {
+        let parse = |key: &str| key.split_once('.').and_then(|(id, first)| id.parse().ok().zip(first.parse().ok()));
+        let unknown = || Refusal::Invalid("`after` must be the `next` of the page before".into());
+        let (after_cursor, after): (i64, Sequence) =
+            page.after.as_deref().map_or(Some((0, Sequence::ZERO)), parse).ok_or_else(unknown)?;
+        let limit = page.limit()?;
+        let read = self.store.read_aside(move |db| {
+            let (cursors, mut channels, mut letters) = (selection.cursors(db)?, HashMap::new(), Vec::new());
+            channels.extend(db.all_channels()?.into_iter().map(|channel| (channel.id, channel)));
+            for (cursor, _) in cursors.iter().filter(|(cursor, _)| cursor.id.0 >= after_cursor) {
+                let Some(channel) = channels.get(&cursor.channel).filter(|_| letters.len() <= limit) else { break };
+                let from = if cursor.id.0 == after_cursor { after + 1 } else { Sequence::ZERO };
+                let found = selection.letters(db, cursor, from, limit + 1 - letters.len())?;
+                letters.extend(found.into_iter().map(|letter| Letter {
+                    subscription: cursor.public_id,
+                    whose: Whose::of(channel, cursor),
+                    explanation: letter.reason.explain(),
+                    key: format!("{}.{}", cursor.id.0, letter.first),
+                    letter,
+                }));
+            }
+            Ok(DeadLetters {
+                page: Page::new(letters, limit, |letter| letter.key.clone()),
+                total: cursors.iter().map(|(_, (count, _))| count).sum(),
+                as_of: cursors.iter().map(|(_, (_, newest))| *newest).max().unwrap_or_default(),
+            })
+        });
+        read.await
+    }
+
+    /// Returns how many are sent again. Those that have expired, or are on their way already, are left as they are.
+    pub async fn replay_all(&self, operator: &Operator, selection: Selection) -> Result<u64> {
+        let replay: Deed = |tx, channel, cursor, letters| {
+            let dead = letters.iter().filter(|letter| letter.state == DeadState::Dead && cursor.state.is_admitted());
+            let sequences: Vec<_> = dead.map(|letter| letter.first).collect();
+            progress::replay(tx, channel, cursor, &sequences, Actor::Operator).map(|()| sequences.len() as u64)
+        };
+        self.for_each_selected(operator, selection, replay).await
+    }
+
+    /// Returns how many are gone.
+    pub async fn discard_all(&self, operator: &Operator, selection: Selection) -> Result<u64> {
+        let discard: Deed = |tx, channel, cursor, letters| {
+            progress::discard(tx, channel, cursor, letters, Actor::Operator).map(|()| letters.len() as u64)
+        };
+        self.for_each_selected(operator, selection, discard).await
+    }
+
+    async fn for_each_selected(&self, operator: &Operator, selection: Selection, deed: Deed) -> Result<u64> {
+        let selected = selection.clone();
+        let cursors = self.store.read_aside(move |db| selected.cursors(db)).await?;
+        let each = stream::iter(cursors).map(|(cursor, _)| self.for_each_of(operator, &selection, cursor, deed));
+        each.buffer_unordered(WRITES_AT_ONCE).try_fold(0, async |sum, count| Ok(sum + count)).await
+    }
+
+    /// Goes once through the cursor's letters, so one that dies again meanwhile is not taken twice.
+    async fn for_each_of(
+        &self,
+        operator: &Operator,
+        selection: &Selection,
+        cursor: CursorRow,
+        deed: Deed,
+    ) -> Result<u64> {
+        let (id, mut next, mut done) = (cursor.id, Some(Sequence::ZERO), 0);
+        while let Some(from) = next {
+            let selection = selection.clone();
+            let write = self.store.write_as(operator, move |tx| {
+                let Some(loaded) = tx.load_cursor(id)? else { return Ok((0, None)) };
+                let letters = selection.letters(tx, &loaded.cursor, from, PER_WRITE_MAX)?;
+                let next = letters.get(PER_WRITE_MAX - 1).map(|last| last.first + 1);
+                Ok((deed(tx, &loaded.channel, &loaded.cursor, &letters)?, next))
+            });
+            let count;
+            (count, next) = write.await?;
+            done += count;
+        }
+        Ok(done)
+    }
+}

@@ -1,0 +1,180 @@
+//! The whole installation at a glance: rooms, queues, bridges and nodes.
+
+use std::{cmp::Reverse, fmt};
+
+use serde::Serialize;
+
+use super::{Condition, SubscriptionStatus};
+use crate::{
+    model::{Channel, CursorRow, NodeId, Target, Timestamp, recipient},
+    protocol::xroad::ClientId,
+    rooms::{
+        Rooms,
+        overview::{Gauged, RoomStatus, Survey},
+    },
+    store::{Db, Node, Result, Scope},
+};
+
+/// A sender may have a queue to any number of services. The lists show those most in need.
+const QUEUES_MAX: usize = 100;
+const TROUBLED_MAX: usize = 6;
+
+/// Where a cursor reads, and for whom.
+#[derive(Serialize)]
+pub struct Whose {
+    /// `room`, `queue`, `replies` or `bridge`.
+    pub kind: &'static str,
+    /// The room, or the sender of the calls.
+    pub room: ClientId,
+    /// A queue's service, or a bridge's name.
+    pub label: Option<String>,
+    pub client: ClientId,
+    pub target: String,
+}
+
+impl Whose {
+    pub(super) fn of(channel: &Channel, cursor: &CursorRow) -> Self {
+        let target = cursor.target.as_str();
+        let bridge = target.split_once(':').filter(|_| matches!(cursor.target, Target::Bridge(_)));
+        Self {
+            kind: Self::kind_of(channel, cursor),
+            room: channel.name.clone(),
+            label: bridge.map(|(_, name)| name).or(channel.kind.label()).map(str::to_owned),
+            client: cursor.owner.clone(),
+            target: target.to_owned(),
+        }
+    }
+
+    /// A bridge may read a room itself, or a hidden channel.
+    pub(super) fn kind_of(channel: &Channel, cursor: &CursorRow) -> &'static str {
+        if let Target::Bridge(_) = cursor.target { "bridge" } else { channel.kind.word() }
+    }
+}
+
+impl fmt::Display for Whose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&recipient(&self.client, &self.target))
+    }
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// Those that are configured, or still have a backlog.
+    pub rooms: Vec<RoomStatus>,
+    /// Every other channel, with its kind.
+    pub others: Vec<(&'static str, RoomStatus)>,
+    pub queues: Vec<SubscriptionStatus>,
+    pub bridges: Vec<SubscriptionStatus>,
+    /// The worst of those that fail, are suspended or have dead letters, and how many there are.
+    pub troubled: Vec<SubscriptionStatus>,
+    pub troubled_total: usize,
+}
+
+#[derive(Serialize)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub name: String,
+    pub started: Timestamp,
+    /// How many it pushes to.
+    pub subscriptions: usize,
+}
+
+impl Rooms {
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
+        if !self.store.is_shared() {
+            return Ok(Vec::new());
+        }
+        let (me, now) = (self.store.node(), self.store.write_within(Scope::Own, |tx| Ok(tx.now())).await?);
+        let (nodes, holdings) = self.store.read_aside(move |db| Ok((db.live_nodes(me, now)?, db.holdings()?))).await?;
+        let status = |Node { id, started, offer, .. }| {
+            let subscriptions = holdings.iter().filter(|holding| holding.holder == Some(id)).count();
+            NodeStatus { id, name: offer.name, started, subscriptions }
+        };
+        Ok(nodes.into_iter().map(status).collect())
+    }
+
+    pub async fn census(&self) -> Result<Census> {
+        let (mut census, settings) = (self.store.read_aside(census).await?, self.settings());
+        census.rooms.retain_mut(|room| {
+            let is_configured = settings.rooms.contains_key(&room.id);
+            room.requests &= is_configured;
+            is_configured || room.backlog > 0
+        });
+        Ok(census)
+    }
+}
+
+fn census(db: &mut Db<'_>) -> Result<Census> {
+    let (channels, survey, mut census) = (db.all_channels()?, Survey::new(db)?, Census::default());
+    let (mut queues, mut bridges, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+    for channel in &channels {
+        let cursors = survey.gauge(db, channel)?;
+        match RoomStatus::of(db, channel, &cursors)? {
+            room if channel.kind.is_room() => census.rooms.push(room),
+            other => census.others.push((channel.kind.word(), other)),
+        }
+        for gauged in cursors {
+            match Whose::kind_of(channel, &gauged.cursor) {
+                "room" => {}
+                "bridge" => bridges.push((channel, gauged.clone())),
+                _ => queues.push((channel, gauged.clone())),
+            }
+            if Condition::is_troubled(channel, &gauged) {
+                troubled.push((channel, gauged));
+            }
+        }
+    }
+    census.troubled_total = troubled.len();
+    census.troubled = worst(db, troubled, TROUBLED_MAX)?;
+    census.queues = worst(db, queues, QUEUES_MAX)?;
+    census.bridges = worst(db, bridges, QUEUES_MAX)?;
+    Ok(census)
+}
+
+fn worst(db: &mut Db<'_>, mut all: Vec<(&Channel, Gauged)>, limit: usize) -> Result<Vec<SubscriptionStatus>> {
+    all.sort_by_key(|(channel, it)| (Condition::of(channel, &it.cursor, it.lag), Reverse((it.dead_letters, it.lag))));
+    all.into_iter().take(limit).map(|(channel, gauged)| SubscriptionStatus::of(db, channel, gauged)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        admin::operator::{Action, Selection},
+        model::{ChannelKind, ChannelRules, Draft, StartAt},
+        store::{Holder, Location, Role, Store},
+    };
+
+    #[tokio::test]
+    async fn queues_and_bridges_are_seen_and_steered_like_subscriptions() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Location { state_dir: folder.path().into(), postgres: None }, |_, _| Ok(())).unwrap();
+        let fill = store.write(|tx| {
+            let (sender, service) =
+                ("A/B/C/D".parse().unwrap(), "A/B/E/F/in".parse::<crate::protocol::xroad::ServiceId>().unwrap());
+            let queue = (ChannelKind::Queue(service.clone()), Target::Service(service));
+            for (kind, target) in [queue, (ChannelKind::Bridge("out".into()), Target::bridge("out"))] {
+                let channel = tx.put_channel(&sender, &kind, &ChannelRules::closed(Duration::MAX, None))?;
+                tx.put_cursor(&channel, &sender, &target, crate::model::Sequence::ZERO)?;
+                let envelope = serde_json::from_str(r#"{"publisher":"A/B/C/D","headers":{}}"#)?;
+                tx.append(channel, &[Draft { envelope, body: "1".into(), idempotency_key: None }], None)?;
+            }
+            Ok(())
+        });
+        fill.await.unwrap();
+        let (rooms, operator) =
+            (Rooms::new(store), Holder { name: "ops".into(), role: Role::Admin }.as_operator().unwrap());
+
+        let Census { rooms: none, queues, bridges, .. } = rooms.census().await.unwrap();
+        let ([], [queue], [bridge]) = (&none[..], &queues[..], &bridges[..]) else { panic!("one of each") };
+        for (it, label) in [(queue, "A/B/E/F/in"), (bridge, "out")] {
+            assert_eq!((it.whose.label.as_deref(), it.lag), (Some(label), 1));
+            assert!(rooms.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_err());
+            assert_eq!(rooms.act(&operator, it.id, Action::Skip(None)).await.unwrap().dead_letters, 1);
+        }
+        assert_eq!(rooms.census().await.unwrap().troubled_total, 2);
+        assert_eq!(rooms.replay_all(&operator, Selection::default()).await.unwrap(), 2);
+    }
+}

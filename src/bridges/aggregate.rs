@@ -1,0 +1,127 @@
+//! Many messages into one.
+
+use std::time::Duration;
+
+use super::shape::{json, plain_body};
+pub use crate::model::aggregate::Format;
+use crate::{
+    delivery::Portion,
+    model::{Draft, Envelope, Member, cloud_event},
+    protocol::xroad::{
+        ClientId,
+        header::{PART, VIA},
+    },
+};
+
+/// An aggregate is closed by whichever limit it meets first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Aggregate {
+    pub format: Format,
+    pub count: usize,
+    /// A first message is taken whatever its size.
+    pub size: usize,
+    /// From its first message.
+    pub wait: Duration,
+}
+
+/// A message, as far as the limits care.
+pub struct Waiting<'a> {
+    pub envelope: &'a Envelope,
+    pub size: usize,
+    pub waited: Duration,
+}
+
+impl Aggregate {
+    /// How many go into the first aggregate. They must have come the same way, since an aggregate has
+    /// one `X-Road-Room-Via`: a mixed one would either loop, or be kept from where some of it is due.
+    pub(super) fn first_group<'a>(&self, messages: impl Iterator<Item = (&'a Envelope, usize)>) -> usize {
+        let (mut size, mut way) = (1, None);
+        let fits = |(index, (envelope, length)): &(usize, (&'a Envelope, usize))| {
+            size += length + 1;
+            (*way.get_or_insert(envelope.header(&VIA)) == envelope.header(&VIA)) && (size <= self.size || *index == 0)
+        };
+        messages.take(self.count).enumerate().take_while(fits).count()
+    }
+
+    /// How many of `waiting` make whole aggregates, or have waited long enough.
+    pub(super) fn ripe(&self, waiting: &[Waiting<'_>]) -> Portion {
+        let mut rest = waiting;
+        while let Some(first) = rest.first() {
+            let group = self.first_group(rest.iter().map(|message| (message.envelope, message.size)));
+            let is_closed = group < rest.len() || group == self.count || first.size + 2 >= self.size;
+            if !is_closed && first.waited < self.wait {
+                let taken = waiting.len() - rest.len();
+                return if taken == 0 { Portion::Later(self.wait - first.waited) } else { Portion::First(taken) };
+            }
+            rest = &rest[group..];
+        }
+        Portion::First(waiting.len())
+    }
+
+    /// A message's JSON, without the white space around it.
+    pub(super) fn element(message: &Draft) -> Result<&str, String> {
+        Ok(json(plain_body(message)?)?.get())
+    }
+
+    /// The result keeps what all its members agree on. Mixed publishers give way to `fallback`.
+    pub(super) fn join(&self, members: &[(&Envelope, &str)], fallback: &ClientId) -> Draft {
+        let mut envelope =
+            members.first().map_or_else(|| Envelope::new(fallback.clone()), |(first, _)| (*first).clone());
+        // These describe one message, and would be untrue of several.
+        envelope.headers.retain(|name, _| !name.starts_with("ce-") && name != PART.as_str());
+        for (member, _) in members {
+            envelope.event_type.take_if(|common| member.event_type.as_ref() != Some(common));
+            envelope.key.take_if(|common| member.key.as_ref() != Some(common));
+            envelope.related_keys.retain(|common| member.related_keys.contains(common));
+            envelope.headers.retain(|name, value| member.headers.get(name) == Some(value));
+            if member.publisher != envelope.publisher {
+                envelope.publisher = fallback.clone();
+            }
+        }
+        let member = |(envelope, element): &(&Envelope, &str)| {
+            let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
+            keys.extend(envelope.members.iter().flat_map(|inner| inner.keys.clone()));
+            Member { source: None, keys }
+        };
+        envelope.members = members.iter().map(member).collect();
+        self.format.join(envelope, members.iter().map(|(_, element)| *element))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::shape::draft, *};
+    use crate::model::via;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const LIMITS: Aggregate = Aggregate { format: Format::JsonArray, count: 3, size: 20, wait: SECOND };
+
+    /// `None` means that it waits.
+    fn ripe(messages: &[(&Envelope, usize)], waited: Duration) -> Option<usize> {
+        let waiting: Vec<_> = messages.iter().map(|&(envelope, size)| Waiting { envelope, size, waited }).collect();
+        if let Portion::First(count) = LIMITS.ripe(&waiting) { Some(count) } else { None }
+    }
+
+    #[test]
+    fn count_size_time_or_another_way_closes_an_aggregate() {
+        let (here, mut afar, now) = (&draft("").envelope, draft("").envelope, Duration::ZERO);
+        via::leave(&mut afar, "elsewhere").unwrap();
+        assert_eq!(ripe(&[(here, 1); 2], now), None);
+        assert_eq!(ripe(&[(here, 1); 2], SECOND), Some(2));
+        assert_eq!(ripe(&[(here, 1); 7], now), Some(6));
+        assert_eq!(ripe(&[(here, 8), (here, 9)], now), None);
+        assert_eq!(ripe(&[(here, 9), (here, 9)], now), Some(1));
+        assert_eq!(ripe(&[(here, 500)], now), Some(1));
+        assert_eq!(ripe(&[(here, 1), (&afar, 1)], now), Some(1));
+    }
+
+    #[test]
+    fn members_are_the_same_however_they_were_saved() {
+        let members = [draft("\u{feff}{\"a\":\r\n 1.10}\r\n"), draft("\"b\\n\"")];
+        let members = members.each_ref().map(|member| (&member.envelope, Aggregate::element(member).unwrap()));
+        let body = |format| Aggregate { format, ..LIMITS }.join(&members, &members[0].0.publisher).body;
+        assert_eq!(body(Format::JsonArray), "[{\"a\":\r\n 1.10},\"b\\n\"]");
+        assert_eq!(body(Format::JsonLines), "{\"a\": 1.10}\n\"b\\n\"\n");
+        assert!(["", "1,2", "1\n2", "{"].iter().all(|body| Aggregate::element(&draft(body)).is_err()));
+    }
+}

@@ -1,0 +1,153 @@
+//! From one channel into another, exactly once.
+//!
+//! The cursor's step is a later commit than the append, so a batch can be offered again. How far
+//! its run has come is therefore stored with the messages, and what is behind that is left out.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use tokio::time::timeout;
+
+use super::{aggregate::Waiting, intake::Intake, outward::Outward};
+use crate::{
+    delivery::{Blame, Outlet, Portion, Prepared, Report},
+    model::{
+        BATCH_MAX, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Run, Sequence, SourcePosition, Timestamp,
+        batch::{Batch, Entry},
+        via,
+    },
+    store::{Derived, Result, Scope, Tx},
+};
+
+/// In a cluster, nothing tells of another node's progress.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+pub struct Hop {
+    pub intake: Arc<Intake>,
+    from: ChannelId,
+    /// The name under which its progress is stored.
+    source: String,
+    /// Where the messages are bound in the end.
+    place: String,
+    /// What empties the hidden channel that this fills.
+    onward: Option<(CursorId, Arc<Outward>)>,
+}
+
+impl Hop {
+    pub fn new(intake: Intake, cursor: &CursorRow, place: String, onward: Option<(CursorId, Arc<Outward>)>) -> Self {
+        Self { intake: Arc::new(intake), from: cursor.channel, source: cursor.public_id.to_string(), place, onward }
+    }
+
+    async fn take(&self, batch: &Batch) -> Result<Report> {
+        let source = if batch.is_replay { format!("{} replay", self.source) } else { self.source.clone() };
+        let (intake, name, store) = (self.intake.clone(), source.clone(), &self.intake.core.store);
+        let stored = store.read(move |db| intake.channel(db).and_then(|into| db.source_position(into.id, &name)));
+        let mut stored = stored.await?;
+        let done = stored.as_deref().and_then(|stored| progress_in(batch.run, stored)).unwrap_or(Sequence::ZERO);
+        let mut rest = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
+        while !rest.is_empty() {
+            let (mut derived, mut taken, mut refusal) = (Vec::new(), 0, None);
+            for piece in self.intake.shape(self.drafts_of(rest)?).await? {
+                match piece.drafts {
+                    Ok(drafts) => derived.push(self.derived(drafts, &rest[piece.sources.clone()])),
+                    Err(reason) => {
+                        refusal = Some(reason);
+                        break;
+                    }
+                }
+                taken = piece.sources.end;
+            }
+            let sequences: Vec<_> = rest[..taken].iter().map(|entry| entry.message.sequence).collect();
+            if let Some(last) = sequences.last() {
+                let to = SourcePosition { source: source.clone(), position: format!("{} {last}", batch.run) };
+                let (intake, from, expected) = (self.intake.clone(), self.from, stored.replace(to.position.clone()));
+                let replayed = rest.first().filter(|_| batch.is_replay).map(|entry| entry.message.id);
+                let append = move |tx: &mut Tx<'_>| {
+                    let into = intake.channel(tx)?;
+                    if tx.source_position(into.id, &to.source)? != expected || !tx.are_intact(from, &sequences)? {
+                        return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
+                    }
+                    tx.append_derived(into, &derived, &to)?;
+                    replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
+                };
+                store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
+            }
+            if let Some(reason) = refusal {
+                return Ok(Report::declined(reason));
+            }
+            rest = &rest[taken..];
+        }
+        Ok(Report::delivered())
+    }
+
+    fn drafts_of(&self, entries: &[Entry]) -> Result<Vec<Draft>> {
+        let room = self.intake.room()?;
+        let draft = |Entry { message, .. }: &Entry| {
+            let mut envelope = message.envelope.clone();
+            room.iter().for_each(|room| room.screen(&mut envelope));
+            Draft { envelope, body: message.body.clone(), idempotency_key: None }
+        };
+        Ok(entries.iter().map(draft).collect())
+    }
+
+    /// Each message names its sources, so that withdrawing or erasing one of them finds it.
+    fn derived(&self, mut drafts: Vec<Draft>, sources: &[Entry]) -> Derived {
+        let sources: Vec<_> = sources.iter().map(|entry| entry.message.id).collect();
+        if self.intake.shaping.aggregate().is_some() {
+            let members = drafts.iter_mut().flat_map(|draft| &mut draft.envelope.members);
+            members.zip(&sources).for_each(|(member, source)| member.source = Some(*source));
+        }
+        Derived { sources, drafts }
+    }
+
+    /// Through an outage the backlog stays in the room, where it is stored once and can be withdrawn.
+    async fn await_space(&self) -> Result<()> {
+        let Some((cursor, onward)) = &self.onward else { return Ok(()) };
+        loop {
+            let (cursor, progress) = (*cursor, onward.progress());
+            let loaded = self.intake.core.store.read(move |db| db.load_cursor(cursor)).await?;
+            if loaded.is_none_or(|it| it.channel.head.since(it.cursor.place.position) <= BATCH_MAX.into()) {
+                return Ok(());
+            }
+            timeout(LOOK_AGAIN, progress).await.ok();
+        }
+    }
+}
+
+fn progress_in(run: Run, stored: &str) -> Option<Sequence> {
+    let (stored_run, sequence) = stored.split_once(' ')?;
+    sequence.parse().ok().filter(|_| stored_run.parse() == Ok(run))
+}
+
+impl Outlet for Hop {
+    fn send<'a>(&'a self, batch: &'a Batch, _: Prepared) -> BoxFuture<'a, Report> {
+        self.take(batch).map(|taken| taken.unwrap_or_else(|error| Report::outage(Blame::Unknown, error))).boxed()
+    }
+
+    fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
+        self.await_space().map_err(|error| Report::outage(Blame::Unknown, error)).boxed()
+    }
+
+    fn wants(&self, message: &Message) -> bool {
+        !via::lists(&message.envelope, &self.place)
+    }
+
+    fn portion(&self, due: &Batch, is_all: bool, now: Timestamp) -> Portion {
+        let all = Portion::First(due.entries.len());
+        let Some(aggregate) = self.intake.shaping.aggregate() else { return all };
+        let waiting = due.entries.iter().map(|Entry { message, .. }| Waiting {
+            envelope: &message.envelope,
+            size: message.body.len(),
+            // A clock that was set back must not stretch the wait.
+            waited: if message.published > now.plus(aggregate.wait) {
+                Duration::MAX
+            } else {
+                now.since(message.published)
+            },
+        });
+        match aggregate.ripe(&waiting.collect::<Vec<_>>()) {
+            Portion::Later(_) if !is_all => all,
+            portion => portion,
+        }
+    }
+}

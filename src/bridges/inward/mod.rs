@@ -1,0 +1,169 @@
+//! From a source outside this server into a room.
+//!
+//! It runs beside the cursor on the bridge's hidden channel, and so on one node at a time. That
+//! channel holds the dead letters, and replaying one is a hop from there into the room.
+
+mod ledger;
+
+use std::{collections::HashSet, convert::Infallible, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use ledger::{Held, Ledger};
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Bridge, Mode,
+    aggregate::Waiting,
+    endpoint::{Arrival, Content, Outage, Source},
+    hop::Hop,
+    intake::Intake,
+};
+use crate::{
+    delivery::{Outlet, Portion, Prepared, Report, SourceHealth},
+    model::{CursorId, CursorRow, batch::Batch, via},
+    protocol::Digest,
+    store::{self, Fingerprint},
+};
+
+/// A connection that lasts this long counts as sound, even if nothing arrives.
+const QUIET: Duration = Duration::from_secs(1);
+/// Repeats count too, so this can be reached before an aggregate is full.
+const HELD_MAX: usize = 2000;
+
+pub struct Inward {
+    name: String,
+    mode: Mode,
+    source: Box<dyn Source>,
+    cursor: CursorId,
+    replays: Hop,
+}
+
+impl Inward {
+    pub fn new(bridge: &Bridge, source: Box<dyn Source>, intake: Intake, cursor: &CursorRow) -> Self {
+        let room = intake.into.0.to_string();
+        let replays = Hop::new(intake, cursor, room, None);
+        Self { name: bridge.name.clone(), mode: bridge.mode, source, cursor: cursor.id, replays }
+    }
+
+    async fn run(&self) {
+        let mut health = self.replays.intake.core.delivery.source_health(self.cursor, &self.name).await;
+        loop {
+            let Err(outage) = self.follow(&mut health).await;
+            health.back_off(&outage.0).await;
+        }
+    }
+
+    /// One connection's life.
+    async fn follow(&self, health: &mut SourceHealth<'_>) -> Result<Infallible, Outage> {
+        let mut ledger = Ledger::read(&self.replays.intake, self.cursor).await?;
+        let mut reader = self.source.open(ledger.marks()).await?;
+        while let Err(error) = ledger.check_space().await {
+            health.back_off(&error.to_string()).await;
+        }
+        let mut held = Vec::new();
+        let mut next_note = Instant::now();
+        loop {
+            match (self.ripe(&held), self.mode) {
+                (Portion::Later(wait), _) => {
+                    if let Ok(arrivals) = timeout(wait.min(QUIET), reader.receive()).await {
+                        self.hold(arrivals?, &ledger, &mut held).await?;
+                        continue;
+                    }
+                }
+                (Portion::First(count), Mode::Transacted) => {
+                    let stored = store(&mut ledger, &mut held, count, health).await?;
+                    reader.acknowledge(stored).await?;
+                }
+                (Portion::First(mut count), Mode::AtMostOnce) => {
+                    reader.acknowledge(count).await?;
+                    while count > 0 {
+                        count -= store(&mut ledger, &mut held, count, health).await?;
+                    }
+                }
+            }
+            match reader.trouble() {
+                None => health.recover().await,
+                Some(trouble) if next_note <= Instant::now() => {
+                    next_note = Instant::now() + health.note(&trouble).await
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Of a repeat, or a message that has been in the room before, only the mark is kept.
+    async fn hold(&self, arrivals: Vec<Arrival>, ledger: &Ledger, held: &mut Vec<Held>) -> store::Result<()> {
+        let (intake, since) = (&self.replays.intake, Instant::now());
+        let fingerprints: Vec<_> = arrivals.iter().map(fingerprint).collect();
+        let mut known: HashSet<_> = ledger.known(fingerprints.iter().flatten().copied().collect()).await?;
+        known.extend(held.iter().filter_map(|held| held.fingerprint));
+        let room = intake.room()?;
+        for (mut arrival, mut fingerprint) in arrivals.into_iter().zip(fingerprints) {
+            if let Content::Message(draft) | Content::Unusable { copy: draft, .. } = &mut arrival.content {
+                room.iter().for_each(|room| room.screen(&mut draft.envelope));
+                let is_repeat = fingerprint.is_some_and(|fingerprint| !known.insert(fingerprint));
+                if is_repeat || via::lists(&draft.envelope, intake.into.0.as_str()) {
+                    (arrival.content, arrival.records, fingerprint) = (Content::Nothing, Vec::new(), None);
+                }
+            }
+            held.push(Held { arrival, fingerprint, since });
+        }
+        Ok(())
+    }
+
+    /// How many of the arrivals to store now.
+    fn ripe(&self, held: &[Held]) -> Portion {
+        let aggregate = match self.replays.intake.shaping.aggregate() {
+            _ if held.is_empty() => return Portion::Later(QUIET),
+            Some(aggregate) if held.len() < HELD_MAX && !held.iter().any(|held| held.arrival.is_urgent) => aggregate,
+            _ => return Portion::First(held.len()),
+        };
+        // What is no member, such as a repeat, must not use up the source's credit while the aggregate waits.
+        if let others @ 1.. = held.iter().take_while(|held| held.draft().is_none()).count() {
+            return Portion::First(others);
+        }
+        let messages = || held.iter().enumerate().filter_map(|(index, held)| Some((index, held, held.draft()?)));
+        let waiting = messages().map(|(_, held, draft)| Waiting {
+            envelope: &draft.envelope,
+            size: draft.body.len(),
+            waited: held.since.elapsed(),
+        });
+        match aggregate.ripe(&waiting.collect::<Vec<_>>()) {
+            Portion::First(count) => Portion::First(messages().nth(count).map_or(held.len(), |(index, ..)| index)),
+            later @ Portion::Later(_) => later,
+        }
+    }
+}
+
+/// Stores and removes some of the first `count`, and returns how many. It waits out a full room or disk.
+async fn store(
+    ledger: &mut Ledger,
+    held: &mut Vec<Held>,
+    count: usize,
+    health: &mut SourceHealth<'_>,
+) -> Result<usize, Outage> {
+    loop {
+        match ledger.commit(&held[..count]).await {
+            Ok(Some(stored)) => return Ok(held.drain(..stored).count()),
+            Ok(None) => return Err(Outage("the source was read from elsewhere meanwhile, and is opened again".into())),
+            Err(error) => health.back_off(&error.to_string()).await,
+        }
+    }
+}
+
+/// With the body, so that a sender who reuses ids loses nothing.
+fn fingerprint(arrival: &Arrival) -> Option<Fingerprint> {
+    let Content::Message(draft) = &arrival.content else { return None };
+    let digest = draft.envelope.digest?;
+    Some(Fingerprint::of(Digest::of_parts(&[digest.as_bytes(), arrival.id.as_ref()?.as_bytes()])))
+}
+
+impl Outlet for Inward {
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {
+        self.replays.send(batch, signed)
+    }
+
+    fn attend(&self) -> BoxFuture<'_, ()> {
+        self.run().boxed()
+    }
+}

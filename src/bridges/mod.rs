@@ -1,0 +1,173 @@
+//! Bridges: between a room and another room, here or at another site, or a broker.
+//!
+//! A bridge has no queue or retry loop of its own. Each hop out of a channel is a cursor with an outlet:
+//!
+//! ```text
+//! room ──Hop──▶ room
+//! room ──Outward──▶ broker
+//! room ──Hop──▶ hidden channel ──Outward──▶ broker      with a transform, so that ids survive a crash
+//! broker ──Inward──▶ room ◀──Hop── hidden channel       which holds only dead letters
+//! ```
+
+mod aggregate;
+pub mod broker;
+mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod hop;
+mod intake;
+mod inward;
+mod outward;
+mod settings;
+mod shape;
+pub mod site;
+mod split;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+pub use aggregate::{Aggregate, Format};
+use hop::Hop;
+use intake::Intake;
+use inward::Inward;
+use outward::Outward;
+pub use settings::{Bridge, Mode, Remote, Route, Start, StreamCursor};
+pub use shape::{Shaping, Transform};
+pub use site::Site;
+pub use split::Split;
+use tokio::sync::Mutex;
+
+use crate::{
+    delivery::{Delivery, Outlet},
+    log::Evidence,
+    model::{ChannelKind, ChannelRules, CursorId, CursorRow, Filter, Target},
+    protocol::xroad::ClientId,
+    rooms::Rooms,
+    store::{Result, Store, Tx},
+};
+
+/// Of one inward bridge's dead letters, so that a broken producer cannot fill the disk that all rooms share.
+const DEAD_BYTES_MAX: u64 = 1 << 30;
+
+/// What bridges use of the rest of the server.
+#[derive(Clone)]
+pub struct Core {
+    pub store: Store,
+    pub rooms: Rooms,
+    pub delivery: Arc<Delivery>,
+    pub evidence: Arc<Evidence>,
+}
+
+type Outlets = Vec<(CursorId, Arc<dyn Outlet>)>;
+
+pub struct Bridges {
+    core: Core,
+    running: Mutex<BTreeMap<String, (Bridge, Outlets)>>,
+}
+
+pub struct Plan(Vec<(Bridge, Cursors)>);
+
+impl Bridges {
+    pub fn new(core: Core) -> Self {
+        Self { core, running: Mutex::default() }
+    }
+
+    /// The part of a configuration that is stored, for the transaction that has just configured the rooms.
+    /// Without `with_rules`, the cursors stay as some node's last start or reload left them.
+    pub fn plan(tx: &mut Tx<'_>, bridges: &[Bridge], with_rules: bool) -> Result<Plan> {
+        let cursors = bridges.iter().map(|bridge| Cursors::put(tx, bridge)).collect::<Result<Vec<_>>>()?;
+        if with_rules {
+            tx.keep_bridge_cursors(&cursors.iter().flat_map(Cursors::all).cloned().collect::<Vec<_>>())?;
+        }
+        Ok(Plan(bridges.iter().cloned().zip(cursors).collect()))
+    }
+
+    /// Call it once the plan has committed. A bridge that has not changed keeps its connections.
+    pub async fn configure(&self, plan: Plan) {
+        let mut running = self.running.lock().await;
+        let mut next = BTreeMap::new();
+        for (bridge, cursors) in &plan.0 {
+            let is_same = |(old, outlets): &&(Bridge, Outlets)| {
+                old == bridge && outlets.iter().map(|(id, _)| *id).eq(cursors.all().map(|cursor| cursor.id))
+            };
+            let kept = running.get(&bridge.name).filter(is_same);
+            let outlets = kept.map_or_else(|| cursors.outlets(bridge, &self.core), |(.., outlets)| outlets.clone());
+            next.insert(bridge.name.clone(), (bridge.clone(), outlets));
+        }
+        let outlets: HashMap<_, _> = next.values().flat_map(|(.., outlets)| outlets.iter().cloned()).collect();
+        self.core.delivery.set_outlets(outlets);
+        *running = next;
+    }
+}
+
+/// A bridge's cursors, with the options that its configuration asks for.
+struct Cursors {
+    /// On the room that it leaves or, if it comes from outside, on its hidden channel.
+    first: CursorRow,
+    /// On the hidden channel of an outward bridge.
+    second: Option<CursorRow>,
+}
+
+impl Cursors {
+    fn put(tx: &mut Tx<'_>, bridge: &Bridge) -> Result<Self> {
+        let (target, kind) = (Target::bridge(&bridge.name), ChannelKind::Bridge(bridge.name.clone()));
+        let on_room = |tx: &mut Tx<'_>, stream_cursor: &StreamCursor| {
+            let room = tx.room(&stream_cursor.room)?;
+            let position = if stream_cursor.start == Start::Earliest { room.expired_through } else { room.head };
+            tx.put_cursor(&room, &stream_cursor.room, &target, position)
+                .map(|cursor| filtered(cursor, &stream_cursor.event_types))
+        };
+        let on_hidden = |tx: &mut Tx<'_>, room: &ClientId, quota| {
+            let rules = ChannelRules::closed(tx.room(room)?.rules.retention, quota);
+            let hidden = tx.put_channel(room, &kind, &rules)?;
+            tx.put_cursor(&hidden, room, &target, hidden.head)
+        };
+        Ok(match &bridge.route {
+            Route::Local { from, .. } => Self { first: on_room(tx, from)?, second: None },
+            Route::In { to, .. } => Self { first: on_hidden(tx, to, Some(DEAD_BYTES_MAX))?, second: None },
+            Route::Out { from, .. } => {
+                // Once there has been a transform, nothing may overtake what it made.
+                let is_needed = bridge.shaping.transform.is_some() || tx.find_channel(&from.room, &kind)?.is_some();
+                Self {
+                    first: on_room(tx, from)?,
+                    second: is_needed.then(|| on_hidden(tx, &from.room, None)).transpose()?,
+                }
+            }
+        })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &CursorRow> {
+        std::iter::once(&self.first).chain(&self.second)
+    }
+
+    fn outlets(&self, bridge: &Bridge, core: &Core) -> Outlets {
+        let Self { first, second } = self;
+        let intake = |from: String, room: &ClientId, kind| Intake::new(core, from, (room.clone(), kind), bridge);
+        match &bridge.route {
+            Route::Local { from, to } => {
+                let intake = intake(from.room.to_string(), to, ChannelKind::Room);
+                vec![(first.id, Arc::new(Hop::new(intake, first, to.to_string(), None)))]
+            }
+            Route::In { from, to } => {
+                let source = from.source(bridge, to);
+                let intake = intake(source.place().to_owned(), to, ChannelKind::Room);
+                vec![(first.id, Arc::new(Inward::new(bridge, source, intake, first)))]
+            }
+            Route::Out { from, to } => {
+                let outward = || Arc::new(Outward::new(to.destination(bridge, &from.room, core), bridge.mode));
+                let Some(second) = second else { return vec![(first.id, outward())] };
+                let onward = outward();
+                let intake = intake(from.room.to_string(), &from.room, ChannelKind::Bridge(bridge.name.clone()));
+                let feeder = Hop::new(intake, first, onward.place().to_owned(), Some((second.id, onward.clone())));
+                vec![(first.id, Arc::new(feeder)), (second.id, onward)]
+            }
+        }
+    }
+}
+
+fn filtered(mut cursor: CursorRow, event_types: &Filter) -> CursorRow {
+    cursor.options.event_types = event_types.clone();
+    cursor
+}

@@ -1,0 +1,91 @@
+//! A bridge, as the configuration describes it.
+
+use std::fmt;
+
+use super::{
+    Core, Shaping, Site,
+    broker::Broker,
+    endpoint::{Destination, Source},
+};
+use crate::{model::Filter, protocol::xroad::ClientId};
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Bridge {
+    pub name: String,
+    pub route: Route,
+    pub mode: Mode,
+    pub shaping: Shaping,
+}
+
+/// One end is always a room of ours.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Route {
+    Local { from: StreamCursor, to: ClientId },
+    Out { from: StreamCursor, to: Remote },
+    In { from: Remote, to: ClientId },
+}
+
+/// What is taken from a room.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StreamCursor {
+    pub room: ClientId,
+    pub start: Start,
+    pub event_types: Filter,
+}
+
+/// Where a new bridge begins to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Now,
+    Earliest,
+}
+
+/// It matters only where one commit cannot both store a message and move its source on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Transacted,
+    AtMostOnce,
+}
+
+/// An end outside this server.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Remote {
+    Broker(Box<Broker>),
+    Site(Box<Site>),
+}
+
+impl Remote {
+    /// It connects only once it is opened.
+    pub(super) fn source(&self, bridge: &Bridge, room: &ClientId) -> Box<dyn Source> {
+        match self {
+            Self::Broker(broker) => broker.source(bridge, room),
+            Self::Site(site) => site.source(bridge, room),
+        }
+    }
+
+    pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId, core: &Core) -> Box<dyn Destination> {
+        match self {
+            Self::Broker(broker) => broker.destination(bridge, room),
+            Self::Site(site) => site.destination(bridge, core, room),
+        }
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Broker(broker) => broker.fmt(f),
+            Self::Site(site) => site.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local { from, to } => write!(f, "room {} to room {to}", from.room),
+            Self::Out { from, to } => write!(f, "room {} to {to}", from.room),
+            Self::In { from, to } => write!(f, "{from} to room {to}"),
+        }
+    }
+}

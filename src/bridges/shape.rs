@@ -1,0 +1,153 @@
+//! What the messages that reach a channel become. No clock, no I/O.
+
+use std::ops::Range;
+
+use http::header::CONTENT_ENCODING;
+use serde_json::value::RawValue;
+
+use super::{Aggregate, Split};
+use crate::{
+    model::{
+        Draft, Envelope,
+        cloud_event::{self, Format},
+        key_text, via, without_bom,
+    },
+    protocol::xroad::{ClientId, header},
+    rooms::Room,
+};
+
+/// One commit takes no more pieces once it has this many messages, so that publishers are not held up.
+const DRAFTS_MAX: usize = 1000;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Transform {
+    Aggregate(Aggregate),
+    Split(Split),
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Shaping {
+    pub transform: Option<Transform>,
+    /// For every aggregate and part but a structured CloudEvent, and for any other message that has none.
+    pub event_type: Option<String>,
+    /// For a message that has none.
+    pub content_type: Option<String>,
+}
+
+/// What some consecutive messages became, or why they are dead letters.
+pub struct Piece {
+    pub sources: Range<usize>,
+    pub drafts: Result<Vec<Draft>, String>,
+}
+
+impl Piece {
+    pub fn size(&self) -> u64 {
+        self.drafts.iter().flatten().map(|draft| draft.body.len() as u64).sum()
+    }
+}
+
+/// Where messages come from and go.
+pub struct Passage<'a> {
+    pub from: &'a str,
+    /// Whose channel they enter.
+    pub owner: &'a ClientId,
+    /// `None` for a hidden channel, which takes anything.
+    pub room: Option<&'a Room>,
+}
+
+impl Shaping {
+    pub fn aggregate(&self) -> Option<&Aggregate> {
+        if let Some(Transform::Aggregate(aggregate)) = &self.transform { Some(aggregate) } else { None }
+    }
+
+    /// The pieces for as many of `messages` as suit one commit, and for at least one.
+    pub(super) fn pieces(&self, messages: &[Draft], passage: &Passage<'_>) -> Vec<Piece> {
+        let (mut pieces, mut next, mut made) = (Vec::new(), 0, 0);
+        while let Some(first) = messages.get(next).filter(|_| made < DRAFTS_MAX) {
+            let (used, drafts) = match &self.transform {
+                None => (1, Ok(vec![self.labelled(first)])),
+                Some(Transform::Split(split)) => (1, split.apply(&with_keys(self.labelled(first)))),
+                Some(Transform::Aggregate(aggregate)) => join_first(aggregate, &messages[next..], passage.owner),
+            };
+            let drafts: Result<Vec<_>, _> =
+                drafts.and_then(|drafts| drafts.into_iter().map(|draft| self.finish(draft, passage)).collect());
+            made += drafts.as_ref().map_or(used, Vec::len);
+            pieces.push(Piece { sources: next..next + used, drafts });
+            next += used;
+        }
+        pieces
+    }
+
+    fn labelled(&self, message: &Draft) -> Draft {
+        let mut message = message.clone();
+        message.envelope.content_type = message.envelope.content_type.or_else(|| self.content_type.clone());
+        message
+    }
+
+    fn give_type(&self, envelope: &mut Envelope) {
+        let Some(event_type) = &self.event_type else { return };
+        if matches!(Format::of(envelope), Some(Format::Json | Format::JsonBatch)) {
+            // The body is never altered, so the type in it stands.
+            return;
+        }
+        if self.transform.is_some() {
+            envelope.headers.entry("ce-type".into()).and_modify(|whole| *whole = key_text(event_type.as_bytes()));
+        } else if envelope.event_type.is_some() || envelope.headers.contains_key("ce-type") {
+            return;
+        }
+        envelope.event_type = Some(event_type.clone());
+    }
+
+    fn finish(&self, mut draft: Draft, passage: &Passage<'_>) -> Result<Draft, String> {
+        self.give_type(&mut draft.envelope);
+        via::leave(&mut draft.envelope, passage.from)?;
+        match passage.room {
+            Some(room) => room.admit(draft).map_err(|refusal| format!("the room refused it: {}", refusal.cause())),
+            None => Ok(with_keys(draft)),
+        }
+    }
+}
+
+/// The parts of a structured CloudEvent no longer name its subject. Those of a batch each name their own.
+fn with_keys(mut whole: Draft) -> Draft {
+    if Format::of(&whole.envelope) == Some(Format::Json) {
+        whole.envelope.relate(cloud_event::keys_of(&whole.envelope, &whole.body));
+    }
+    whole
+}
+
+/// An aggregate ends before a message that is not JSON, so that each piece stands for consecutive ones.
+fn join_first(aggregate: &Aggregate, messages: &[Draft], owner: &ClientId) -> (usize, Result<Vec<Draft>, String>) {
+    let group = aggregate.first_group(messages.iter().map(|message| (&message.envelope, message.body.len())));
+    let mut members = Vec::with_capacity(group);
+    for message in &messages[..group] {
+        match Aggregate::element(message) {
+            Ok(element) => members.push((&message.envelope, element)),
+            Err(reason) if members.is_empty() => return (1, Err(reason)),
+            Err(_) => break,
+        }
+    }
+    (members.len(), Ok(vec![aggregate.join(&members, owner)]))
+}
+
+/// The body that a transform works on.
+pub fn plain_body(Draft { envelope, body, .. }: &Draft) -> Result<&[u8], String> {
+    if envelope.header(&CONTENT_ENCODING).is_some_and(|coding| !coding.eq_ignore_ascii_case("identity")) {
+        return Err("it has a Content-Encoding, and a transform needs the plain body".into());
+    }
+    if envelope.headers.contains_key(header::NULL.as_str()) {
+        return Err("its value is null, and a transform needs a body".into());
+    }
+    Ok(without_bom(body))
+}
+
+pub fn json(body: &[u8]) -> Result<&RawValue, String> {
+    serde_json::from_slice(body)
+        .map_err(|error| format!("the body is not JSON, from line {}, column {}", error.line(), error.column()))
+}
+
+#[cfg(test)]
+pub fn draft(body: &str) -> Draft {
+    let envelope = crate::model::Envelope::new("A/B/C/D".parse().unwrap());
+    Draft { envelope, body: body.to_owned().into(), idempotency_key: None }
+}

@@ -1,0 +1,108 @@
+//! Publishing our signed batches in a room at another site.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use futures_util::{FutureExt, future::BoxFuture};
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::Site;
+use crate::{
+    bridges::{
+        Mode,
+        endpoint::{Destination, Outage},
+    },
+    delivery::{Blame, Delivery, Prepared, Report},
+    model::{batch::Batch, call::BODY_BYTES_MAX},
+    protocol::xroad::{ClientId, ServiceId, header},
+    stream::{Ended, Link, Payload},
+};
+
+const PATIENCE: Duration = Duration::from_secs(100);
+
+pub struct SiteDestination {
+    pub site: Site,
+    pub ours: ClientId,
+    pub delivery: Arc<Delivery>,
+    pub mode: Mode,
+}
+
+impl SiteDestination {
+    /// The stream, once it has requested something; `None` if the bridge makes calls.
+    async fn link(&self) -> Result<Option<Arc<Link>>, Outage> {
+        let Some(address) = &self.site.stream else { return Ok(None) };
+        let link = self.site.link(&self.ours, address).await?;
+        within(&link, link.until(|machine| (machine.allowance(&self.site.room) > 0).then_some(()))).await?;
+        Ok(Some(link))
+    }
+
+    async fn check(&self) -> Result<(), Outage> {
+        // What is sent at most once gets no second try, so an outage must show before it is sent.
+        if self.link().await?.is_none() && self.mode == Mode::AtMostOnce {
+            self.site.client(&self.ours)?.get::<IgnoredAny>(&format!("/r1/{}/room", self.site.room)).await?;
+        }
+        Ok(())
+    }
+
+    async fn hand_over(&self, batch: &Batch, mut signed: Prepared) -> Result<Report, Outage> {
+        let certificate = STANDARD.encode(signed.signer.certificate().der()).try_into().map_err(anyhow::Error::from)?;
+        signed.headers.insert(header::SIGNER_CERTIFICATE, certificate);
+        // A frame that is too large would end the stream, where a call is only refused.
+        let Some(link) = self.link().await?.filter(|_| signed.body.len() <= BODY_BYTES_MAX) else {
+            let (service, signed) = (self.site.room.room_service(), Prepared { path: "/batches".into(), ..signed });
+            return Ok(self.delivery.relay_batch(self.ours.clone(), service, signed).await);
+        };
+
+        let (room, count) = (&self.site.room, batch.entries.len());
+        let mut payload = Some(Payload::signed(room.clone(), batch, &signed.headers, signed.body));
+        let staged = link.until(|machine| {
+            payload.take_if(|_| machine.allowance(room) >= count).map(|payload| machine.send(payload))
+        });
+        within(&link, staged).await?;
+        batch.end().inspect(|end| link.with(|machine| machine.advertise(room, end.position)));
+
+        let (mut settled, mut is_refused) = (0, false);
+        let all_settled = link.until(|machine| {
+            for settlement in machine.take_settlements(room) {
+                settled += settlement.marks.len();
+                is_refused |= settlement.refusal.is_some();
+            }
+            (settled >= count).then_some(())
+        });
+        within(&link, all_settled).await?;
+        // Its reason may quote the message, and a dead letter's cannot be erased.
+        Ok(if is_refused {
+            Report::declined("that room refused it, for its size, headers, event type or schema")
+        } else {
+            Report::delivered()
+        })
+    }
+}
+
+/// After a time-out the stream is ended, so that a late answer cannot be taken for the next batch's.
+async fn within<T>(link: &Link, wait: impl Future<Output = Result<T, Ended>>) -> Result<T, Outage> {
+    let late = Ended::Unable("the other site did not take a batch in time".into());
+    let ended = timeout(PATIENCE, wait).await.unwrap_or(Err(late)).inspect_err(|ended| link.end(ended.clone()));
+    Ok(ended?)
+}
+
+impl Destination for SiteDestination {
+    fn place(&self) -> &str {
+        self.site.room.as_str()
+    }
+
+    fn recipient(&self) -> Option<ServiceId> {
+        Some(self.site.room.room_service())
+    }
+
+    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
+        self.check().boxed()
+    }
+
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {
+        self.hand_over(batch, signed)
+            .map(|sent| sent.unwrap_or_else(|outage| Report::outage(Blame::Unknown, outage)))
+            .boxed()
+    }
+}

@@ -1,0 +1,140 @@
+//! One message into many. A part is a slice of the body, so it keeps its exact bytes.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::shape::{json, plain_body};
+use crate::{
+    model::{Draft, Envelope, media_type},
+    protocol::{Digest, xroad::header::PART},
+};
+
+/// The parts of a message commit together, and the store's writer must not be held up for long.
+const PARTS_MAX: usize = 10_000;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Split {
+    /// Those that are not blank.
+    Lines,
+    /// The elements of the array at this JSON pointer (RFC 6901).
+    Array(String),
+}
+
+impl Split {
+    pub(super) fn apply(&self, whole: &Draft) -> Result<Vec<Draft>, String> {
+        let body = plain_body(whole)?;
+        let parts: Vec<_> = match self {
+            Self::Lines => lines(body).take(PARTS_MAX + 1).collect(),
+            Self::Array(pointer) => elements(body, pointer)?.into_iter().map(|part| part.get().as_bytes()).collect(),
+        };
+        if parts.len() > PARTS_MAX {
+            return Err(format!("it has over {PARTS_MAX} parts; have it sent in smaller pieces"));
+        }
+        let content_type = self.type_of_part(whole.envelope.content_type.as_deref());
+        // A batch of events has the keys of them all, and each part gets its own from the room.
+        let is_batch = content_type == Some("application/cloudevents+json");
+        let related_keys = if is_batch { Vec::new() } else { whole.envelope.related_keys.clone() };
+        let shared = Envelope { related_keys, members: Vec::new(), ..whole.envelope.clone() };
+        let draft = |(index, part): (usize, &&[u8])| {
+            let mut headers = whole.envelope.headers.clone();
+            headers.insert(PART.to_string(), format!("{}/{}", index + 1, parts.len()));
+            // A receiver would take parts with the same id for duplicates.
+            for name in ["ce-id", "x-road-id"] {
+                headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));
+            }
+            let (content_type, digest) = (content_type.map(str::to_owned), Some(Digest::of(part)));
+            // Splitting an aggregate gives its members back. Any other part of it goes with the whole.
+            let members = &whole.envelope.members;
+            let members = if members.len() == parts.len() { vec![members[index].clone()] } else { Vec::new() };
+            let envelope = Envelope { content_type, headers, digest, members, ..shared.clone() };
+            // A copy, or one cached part would keep the whole body in memory.
+            Draft { envelope, body: part.to_vec().into(), idempotency_key: None }
+        };
+        Ok(parts.iter().enumerate().map(draft).collect())
+    }
+
+    fn type_of_part<'a>(&self, whole: Option<&'a str>) -> Option<&'a str> {
+        match (self, whole.map(media_type).as_deref()) {
+            (Self::Array(_), Some("application/cloudevents-batch+json")) => Some("application/cloudevents+json"),
+            (Self::Array(_), _) | (_, Some("application/jsonl" | "application/x-ndjson" | "application/ndjson")) => {
+                Some("application/json")
+            }
+            (Self::Lines, _) => whole,
+        }
+    }
+}
+
+fn lines(body: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = body.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    lines.filter(|line| !line.trim_ascii().is_empty())
+}
+
+fn elements<'a>(body: &'a [u8], pointer: &str) -> Result<Vec<&'a RawValue>, String> {
+    let array = |value: &'a RawValue| serde_json::from_str(value.get()).ok().map(|Elements(elements)| elements);
+    let child = |value: &'a RawValue, token: &str| match serde_json::from_str::<BTreeMap<String, _>>(value.get()) {
+        Ok(mut members) => members.remove(&token.replace("~1", "/").replace("~0", "~")),
+        Err(_) => array(value)?.get(token.parse::<usize>().ok()?).copied(),
+    };
+    let found = pointer.split('/').skip(1).try_fold(json(body)?, child);
+    found.and_then(array).ok_or_else(|| format!("the body has no JSON array at {pointer:?}"))
+}
+
+/// No more of an array than it takes to see that there are too many.
+struct Elements<'a>(Vec<&'a RawValue>);
+
+impl<'de> Deserialize<'de> for Elements<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Elements<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
+        while let Some(element) = array.next_element::<&RawValue>()? {
+            self.0.extend((self.0.len() <= PARTS_MAX).then_some(element));
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::shape::draft, *};
+
+    fn parts(split: &Split, body: &str) -> Result<Vec<String>, String> {
+        let parts = split.apply(&draft(body))?;
+        Ok(parts.iter().map(|part| String::from_utf8(part.body.to_vec()).unwrap()).collect())
+    }
+
+    #[test]
+    fn lines_are_the_same_however_the_file_was_saved() {
+        for body in ["a\n b \n", "a\n b ", "\u{feff}a\r\n b \r\n", "\na\n\r\n \n b \n\n"] {
+            assert_eq!(parts(&Split::Lines, body).unwrap(), ["a", " b "], "{body:?}");
+        }
+    }
+
+    #[test]
+    fn elements_keep_their_spelling() {
+        let body = "\u{feff} {\"a/b\": [0, {\"~\": [ 1.10, {\"z\":1,  \"a\":\"\\u00e4\"} ,1e400 ]}]}\r\n";
+        let found = parts(&Split::Array("/a~1b/1/~0".into()), body).unwrap();
+        assert_eq!(found, ["1.10", "{\"z\":1,  \"a\":\"\\u00e4\"}", "1e400"]);
+    }
+
+    #[test]
+    fn a_refusal_names_the_cause_and_quotes_nothing() {
+        let refusal = |pointer: &str, body: &str| parts(&Split::Array(pointer.into()), body).unwrap_err();
+        assert_eq!(refusal("/a", r#"{"a":"secret"}"#), "the body has no JSON array at \"/a\"");
+        assert_eq!(refusal("", "[1, secret]"), "the body is not JSON, from line 1, column 5");
+        assert!(refusal("", &"[".repeat(1_000_000)).contains("not JSON"));
+        assert!(refusal("", &format!("[{}0]", "0,".repeat(PARTS_MAX))).contains("over 10000 parts"));
+        assert_eq!(parts(&Split::Lines, &"0\n".repeat(PARTS_MAX)).unwrap().len(), PARTS_MAX);
+    }
+}

@@ -1,0 +1,117 @@
+//! What the gateway holds for a room's subsystem, and the marks by which sync knows its own work.
+
+use std::collections::BTreeSet;
+
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde::Deserialize;
+
+use crate::protocol::certificate::Certificate;
+
+pub const GROUP_CODE: &str = "messageroom";
+/// How our group's description starts. Sync keeps no state of its own, so the rest of the description
+/// records the certificates that it listed, by the start of their hashes.
+const GROUP_LABEL: &str = "Kept by messageroom gateway sync. It listed:";
+const MARK_CHARS: usize = 16;
+/// As many as fit a description's 255 characters.
+const MARKS_MAX: usize = 12;
+
+#[derive(Default)]
+pub struct Registration {
+    pub client: Client,
+    /// The hashes of the TLS certificates.
+    pub certificates: Vec<String>,
+    /// The local group with our code, whoever made it.
+    pub group: Option<Group>,
+    pub descriptions: Vec<Description>,
+    /// The ids of the services, among those with our codes, that the group has a right to.
+    pub granted: BTreeSet<String>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Client {
+    pub connection_type: Option<String>,
+    pub status: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Group {
+    pub id: String,
+    pub code: String,
+    pub description: String,
+    pub members: Option<Vec<Named>>,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub id: String,
+}
+
+#[derive(Deserialize)]
+pub struct Description {
+    pub id: String,
+    pub url: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub disabled: bool,
+    pub services: Vec<Service>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Service {
+    pub id: String,
+    pub service_code: String,
+    /// A WSDL need not give one.
+    pub url: Option<String>,
+    pub timeout: u32,
+    /// Unset means on.
+    pub ssl_auth: Option<bool>,
+}
+
+impl Registration {
+    pub fn our_group(&self) -> Option<&Group> {
+        self.group.as_ref().filter(|group| group.description.starts_with(GROUP_LABEL))
+    }
+
+    pub fn lists(&self, certificate: &Certificate) -> bool {
+        let hashes = hashes(certificate);
+        self.certificates.iter().any(|listed| hashes.contains(&listed.to_ascii_lowercase()))
+    }
+
+    /// The hashes of the certificates that sync listed, oldest first.
+    pub fn our_certificates(&self) -> impl Iterator<Item = &String> {
+        let marks = self.our_group().and_then(|group| group.description.strip_prefix(GROUP_LABEL));
+        let marks = marks.unwrap_or_default().split_whitespace();
+        marks.filter_map(|wanted| self.certificates.iter().find(|hash| mark(hash) == wanted))
+    }
+
+    /// Our group's description, once `new` are listed too.
+    pub fn label_with(&self, new: &[&Certificate]) -> String {
+        let hashes = self.our_certificates().cloned().chain(new.iter().flat_map(|certificate| hashes(certificate)));
+        let marks: Vec<_> = hashes.map(|hash| format!(" {}", mark(&hash))).collect();
+        GROUP_LABEL.to_owned() + &marks[marks.len().saturating_sub(MARKS_MAX)..].concat()
+    }
+}
+
+/// Older gateways name a certificate by its SHA-1.
+fn hashes(certificate: &Certificate) -> [String; 2] {
+    [certificate.fingerprint().to_string(), hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, certificate.der()))]
+}
+
+fn mark(hash: &str) -> String {
+    hash.chars().take(MARK_CHARS).collect::<String>().to_ascii_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_label_forgets_the_oldest_certificates_and_still_fits() {
+        let certificates: Vec<_> = (0..20).map(|n| format!("{n:02}").repeat(32)).collect();
+        let marks: Vec<_> = certificates.iter().map(|hash| mark(hash)).collect();
+        let description = format!("{GROUP_LABEL} {}", marks.join(" "));
+        let group = Some(Group { id: "1".into(), code: GROUP_CODE.into(), description, members: None });
+        let label = Registration { certificates, group, ..Default::default() }.label_with(&[]);
+        assert!(label.len() <= 255 && label.ends_with(&marks[19]) && !label.contains(&marks[0]), "{label}");
+    }
+}

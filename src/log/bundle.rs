@@ -1,0 +1,120 @@
+//! The evidence for one message, as a zip file.
+
+use std::{
+    collections::BTreeMap,
+    io::{Cursor, Read, Seek, Write},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use super::seal::{Certificates, by_key_id};
+use crate::protocol::{Digest, certificate::Certificate};
+
+/// Version 1 has only records of version 1.
+const VERSION: u8 = 2;
+pub const RECORDS_MAX: usize = 20_000;
+const FILE_BYTES_MAX: u64 = 128 << 20;
+/// The largest body, and as much again for the rest.
+const UNPACKED_BYTES_MAX: u64 = 128 << 20;
+
+/// A record exactly as it was logged, and its way to the root of its seal.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exhibit {
+    pub record: String,
+    pub erasable: Option<String>,
+    pub seal: u64,
+    pub path: Vec<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest<T> {
+    messageroom_evidence: u8,
+    records: T,
+}
+
+#[derive(Default)]
+pub struct Bundle {
+    pub(super) exhibits: Vec<Exhibit>,
+    pub(super) body: Option<Vec<u8>>,
+    pub(super) seals: BTreeMap<u64, Vec<u8>>,
+    pub(super) tokens: BTreeMap<u64, Vec<u8>>,
+    pub(super) certificates: Certificates,
+}
+
+impl Bundle {
+    pub fn to_zip(&self) -> Result<Vec<u8>> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        let mut add = |name: &str, bytes: &[u8]| {
+            zip.start_file(name, SimpleFileOptions::default().unix_permissions(0o600))?;
+            anyhow::Ok(zip.write_all(bytes)?)
+        };
+        add(
+            "evidence.json",
+            &serde_json::to_vec(&Manifest { messageroom_evidence: VERSION, records: &self.exhibits })?,
+        )?;
+        self.body.iter().try_for_each(|body| add("body", body))?;
+        self.seals.iter().try_for_each(|(number, seal)| add(&format!("seals/{number}.json"), seal))?;
+        self.tokens.iter().try_for_each(|(number, token)| add(&format!("seals/{number}.tst"), token))?;
+        self.certificates
+            .iter()
+            .try_for_each(|(id, certificate)| add(&format!("certificates/{id}.der"), certificate.der()))?;
+        Ok(zip.finish()?.into_inner())
+    }
+
+    /// Nothing is written to disk, and sizes are judged before anything is unpacked.
+    pub fn from_zip(mut file: impl Read + Seek) -> Result<Self> {
+        ensure!(file.seek(std::io::SeekFrom::End(0))? <= FILE_BYTES_MAX, "it is larger than any evidence");
+        let mut zip = ZipArchive::new(file).context("it is not a zip file")?;
+        ensure!(zip.len() <= 2 * RECORDS_MAX + 1000, "it has more files than any evidence");
+        let sizes = (0..zip.len()).map(|index| Ok(zip.by_index_raw(index)?.size())).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            sizes.iter().fold(0, |sum: u64, size| sum.saturating_add(*size)) <= UNPACKED_BYTES_MAX,
+            "it unpacks to more than any evidence"
+        );
+
+        let mut bundle = Self::default();
+        for (index, size) in sizes.into_iter().enumerate() {
+            let (entry, mut bytes) = (zip.by_index(index)?, Vec::new());
+            let name: String = String::from_utf8_lossy(entry.name_raw()).chars().take(100).collect();
+            let read = entry.take(size + 1).read_to_end(&mut bytes).map_err(Into::into);
+            read.and_then(|read| {
+                if read as u64 == size { bundle.add(&name, bytes) } else { bail!("its size is not as declared") }
+            })
+            .context(name)?;
+        }
+        Ok(bundle)
+    }
+
+    fn add(&mut self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        match name.split(['/', '.']).collect::<Vec<_>>()[..] {
+            ["evidence", "json"] => {
+                let manifest: Manifest<Vec<Exhibit>> = serde_json::from_slice(&bytes)?;
+                ensure!(
+                    (1..=VERSION).contains(&manifest.messageroom_evidence),
+                    "it is of a version that this release cannot read"
+                );
+                ensure!(manifest.records.len() <= RECORDS_MAX, "it has more records than any evidence");
+                self.exhibits = manifest.records;
+            }
+            ["body"] => self.body = Some(bytes),
+            ["seals", number, "json"] => drop(self.seals.insert(number.parse()?, bytes)),
+            ["seals", number, "tst"] => drop(self.tokens.insert(number.parse()?, bytes)),
+            ["certificates", id, "der"] => {
+                let certificate = by_key_id([Certificate::from_der(&bytes)?]);
+                ensure!(
+                    certificate.get(id).is_some_and(|found| found.der()[..] == bytes),
+                    "it is not the certificate that its name says"
+                );
+                self.certificates.extend(certificate);
+            }
+            // Zip tools add entries for folders.
+            ["seals" | "certificates", ""] => {}
+            _ => bail!("it is no part of any evidence"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! How one message stands with each subscriber, as its publisher is told.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::{Room, Rooms};
+use crate::{
+    log::{Evidence, Lane, progress_towards},
+    model::{MessageId, Page, PageQuery, Refusal, Sequence, Timestamp, history::DeliveryState},
+    protocol::xroad::ClientId,
+    store::Result,
+};
+
+#[derive(Serialize)]
+pub struct DeliveryStatus {
+    id: MessageId,
+    room: ClientId,
+    sequence: Sequence,
+    published: Timestamp,
+    publisher: ClientId,
+    event_type: Option<String>,
+    withdrawn: bool,
+    totals: BTreeMap<DeliveryState, u64>,
+    /// Some of its records are in an archive that has been moved away, so deliveries may be left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
+    /// For the room's owner alone: a guest must not learn who subscribes.
+    #[serde(flatten)]
+    deliveries: Option<serde_json::Value>,
+}
+
+impl Rooms {
+    pub async fn delivery_status(
+        &self,
+        evidence: &Evidence,
+        room: &Room,
+        caller: &ClientId,
+        id: MessageId,
+        page: PageQuery<Uuid>,
+    ) -> Result<DeliveryStatus> {
+        let (name, limit, is_owner) = (room.id.clone(), page.limit()?, *caller == room.id);
+        let read = self.store.read(move |db| {
+            let channel = db.room(&name)?.id;
+            let message = db.heading(id)?.filter(|message| message.channel == channel).ok_or(Refusal::NoMessage)?;
+            Ok((progress_towards(db, &message)?, message))
+        });
+        let (subscriptions, message) = read.await?;
+        if !is_owner && message.publisher != *caller {
+            return Err(Refusal::NoMessage.into());
+        }
+
+        let (history, missing) = evidence.history(&message, Lane::Shared).await?;
+        let mut deliveries = history.deliveries(&subscriptions);
+        deliveries.retain(|delivery| delivery.state != DeliveryState::NotDue);
+        deliveries.sort_unstable_by_key(|delivery| delivery.subscription);
+        let count = |state| (state, deliveries.iter().filter(|delivery| delivery.state == state).count() as u64);
+        let totals = [DeliveryState::Delivered, DeliveryState::Pending, DeliveryState::Dead, DeliveryState::Skipped]
+            .map(count)
+            .into();
+        deliveries.retain(|delivery| Some(delivery.subscription) > page.after);
+        let page = Page::new(deliveries, limit, |delivery| delivery.subscription.to_string());
+        Ok(DeliveryStatus {
+            id,
+            room: room.id.clone(),
+            sequence: message.sequence,
+            published: message.published,
+            withdrawn: message.withdrawn,
+            publisher: message.publisher,
+            event_type: message.event_type,
+            totals,
+            incomplete: !missing.is_empty(),
+            deliveries: is_owner.then(|| page.named("deliveries")),
+        })
+    }
+}

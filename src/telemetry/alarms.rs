@@ -1,0 +1,116 @@
+//! Conditions that need an operator. Each is logged once when it rises and once when it clears.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::{
+    model::{Timestamp, printable},
+    protocol::xroad::ClientId,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Store,
+    Disk,
+    /// The system's clock has jumped.
+    Clock,
+    Gateway,
+    Seal,
+    Timestamping,
+    Archive,
+    Configuration,
+    /// The nodes of a cluster disagree.
+    Cluster,
+    /// Deliveries are held after a restore.
+    Restore,
+    /// The signing key for this room.
+    Key(ClientId),
+    Damage(ClientId),
+    /// A room that is no longer configured, but has a backlog.
+    Orphan(ClientId),
+    Certificate(PathBuf),
+    Bridge(String),
+    Subscription(Uuid),
+    /// The configuration has revoked this subscription while messages waited for it.
+    Revoked(Uuid),
+    /// A copy of the database, which erasure does not reach.
+    OldCopy(PathBuf),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Store => f.write_str("store"),
+            Self::Disk => f.write_str("disk"),
+            Self::Clock => f.write_str("clock"),
+            Self::Gateway => f.write_str("gateway"),
+            Self::Configuration => f.write_str("configuration"),
+            Self::Seal => f.write_str("seal"),
+            Self::Timestamping => f.write_str("timestamping"),
+            Self::Archive => f.write_str("archive"),
+            Self::Cluster => f.write_str("cluster"),
+            Self::Restore => f.write_str("restore"),
+            Self::Key(room) => write!(f, "key {room}"),
+            Self::Damage(room) => write!(f, "damage {room}"),
+            Self::Orphan(room) => write!(f, "orphan {room}"),
+            Self::Certificate(file) => write!(f, "certificate {}", file.display()),
+            Self::Bridge(name) => write!(f, "bridge {name}"),
+            Self::Subscription(id) => write!(f, "subscription {id}"),
+            Self::Revoked(id) => write!(f, "revoked {id}"),
+            Self::OldCopy(file) => write!(f, "copy {}", file.display()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Alarm {
+    pub subject: String,
+    pub message: String,
+    pub since: Timestamp,
+}
+
+impl Alarm {
+    /// The subject's first word, of which there are few.
+    pub fn kind(&self) -> &str {
+        self.subject.split(' ').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Alarms(Arc<Mutex<BTreeMap<Subject, Alarm>>>);
+
+impl Alarms {
+    /// Raising one that stands only updates its message.
+    pub fn raise(&self, subject: Subject, message: impl fmt::Display) {
+        let message = printable(&message.to_string());
+        let mut alarms = self.0.lock();
+        let alarm = alarms.entry(subject).or_insert_with_key(|subject| {
+            tracing::error!("alarm: {subject}: {message}");
+            Alarm { subject: subject.to_string(), message: String::new(), since: Timestamp::now() }
+        });
+        alarm.message = message;
+    }
+
+    pub fn clear(&self, subject: &Subject) {
+        if self.0.lock().remove(subject).is_some() {
+            tracing::info!("cleared: {subject}");
+        }
+    }
+
+    pub fn clear_where(&self, is_over: impl Fn(&Subject) -> bool) {
+        let over: Vec<_> = self.0.lock().keys().filter(|subject| is_over(subject)).cloned().collect();
+        over.iter().for_each(|subject| self.clear(subject));
+    }
+
+    pub fn stands(&self, subject: &Subject) -> bool {
+        self.0.lock().contains_key(subject)
+    }
+
+    /// The widest in effect first.
+    pub fn list(&self) -> Vec<Alarm> {
+        self.0.lock().values().cloned().collect()
+    }
+}
