@@ -11,7 +11,7 @@ use super::{ConfigFile, terminal::say};
 use crate::{
     bridge::{Bridge, Remote, Route},
     config::Config,
-    model::{Target, printable},
+    model::{Filter, Target, printable},
     rooms::Preview,
     signing::SigningFailed,
     store::offline::Reader,
@@ -58,8 +58,10 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
 
 async fn losses(config: &Config) -> Result<Vec<String>> {
     let cursor = |bridge: &Bridge| match &bridge.route {
-        Route::Local { from, .. } | Route::Out { from, .. } => (from.room.clone(), Target::bridge(&bridge.name)),
-        Route::In { to, .. } => (to.clone(), Target::bridge(&bridge.name)),
+        Route::Local { from, .. } | Route::Out { from, .. } => {
+            (from.room.clone(), Target::bridge(&bridge.name), from.event_types.clone())
+        }
+        Route::In { to, .. } => (to.clone(), Target::bridge(&bridge.name), Filter::default()),
     };
     let preview = Preview {
         settings: config.rooms.clone(),

@@ -2,7 +2,7 @@
 
 use super::{Room, Settings, access::keeps, operator::recipient, overview::backlog, view::lag};
 use crate::{
-    model::{Channel, ChannelKind, CursorRow, GrantSource, Interval, Target, Timestamp},
+    model::{Channel, ChannelKind, CursorRow, Filter, GrantSource, Interval, Target, Timestamp},
     store::{Db, Result},
     xroad::ClientId,
 };
@@ -10,8 +10,8 @@ use crate::{
 /// The parts of a configuration that decide who gets messages.
 pub struct Preview {
     pub settings: Settings,
-    /// The cursors that its bridges read with: a channel's name, and the bridge.
-    pub bridges: Vec<(ClientId, Target)>,
+    /// For each bridge: the room whose channels it reads, its cursors' target, and what it takes from the room.
+    pub bridges: Vec<(ClientId, Target, Filter)>,
     /// Everyone who can call us, unless there is a gateway.
     pub only_callers: Option<Vec<ClientId>>,
 }
@@ -54,8 +54,13 @@ impl Preview {
     fn of_cursor(&self, db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<Option<String>> {
         let name = &channel.name;
         if let Target::Bridge(_) = cursor.target {
-            let stays = self.bridges.iter().any(|(room, target)| room == name && *target == cursor.target);
-            return Ok((!stays).then(|| format!("of {name} would stop, since this configuration lacks it")));
+            let found = self.bridges.iter().find(|(room, target, _)| room == name && *target == cursor.target);
+            let Some((.., Filter(new))) = found else {
+                return Ok(Some(format!("of {name} would stop, since this configuration lacks it")));
+            };
+            let Filter(old) = &cursor.options.event_types;
+            let is_narrowed = channel.kind.is_room() && !new.is_empty() && (old.is_empty() || !old.is_subset(new));
+            return Ok(is_narrowed.then(|| format!("of {name} would now pass over every event type but {new:?}")));
         }
         if !channel.kind.is_room() {
             let is_stranded = !self.settings.senders.contains_key(name) && lag(db, channel, cursor)? > 0;

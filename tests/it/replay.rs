@@ -225,3 +225,39 @@ async fn no_way_in_starts_from_the_future() {
     stream.expect_breach("is in the future").await;
     assert_eq!(entries(&subscription.pull().await), [1, 2]);
 }
+
+#[tokio::test]
+async fn a_soap_caller_is_told_the_same_about_its_start() {
+    let (world, member) = World::via_gateway(|_| {}).await;
+    world.publish("before it came").await;
+    let id = |text: &str| -> String {
+        let names = ["xRoadInstance", "memberClass", "memberCode", "subsystemCode", "serviceCode"];
+        names.iter().zip(text.split('/')).map(|(name, part)| format!("<i:{name}>{part}</i:{name}>")).collect()
+    };
+    let subscribe = async |from: &str| {
+        let envelope = format!(
+            r#"<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/" xmlns:m="urn:messageroom:soap:1"
+                xmlns:x="http://x-road.eu/xsd/xroad.xsd" xmlns:i="http://x-road.eu/xsd/identifiers">
+              <e:Header>
+                <x:client i:objectType="SUBSYSTEM">{}</x:client><x:service i:objectType="SERVICE">{}</x:service>
+                <x:id>1</x:id><x:protocolVersion>4.0</x:protocolVersion>
+              </e:Header>
+              <e:Body><m:subscribeRoom><service>{}</service><from>{from}</from></m:subscribeRoom></e:Body>
+            </e:Envelope>"#,
+            id(BENEFITS),
+            id(&format!("{ROOM}/subscribeRoom")),
+            member.service
+        );
+        world
+            .client(world.gateway().identity())
+            .post("/soap")
+            .header("Content-Type", "text/xml")
+            .body(envelope)
+            .send()
+            .await
+            .text()
+    };
+    assert!(subscribe("2999-01-01T00:00:00Z").await.contains("is in the future"));
+    let answer = subscribe("1").await;
+    assert!(answer.contains("<notice>it starts at message 2, because"), "{answer}");
+}

@@ -221,6 +221,9 @@ async fn a_mistyped_bridge_is_named_until_it_is_back() {
     world.reload().await;
     expect_no_alarm(&world).await;
     eventually("the backlog crosses", async || world.head(COPY) == 2).await;
+
+    world.entries("bridge")[0]["from"] = toml::toml! { room = ROOM event-types = ["brith"] }.into();
+    assert!(warnings(&world).await.contains("would now pass over every event type but {\"brith\"}"));
 }
 
 #[tokio::test]
