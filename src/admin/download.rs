@@ -28,7 +28,7 @@ pub struct ForRecipient {
 impl Admin {
     /// Never under its own media type, which the publisher chose.
     pub(super) async fn body_file(&self, operator: &Operator, id: MessageId) -> Result<Response> {
-        Ok(file("application/octet-stream", &format!("{id}.bin"), self.rooms.body(operator, id).await?.into()))
+        Ok(file("application/octet-stream", &format!("{id}.bin"), self.contents.body(operator, id).await?.into()))
     }
 
     pub(super) async fn evidence_file(
@@ -63,11 +63,12 @@ impl Admin {
                 [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.to_string()];
             texts.map(ToString::to_string).into_iter().chain(rest).chain([letter.count.to_string()]).collect()
         };
-        let rooms = self.rooms.clone();
+        let dead_letters = self.dead_letters.clone();
         let page = move |page| {
-            let (rooms, selection) = (rooms.clone(), selection.clone());
+            let dead_letters = dead_letters.clone();
+            let selection = selection.clone();
             async move {
-                let Page { items, next } = rooms.all_dead_letters(selection, page).await?.page;
+                let Page { items, next } = dead_letters.list(selection, page).await?.page;
                 Ok(Page { items: items.into_iter().map(row).collect(), next })
             }
         };
@@ -90,13 +91,15 @@ impl Admin {
                 .chain([entry.range(), Some(entry.details().join(" "))]);
             cells.chain(personal).map(Option::unwrap_or_default).collect()
         };
-        let rooms = self.rooms.clone();
+        let log = self.log.clone();
         let page = move |page| {
-            let (rooms, query, operator) = (rooms.clone(), query.clone(), operator.clone());
+            let log = log.clone();
+            let query = query.clone();
+            let operator = operator.clone();
             async move {
                 let found = match &operator {
-                    Some(operator) => rooms.search_personal_log(operator, query, page).await?,
-                    None => rooms.search_log(query, page).await?,
+                    Some(operator) => log.search_personal(operator, query, page).await?,
+                    None => log.search(query, page).await?,
                 };
                 let mut items: Vec<_> = found.records.into_iter().map(row).collect();
                 items.extend(found.archived_until.map(|until| archived_row(until, width)));

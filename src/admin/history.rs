@@ -120,7 +120,7 @@ impl Admin {
             let commits = self.store.metrics().commit_count();
             if last.as_ref().is_none_or(|(seen, _)| *seen != commits) {
                 // The store has an alarm of its own.
-                last = self.rooms.census().await.ok().map(|census| (commits, census));
+                last = self.installation.census().await.ok().map(|census| (commits, census));
             }
             if let Some((_, census)) = &last {
                 let (at, mut history) = (Timestamp::now(), self.history.0.lock());

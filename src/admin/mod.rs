@@ -63,6 +63,12 @@ struct SealStatus {
 pub struct Admin {
     store: Store,
     rooms: Rooms,
+    installation: operator::Installation,
+    subscriptions: operator::Subscriptions,
+    dead_letters: operator::DeadLetters,
+    messages: operator::Messages,
+    contents: operator::Contents,
+    log: operator::MessageLog,
     evidence: Arc<Evidence>,
     alarms: Alarms,
     health: Health,
@@ -84,6 +90,12 @@ impl Admin {
         let Health { store, rooms, evidence, alarms, .. } = health.clone();
         Arc::new(Self {
             tokens: tokens::Tokens::new(first, store.clone()),
+            installation: operator::Installation::new(store.clone(), rooms.clone()),
+            subscriptions: operator::Subscriptions::new(store.clone()),
+            dead_letters: operator::DeadLetters::new(store.clone()),
+            messages: operator::Messages::new(store.clone(), evidence.clone()),
+            contents: operator::Contents::new(store.clone()),
+            log: operator::MessageLog::new(store.clone()),
             store,
             rooms,
             evidence,

@@ -38,7 +38,7 @@ impl Admin {
 
     /// Acts on a subscription. An alarm that this deals with has ended on return.
     pub(super) async fn act(&self, operator: &Operator, id: Uuid, action: Action) -> Result<SubscriptionStatus> {
-        let status = self.rooms.act(operator, id, action).await?;
+        let status = self.subscriptions.act(operator, id, action).await?;
         if matches!(action, Action::Reinstate | Action::Dismiss) {
             self.mind_revocations().await;
         }

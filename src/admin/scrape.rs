@@ -46,7 +46,7 @@ pub async fn serve(admin: Shared) -> Response {
 
 impl Admin {
     async fn scrape(&self) -> String {
-        let read = async { self.rooms.census().await.ok().zip(self.seal_status().await.ok()) };
+        let read = async { self.installation.census().await.ok().zip(self.seal_status().await.ok()) };
         let (stored, metrics) = (timeout(READ_WAIT, read).await.ok().flatten(), self.store.metrics());
         let mut sheet = Sheet { registry: Registry::with_prefix("messageroom"), now: Timestamp::now() };
 

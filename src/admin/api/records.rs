@@ -20,12 +20,12 @@ use crate::{
 
 pub async fn messages(admin: Shared, uri: Uri) -> Answer {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.messages(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
+    Ok(Json(admin.messages.list(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
 }
 
 pub async fn trace(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<MessageTrace>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.trace(&admin.evidence, id, query.parse()?, query.parse()?).await?))
+    Ok(Json(admin.messages.trace(id, query.parse()?, query.parse()?).await?))
 }
 
 pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Content>> {
@@ -33,7 +33,7 @@ pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, u
     struct Query {
         subscription: Option<Uuid>,
     }
-    Ok(Json(admin.rooms.content(&operator, id, Fields::of(&uri).parse::<Query>()?.subscription).await?))
+    Ok(Json(admin.contents.read(&operator, id, Fields::of(&uri).parse::<Query>()?.subscription).await?))
 }
 
 pub async fn body(admin: Shared, operator: Operator, At(id): At<MessageId>) -> Answer<Response> {
@@ -57,8 +57,8 @@ fn asker(holder: &Holder, query: &Fields) -> Result<Option<Operator>, Refusal> {
 pub async fn log(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<Json<LogPage>> {
     let query = Fields::of(&uri);
     Ok(Json(match asker(&holder, &query)? {
-        Some(operator) => admin.rooms.search_personal_log(&operator, query.parse()?, query.parse()?).await?,
-        None => admin.rooms.search_log(query.parse()?, query.parse()?).await?,
+        Some(operator) => admin.log.search_personal(&operator, query.parse()?, query.parse()?).await?,
+        None => admin.log.search(query.parse()?, query.parse()?).await?,
     }))
 }
 

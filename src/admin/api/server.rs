@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub async fn status(admin: Shared) -> Answer {
-    let census = admin.rooms.census().await?;
+    let census = admin.installation.census().await?;
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "rooms": census.rooms,
@@ -24,7 +24,7 @@ pub async fn status(admin: Shared) -> Answer {
         "bridges": census.bridges,
         "troubled": census.troubled,
         "troubled_total": census.troubled_total,
-        "nodes": admin.rooms.nodes().await?,
+        "nodes": admin.installation.nodes().await?,
         "alarms": admin.alarms.list(),
         "seals": admin.seal_status().await?,
     })))
@@ -39,7 +39,7 @@ pub async fn certificates(admin: Shared) -> Json<Value> {
 }
 
 pub async fn nodes(admin: Shared) -> Answer {
-    Ok(Json(json!({ "nodes": admin.rooms.nodes().await? })))
+    Ok(Json(json!({ "nodes": admin.installation.nodes().await? })))
 }
 
 pub async fn rooms(admin: Shared) -> Answer {
@@ -50,7 +50,7 @@ pub async fn rooms(admin: Shared) -> Answer {
         described["retention"] = json!(room.map(|room| Interval(room.rules.retention)));
         described
     };
-    Ok(Json(json!({ "rooms": admin.rooms.census().await?.rooms.into_iter().map(described).collect::<Value>() })))
+    Ok(Json(json!({ "rooms": admin.installation.census().await?.rooms.into_iter().map(described).collect::<Value>() })))
 }
 
 pub async fn history(admin: Shared, uri: Uri) -> Answer {
@@ -61,7 +61,7 @@ pub async fn history(admin: Shared, uri: Uri) -> Answer {
         span: Span,
     }
     let Query { room, span } = Fields::of(&uri).parse()?;
-    let status = admin.rooms.census().await?.rooms.into_iter().find(|status| status.id == room);
+    let status = admin.installation.census().await?.rooms.into_iter().find(|status| status.id == room);
     Ok(Json(json!({ "points": admin.history.of(&status.ok_or(Refusal::NoRoom(room))?, span) })))
 }
 

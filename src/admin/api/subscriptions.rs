@@ -12,7 +12,7 @@ use super::{Answer, At, InRoom};
 use crate::{
     admin::{
         Admin, Fields, Shared,
-        operator::{Action, DeadLetters, Selection, SubscriptionStatus},
+        operator::{Action, DeadLetterPage, Selection, SubscriptionStatus},
     },
     model::{Refusal, Sequence, StartAt},
     net::inbound::{parse_json, read_json},
@@ -25,12 +25,12 @@ type Status = Answer<Json<SubscriptionStatus>>;
 
 pub async fn list(admin: Shared, uri: Uri) -> Answer {
     let query = Fields::of(&uri);
-    let (page, total) = admin.rooms.subscriptions(query.parse()?, query.parse()?).await?;
+    let (page, total) = admin.subscriptions.list(query.parse()?, query.parse()?).await?;
     Ok(Json(json!({ "subscriptions": page.items, "next": page.next, "total": total })))
 }
 
 pub async fn read(admin: Shared, At(id): At<Uuid>) -> Status {
-    Ok(Json(admin.rooms.subscription(id).await?))
+    Ok(Json(admin.subscriptions.status(id).await?))
 }
 
 pub async fn pause(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Status {
@@ -70,7 +70,9 @@ pub async fn dismiss(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Sta
 }
 
 pub async fn decide_by_id(admin: Shared, operator: Operator, At((id, decision)): At<(Uuid, Decision)>) -> Status {
-    Ok(Json(admin.act(&operator, id, Action::Decide(decision)).await?))
+    let (room, client) = admin.subscriptions.room_and_owner(id).await?;
+    admin.rooms.decide(&operator, &*admin.rooms.room(&room)?, client, decision).await?;
+    Ok(Json(admin.subscriptions.status(id).await?))
 }
 
 pub async fn decide(admin: Shared, operator: Operator, At(decision): At<Decision>, body: Body) -> Answer {
@@ -101,7 +103,7 @@ pub async fn approvals(admin: Shared, uri: Uri) -> Answer {
 
 pub async fn dead_letters(admin: Shared, uri: Uri) -> Answer {
     let query = Fields::of(&uri);
-    let DeadLetters { page, total, as_of } = admin.rooms.all_dead_letters(query.parse()?, query.parse()?).await?;
+    let DeadLetterPage { page, total, as_of } = admin.dead_letters.list(query.parse()?, query.parse()?).await?;
     Ok(Json(json!({ "dead_letters": page.items, "next": page.next, "total": total, "as_of": as_of })))
 }
 
@@ -110,11 +112,11 @@ pub async fn dead_letters_file(admin: Shared, uri: Uri) -> Answer<Response> {
 }
 
 pub async fn replay(admin: Shared, operator: Operator, body: Body) -> Answer {
-    Ok(Json(json!({ "replayed": admin.rooms.replay_all(&operator, selection(body).await?).await? })))
+    Ok(Json(json!({ "replayed": admin.dead_letters.replay(&operator, selection(body).await?).await? })))
 }
 
 pub async fn discard(admin: Shared, operator: Operator, body: Body) -> Answer {
-    Ok(Json(json!({ "discarded": admin.rooms.discard_all(&operator, selection(body).await?).await? })))
+    Ok(Json(json!({ "discarded": admin.dead_letters.discard(&operator, selection(body).await?).await? })))
 }
 
 /// A misspelt or forgotten field must not widen what is acted on.

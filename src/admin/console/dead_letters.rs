@@ -9,7 +9,7 @@ use super::{
 use crate::{
     admin::{
         Shared,
-        operator::{DeadLetters, Selection},
+        operator::{DeadLetterPage, Selection},
     },
     model::{DeadState, PageQuery},
     protocol::xroad::ClientId,
@@ -20,11 +20,11 @@ use crate::{
 struct List {
     visit: Visit,
     rooms: Vec<ClientId>,
-    letters: DeadLetters,
+    letters: DeadLetterPage,
 }
 
 pub async fn list(admin: Shared, visit: Visit) -> Page {
-    let letters = admin.rooms.all_dead_letters(visit.query.parse()?, visit.page()?).await?;
+    let letters = admin.dead_letters.list(visit.query.parse()?, visit.page()?).await?;
     page(&List { visit, rooms: admin.room_ids(), letters })
 }
 
@@ -33,7 +33,7 @@ pub async fn file(admin: Shared, visit: Visit) -> Page {
 }
 
 pub async fn replay(admin: Shared, act: Act) -> Page {
-    let replayed = admin.rooms.replay_all(&act.operator, act.fields.parse()?).await;
+    let replayed = admin.dead_letters.replay(&act.operator, act.fields.parse()?).await;
     Ok(act.finish(replayed.map(|count| match count {
         0 => "Nothing was left to replay.".into(),
         _ => format!("Replaying {}.", count.of("dead letter")),
@@ -42,9 +42,9 @@ pub async fn replay(admin: Shared, act: Act) -> Page {
 
 pub async fn discard(admin: Shared, act: Act) -> Page {
     let selection: Selection = act.fields.parse()?;
-    let total = admin.rooms.all_dead_letters(selection.clone(), PageQuery::new(None, 1)).await?.total;
+    let total = admin.dead_letters.list(selection.clone(), PageQuery::new(None, 1)).await?.total;
     let consequence = "The subscriber will not get what is discarded. The log keeps a record of it, with your name.";
     act.confirm(&format!("Discard {}?", total.of("dead letter")), consequence, "Discard")?;
-    let discarded = admin.rooms.discard_all(&act.operator, selection).await;
+    let discarded = admin.dead_letters.discard(&act.operator, selection).await;
     Ok(act.finish(discarded.map(|count| format!("Discarded {}.", count.of("dead letter")))))
 }

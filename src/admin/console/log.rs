@@ -18,7 +18,7 @@ struct Log {
 }
 
 pub async fn search(admin: Shared, visit: Visit) -> Page {
-    let found = admin.rooms.search_log(visit.query.parse()?, visit.page()?).await?;
+    let found = admin.log.search(visit.query.parse()?, visit.page()?).await?;
     page(&Log { visit, rooms: admin.room_ids(), found })
 }
 

@@ -30,7 +30,7 @@ pub async fn find(admin: Shared, visit: Visit) -> Page {
     let word = words().filter(|word| word.parse::<Uuid>().is_err()).collect::<Vec<_>>().join(" ");
     let search = Fields::default().with("search", &word);
     let to = match words().find_map(|word| word.parse::<Uuid>().ok()) {
-        Some(id) if admin.rooms.subscription(id).await.is_ok() => format!("/subscriptions/{id}"),
+        Some(id) if admin.subscriptions.status(id).await.is_ok() => format!("/subscriptions/{id}"),
         Some(id) => address(&format!("/messages/{id}"), &search),
         None if admin.room_ids().iter().any(|room| room.as_str() == word) => {
             address("/room", &Fields::default().with("id", word))
@@ -59,9 +59,9 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
     let room = room.or_else(|| rooms.first().cloned());
     let messages = match (room.clone(), number) {
         (None, _) => model::Page { items: Vec::new(), next: None },
-        (Some(room), None) => admin.rooms.messages(room, visit.page()?).await?,
+        (Some(room), None) => admin.messages.list(room, visit.page()?).await?,
         (Some(room), Some(number)) => {
-            let found = admin.rooms.messages(room.clone(), PageQuery::new(Some(number + 1), 1)).await?;
+            let found = admin.messages.list(room.clone(), PageQuery::new(Some(number + 1), 1)).await?;
             let unknown = || Refusal::Unknown(format!("{room} keeps no message with the number {number}"));
             let message = found.items.first().filter(|message| message.sequence == number).ok_or_else(unknown)?;
             return Ok(Redirect::to(&format!("/messages/{}", message.id)).into_response());
@@ -91,11 +91,7 @@ impl One<'_> {
 }
 
 async fn show(admin: &Admin, visit: &Visit, id: Uuid, content: Option<Content>) -> Page {
-    page(&One {
-        visit,
-        it: admin.rooms.trace(&admin.evidence, MessageId(id), visit.query.parse()?, visit.page()?).await?,
-        content,
-    })
+    page(&One { visit, it: admin.messages.trace(MessageId(id), visit.query.parse()?, visit.page()?).await?, content })
 }
 
 pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
@@ -104,7 +100,7 @@ pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
 
 pub async fn content(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
     let (id, subscription) = (id_in(&id)?, act.visit.query.get("subscription").parse().ok());
-    show(&admin, &act.visit, id, Some(admin.rooms.content(&act.operator, MessageId(id), subscription).await?)).await
+    show(&admin, &act.visit, id, Some(admin.contents.read(&act.operator, MessageId(id), subscription).await?)).await
 }
 
 pub async fn body(admin: Shared, Path(id): Path<String>, act: Act) -> Page {

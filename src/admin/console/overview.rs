@@ -46,7 +46,7 @@ struct Totals {
 }
 
 pub async fn overview(admin: Shared, visit: Visit) -> Page {
-    let (census, mut totals, mut charts) = (admin.rooms.census().await?, Totals::default(), Vec::new());
+    let (census, mut totals, mut charts) = (admin.installation.census().await?, Totals::default(), Vec::new());
     for room in &census.rooms {
         let points = admin.history.of(room, Span::Hour);
         totals.published += points.iter().map(|point| point.published).sum::<u64>();
@@ -86,14 +86,14 @@ pub async fn room(admin: Shared, visit: Visit) -> Page {
         span: Span,
     }
     let Query { id, span } = visit.query.parse()?;
-    let status = admin.rooms.census().await?.rooms.into_iter().find(|room| room.id == id);
+    let status = admin.installation.census().await?.rooms.into_iter().find(|room| room.id == id);
     let status = status.ok_or_else(|| Refusal::NoRoom(id.clone()))?;
     let points = admin.history.of(&status, span);
     let in_room = SubscriptionQuery { room: Some(id.clone()), ..SubscriptionQuery::default() };
-    let (subscriptions, total) = admin.rooms.subscriptions(in_room, PageQuery::new(None, ROWS_IN_BRIEF)).await?;
+    let (subscriptions, total) = admin.subscriptions.list(in_room, PageQuery::new(None, ROWS_IN_BRIEF)).await?;
     page(&RoomPage {
         room: admin.rooms.room(&id).ok(),
-        messages: admin.rooms.messages(id, PageQuery::new(None, ROWS_IN_BRIEF)).await?.items,
+        messages: admin.messages.list(id, PageQuery::new(None, ROWS_IN_BRIEF)).await?.items,
         charts: [Chart::throughput(&points), Chart::backlog(&points)],
         visit,
         status,

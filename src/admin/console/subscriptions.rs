@@ -11,7 +11,7 @@ use super::{
 use crate::{
     admin::{
         Shared,
-        operator::{Action, Condition, DeadLetters, Selection, SubscriptionStatus, When},
+        operator::{Action, Condition, DeadLetterPage, Selection, SubscriptionStatus, When},
     },
     model::{self, DeadState, Mode, PageQuery, Refusal, Sequence, StartAt, State},
     protocol::xroad::ClientId,
@@ -29,7 +29,7 @@ struct List {
 }
 
 pub async fn list(admin: Shared, visit: Visit) -> Page {
-    let (subscriptions, total) = admin.rooms.subscriptions(visit.query.parse()?, visit.page()?).await?;
+    let (subscriptions, total) = admin.subscriptions.list(visit.query.parse()?, visit.page()?).await?;
     page(&List { visit, rooms: admin.room_ids(), subscriptions, total })
 }
 
@@ -38,7 +38,7 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
 struct One {
     visit: Visit,
     it: SubscriptionStatus,
-    letters: DeadLetters,
+    letters: DeadLetterPage,
 }
 
 impl One {
@@ -52,9 +52,9 @@ impl One {
 }
 
 pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
-    let it = admin.rooms.subscription(id_in(&id)?).await?;
+    let it = admin.subscriptions.status(id_in(&id)?).await?;
     let own = Selection { subscription: Some(it.id), ..Selection::default() };
-    let letters = admin.rooms.all_dead_letters(own, PageQuery::new(None, LETTERS_SHOWN)).await?;
+    let letters = admin.dead_letters.list(own, PageQuery::new(None, LETTERS_SHOWN)).await?;
     page(&One { visit, it, letters })
 }
 
@@ -72,7 +72,7 @@ pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
             (Action::Skip(Some(sequence)), "Skipped. The message is now a dead letter, and can be replayed.")
         }
         "seek" => {
-            let (text, whose) = (act.fields.get("from"), admin.rooms.subscription(id).await?.whose);
+            let (text, whose) = (act.fields.get("from"), admin.subscriptions.status(id).await?.whose);
             let from = start_at(text)?;
             let consequence = "Waiting messages before that point will never be sent to it. Those from that point on are \
                                sent again, even if it has them.";
@@ -81,7 +81,7 @@ pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
         }
         "reinstate" => (Action::Reinstate, "Reinstated. It has its backlog and dead letters back."),
         "dismiss" => {
-            let whose = admin.rooms.subscription(id).await?.whose;
+            let whose = admin.subscriptions.status(id).await?.whose;
             let consequence = "It can then no longer be reinstated, and the alarm about it ends.";
             act.confirm(&format!("Give up the revoked backlog of {whose}?"), consequence, "Give it up")?;
             (Action::Dismiss, "The revoked backlog is given up.")

@@ -49,7 +49,7 @@ async fn show(admin: &Admin, visit: &Visit, made: Option<MadeToken>) -> Page {
         seals: admin.seal_status().await?,
         free_space: admin.store.state_dir().free_space().ok(),
         certificates: admin.certificates.load_full(),
-        nodes: admin.rooms.nodes().await?,
+        nodes: admin.installation.nodes().await?,
         tokens,
         made,
     })

@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{LogEntry, LogQuery, messages::locate};
+use super::{LogEntry, LogQuery, MessageLog, messages::locate};
 use crate::{
     model::{Envelope, Event, Heading, MessageId, Record, Refusal, Timestamp},
-    rooms::Rooms,
-    store::{Operator, Result},
+    store::{Operator, Result, Store},
 };
 
 const REPLIES_MAX: usize = 20;
@@ -36,9 +35,19 @@ pub struct Reply {
     pub reply: String,
 }
 
-impl Rooms {
+/// Shows messages' personal data to operators.
+pub struct Contents {
+    store: Store,
+    log: MessageLog,
+}
+
+impl Contents {
+    pub fn new(store: Store) -> Self {
+        Self { log: MessageLog::new(store.clone()), store }
+    }
+
     /// With the replies of one subscription, or of all.
-    pub async fn content(&self, operator: &Operator, id: MessageId, subscription: Option<Uuid>) -> Result<Content> {
+    pub async fn read(&self, operator: &Operator, id: MessageId, subscription: Option<Uuid>) -> Result<Content> {
         let message = self.log_reading(operator, id, "read_content").await?;
         let read = self.store.read_aside(move |db| {
             let mut content = Content { body: db.intact_body(message.channel, id)?, ..Content::default() };
@@ -56,7 +65,7 @@ impl Rooms {
             text: Some("\"error\"".into()),
             ..LogQuery::default()
         };
-        for LogEntry { json: mut record, .. } in self.scan_log(query, None, REPLIES_MAX, true).await?.records {
+        for LogEntry { json: mut record, .. } in self.log.scan(query, None, REPLIES_MAX, true).await?.records {
             if let reply @ Value::String(_) = record["erasable"]["reply"].take() {
                 record["reply"] = reply;
                 content.replies.push(serde_json::from_value(record)?);

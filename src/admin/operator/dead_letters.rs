@@ -10,8 +10,8 @@ use super::{Search, Whose, subscriptions::find, typed};
 use crate::{
     model::{Actor, Channel, CursorRow, DeadLetter, DeadState, Page, PageQuery, Refusal, Sequence, Timestamp},
     protocol::xroad::{ClientId, Explanation},
-    rooms::{Rooms, progress},
-    store::{Db, Operator, Result, Tx},
+    rooms::progress,
+    store::{Db, Operator, Result, Store, Tx},
 };
 
 /// One transaction takes no more than this, so that publishers are not held up.
@@ -80,7 +80,7 @@ pub struct Letter {
     key: String,
 }
 
-pub struct DeadLetters {
+pub struct DeadLetterPage {
     pub page: Page<Letter>,
     pub total: u64,
     /// To select just these again, with none that came since.
@@ -89,9 +89,19 @@ pub struct DeadLetters {
 
 type Deed = fn(&mut Tx<'_>, &Channel, &CursorRow, &[DeadLetter]) -> Result<u64>;
 
-impl Rooms {
+/// Lists, replays and discards the dead letters of a [`Selection`].
+#[derive(Clone)]
+pub struct DeadLetters {
+    store: Store,
+}
+
+impl DeadLetters {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
     /// By subscription, and then oldest first.
-    pub async fn all_dead_letters(&self, selection: Selection, page: PageQuery<String>) -> Result<DeadLetters> {
+    pub async fn list(&self, selection: Selection, page: PageQuery<String>) -> Result<DeadLetterPage> {
         let parse = |key: &str| key.split_once('.').and_then(|(id, first)| id.parse().ok().zip(first.parse().ok()));
         let unknown = || Refusal::Invalid("`after` must be the `next` of the page before".into());
         let (after_cursor, after): (i64, Sequence) =
@@ -112,7 +122,7 @@ impl Rooms {
                     letter,
                 }));
             }
-            Ok(DeadLetters {
+            Ok(DeadLetterPage {
                 page: Page::new(letters, limit, |letter| letter.key.clone()),
                 total: cursors.iter().map(|(_, (count, _))| count).sum(),
                 as_of: cursors.iter().map(|(_, (_, newest))| *newest).max().unwrap_or_default(),
@@ -122,7 +132,7 @@ impl Rooms {
     }
 
     /// Returns how many are sent again. Those that have expired, or are on their way already, are left as they are.
-    pub async fn replay_all(&self, operator: &Operator, selection: Selection) -> Result<u64> {
+    pub async fn replay(&self, operator: &Operator, selection: Selection) -> Result<u64> {
         let replay: Deed = |tx, channel, cursor, letters| {
             let dead = letters.iter().filter(|letter| letter.state == DeadState::Dead && cursor.state.is_admitted());
             let sequences: Vec<_> = dead.map(|letter| letter.first).collect();
@@ -132,7 +142,7 @@ impl Rooms {
     }
 
     /// Returns how many are gone.
-    pub async fn discard_all(&self, operator: &Operator, selection: Selection) -> Result<u64> {
+    pub async fn discard(&self, operator: &Operator, selection: Selection) -> Result<u64> {
         let discard: Deed = |tx, channel, cursor, letters| {
             progress::discard(tx, channel, cursor, letters, Actor::Operator).map(|()| letters.len() as u64)
         };

@@ -17,8 +17,7 @@ use crate::{
         recipient,
     },
     protocol::xroad::ClientId,
-    rooms::Rooms,
-    store::{Db, LogFilter, LogKey, Operator, Result},
+    store::{Db, LogFilter, LogKey, Operator, Result, Store},
 };
 
 /// Only time, messages and acts are indexed, to spare deliveries. Any other search reads on for this long, then
@@ -240,13 +239,23 @@ pub struct LogPage {
     pub archived_until: Option<Timestamp>,
 }
 
-impl Rooms {
-    pub async fn search_log(&self, query: LogQuery, page: PageQuery<String>) -> Result<LogPage> {
-        self.scan_log(query, page.after.clone(), page.limit()?, false).await
+/// Searches the records that are still in the database.
+#[derive(Clone)]
+pub struct MessageLog {
+    store: Store,
+}
+
+impl MessageLog {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
+    pub async fn search(&self, query: LogQuery, page: PageQuery<String>) -> Result<LogPage> {
+        self.scan(query, page.after.clone(), page.limit()?, false).await
     }
 
     /// With the records' erasable parts. Each page that shows any is logged first.
-    pub async fn search_personal_log(
+    pub async fn search_personal(
         &self,
         operator: &Operator,
         query: LogQuery,
@@ -261,7 +270,7 @@ impl Rooms {
                 .collect::<Vec<_>>(),
         );
         let whose: String = ids.map(|id| format!(", of {id}")).collect();
-        let found = self.scan_log(query, page.after.clone(), page.limit()?, true).await?;
+        let found = self.scan(query, page.after.clone(), page.limit()?, true).await?;
         if let Some((newest, oldest)) = found.records.first().zip(found.records.last()) {
             let about =
                 format!("{} record(s) from {} to {}{whose}", found.records.len(), oldest.entry.at, newest.entry.at);
@@ -270,7 +279,7 @@ impl Rooms {
         Ok(found)
     }
 
-    pub(super) async fn scan_log(
+    pub(super) async fn scan(
         &self,
         query: LogQuery,
         after: Option<String>,

@@ -1,6 +1,9 @@
 //! Finding a message, and telling for each subscriber whether it has it and, if not, why.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -13,8 +16,7 @@ use crate::{
         history::{Delivery, DeliveryState, Progress, Step, StepKind},
     },
     protocol::xroad::{ClientId, Explanation},
-    rooms::Rooms,
-    store::{Db, Result},
+    store::{Db, Result, Store},
 };
 
 #[derive(Clone, Default, Deserialize)]
@@ -62,9 +64,19 @@ pub struct DeliveryTrace {
     pub steps_omitted: u64,
 }
 
-impl Rooms {
+/// Lists messages and traces their deliveries. It never shows what they hold: see [`Contents`](super::Contents).
+pub struct Messages {
+    store: Store,
+    evidence: Arc<Evidence>,
+}
+
+impl Messages {
+    pub fn new(store: Store, evidence: Arc<Evidence>) -> Self {
+        Self { store, evidence }
+    }
+
     /// A room's messages, newest first.
-    pub async fn messages(&self, room: ClientId, page: PageQuery<Sequence>) -> Result<Page<Heading>> {
+    pub async fn list(&self, room: ClientId, page: PageQuery<Sequence>) -> Result<Page<Heading>> {
         let (limit, before) = (page.limit()?, page.after.unwrap_or(Sequence::MAX));
         let read =
             self.store.read_aside(move |db| db.room(&room).and_then(|it| db.headings_before(it.id, before, limit + 1)));
@@ -72,20 +84,14 @@ impl Rooms {
     }
 
     /// The deliveries that need attention come first.
-    pub async fn trace(
-        &self,
-        evidence: &Evidence,
-        id: MessageId,
-        query: TraceQuery,
-        page: PageQuery<String>,
-    ) -> Result<MessageTrace> {
+    pub async fn trace(&self, id: MessageId, query: TraceQuery, page: PageQuery<String>) -> Result<MessageTrace> {
         let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
         let read = self.store.read_aside(move |db| {
             let message = locate(db, id)?;
             Ok((db.channel(message.channel)?, progress_towards(db, &message)?, message))
         });
         let (channel, subscriptions, message) = read.await?;
-        let (history, missing) = evidence.history(&message, Lane::Aside).await?;
+        let (history, missing) = self.evidence.history(&message, Lane::Aside).await?;
         let message = history.message().clone();
         let deliveries = history.deliveries(&subscriptions);
         let cursors: HashMap<_, _> =

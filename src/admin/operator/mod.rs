@@ -10,13 +10,13 @@ mod messages;
 mod status;
 mod subscriptions;
 
-pub use content::Content;
-pub use dead_letters::{DeadLetters, Letter, Selection};
-pub use log::{LogEntry, LogPage, LogQuery, RecordKind, When};
-pub use messages::MessageTrace;
+pub use content::{Content, Contents};
+pub use dead_letters::{DeadLetterPage, DeadLetters, Letter, Selection};
+pub use log::{LogEntry, LogPage, LogQuery, MessageLog, RecordKind, When};
+pub use messages::{MessageTrace, Messages};
 use serde::{Deserialize, Deserializer, de::Error};
-pub use status::{Census, NodeStatus, Whose};
-pub use subscriptions::{Action, Condition, SubscriptionQuery, SubscriptionStatus};
+pub use status::{Census, Installation, NodeStatus, Whose};
+pub use subscriptions::{Action, Condition, SubscriptionQuery, SubscriptionStatus, Subscriptions};
 
 pub use crate::rooms::{access::Applicant, overview::RoomStatus};
 use crate::{model::CursorRow, protocol::xroad::ClientId};

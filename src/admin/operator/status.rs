@@ -12,7 +12,7 @@ use crate::{
         Rooms,
         overview::{Gauged, RoomStatus, Survey},
     },
-    store::{Db, Node, Result, Scope},
+    store::{Db, Node, Result, Scope, Store},
 };
 
 /// A sender may have a queue to any number of services. The lists show those most in need.
@@ -79,7 +79,18 @@ pub struct NodeStatus {
     pub subscriptions: usize,
 }
 
-impl Rooms {
+/// Counts what the rooms, queues, bridges and nodes are doing.
+pub struct Installation {
+    store: Store,
+    /// Only to tell which rooms are configured.
+    rooms: Rooms,
+}
+
+impl Installation {
+    pub fn new(store: Store, rooms: Rooms) -> Self {
+        Self { store, rooms }
+    }
+
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
         if !self.store.is_shared() {
             return Ok(Vec::new());
@@ -94,7 +105,8 @@ impl Rooms {
     }
 
     pub async fn census(&self) -> Result<Census> {
-        let (mut census, settings) = (self.store.read_aside(census).await?, self.settings());
+        let mut census = self.store.read_aside(census).await?;
+        let settings = self.rooms.settings();
         census.rooms.retain_mut(|room| {
             let is_configured = settings.rooms.contains_key(&room.id);
             room.requests &= is_configured;
@@ -142,9 +154,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        admin::operator::{Action, Selection},
+        admin::operator::{Action, DeadLetters, Selection, Subscriptions},
         model::{ChannelKind, ChannelRules, Draft, StartAt},
-        store::{Holder, Location, Role, Store},
+        store::{Holder, Location, Role},
     };
 
     #[tokio::test]
@@ -164,17 +176,17 @@ mod tests {
             Ok(())
         });
         fill.await.unwrap();
-        let (rooms, operator) =
-            (Rooms::new(store), Holder { name: "ops".into(), role: Role::Admin }.as_operator().unwrap());
+        let subscriptions = Subscriptions::new(store.clone());
+        let operator = Holder { name: "ops".into(), role: Role::Admin }.as_operator().unwrap();
 
-        let Census { rooms: none, queues, bridges, .. } = rooms.census().await.unwrap();
+        let Census { rooms: none, queues, bridges, .. } = store.read_aside(census).await.unwrap();
         let ([], [queue], [bridge]) = (&none[..], &queues[..], &bridges[..]) else { panic!("one of each") };
         for (it, label) in [(queue, "A/B/E/F/in"), (bridge, "out")] {
             assert_eq!((it.whose.label.as_deref(), it.lag), (Some(label), 1));
-            assert!(rooms.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_err());
-            assert_eq!(rooms.act(&operator, it.id, Action::Skip(None)).await.unwrap().dead_letters, 1);
+            assert!(subscriptions.act(&operator, it.id, Action::Seek(StartAt::Earliest)).await.is_err());
+            assert_eq!(subscriptions.act(&operator, it.id, Action::Skip(None)).await.unwrap().dead_letters, 1);
         }
-        assert_eq!(rooms.census().await.unwrap().troubled_total, 2);
-        assert_eq!(rooms.replay_all(&operator, Selection::default()).await.unwrap(), 2);
+        assert_eq!(store.read_aside(census).await.unwrap().troubled_total, 2);
+        assert_eq!(DeadLetters::new(store).replay(&operator, Selection::default()).await.unwrap(), 2);
     }
 }

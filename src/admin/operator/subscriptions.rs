@@ -13,14 +13,13 @@ use crate::{
     },
     protocol::xroad::{ClientId, Explanation},
     rooms::{
-        Decision, Rooms,
         overview::{Gauged, Survey},
         progress,
         revoked::{self, Withheld},
         seek::shortfall,
         view::lag,
     },
-    store::{Db, Impact, Operator, Result, Tx},
+    store::{Db, Impact, Operator, Result, Store, Tx},
 };
 
 /// A subscription's state, health and lag in one word. The most urgent comes first.
@@ -159,17 +158,25 @@ pub enum Action {
     Seek(StartAt),
     /// With the message that is expected to be next.
     Skip(Option<Sequence>),
-    /// For all of its owner's subscriptions to the room.
-    Decide(Decision),
     /// Gives back what a revocation has set aside.
     Reinstate,
     /// Gives that up.
     Dismiss,
 }
 
-impl Rooms {
+/// Shows and steers subscriptions, queues and bridges.
+#[derive(Clone)]
+pub struct Subscriptions {
+    store: Store,
+}
+
+impl Subscriptions {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
     /// The most urgent first, and how many there are in all.
-    pub async fn subscriptions(
+    pub async fn list(
         &self,
         query: SubscriptionQuery,
         page: PageQuery<String>,
@@ -208,7 +215,7 @@ impl Rooms {
         read.await
     }
 
-    pub async fn subscription(&self, id: Uuid) -> Result<SubscriptionStatus> {
+    pub async fn status(&self, id: Uuid) -> Result<SubscriptionStatus> {
         self.store.read_aside(move |db| SubscriptionStatus::load(db, id)).await
     }
 
@@ -239,13 +246,14 @@ impl Rooms {
                 self.alter_as(operator, id, move |tx, on, cursor| progress::skip(tx, on, cursor, next, Actor::Operator))
                     .await
             }
-            Action::Decide(decision) => {
-                let (channel, cursor) = self.store.read_aside(move |db| find(db, id)).await?;
-                require_room(&channel)?;
-                self.decide(operator, &*self.room(&channel.name)?, cursor.owner, decision).await?;
-                self.subscription(id).await
-            }
         }
+    }
+
+    /// The room and the client that a decision about this subscription applies to.
+    pub async fn room_and_owner(&self, id: Uuid) -> Result<(ClientId, ClientId)> {
+        let (channel, cursor) = self.store.read_aside(move |db| find(db, id)).await?;
+        require_room(&channel)?;
+        Ok((channel.name, cursor.owner))
     }
 
     async fn alter_as<F>(&self, operator: &Operator, id: Uuid, change: F) -> Result<SubscriptionStatus>
