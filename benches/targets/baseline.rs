@@ -31,7 +31,8 @@ pub async fn on_one_thread(stage: &Stage, subscribers: usize, messages: usize) {
 
 /// Signs with the stage's key, which is P-256 or RSA.
 fn signer(stage: &Stage) -> Sign {
-    let (key, random) = (stage.world.signer(OWNER).key(), SystemRandom::new());
+    let key = stage.world.signer(OWNER).key();
+    let random = SystemRandom::new();
     if let Ok(key) = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.secret_der(), &random) {
         return Arc::new(move |base| key.sign(&random, base).unwrap().as_ref().to_vec());
     }
@@ -45,7 +46,8 @@ fn signer(stage: &Stage) -> Sign {
 /// One connection for each subscriber, with one call at a time on each, as ordered delivery has.
 async fn loops(stage: &Stage, subscribers: usize, messages: usize) -> Vec<impl Future<Output = ()> + use<>> {
     let Stage { world, sink, identity: sinks, .. } = stage;
-    let (sign, key_id) = (signer(stage), world.signer(OWNER).fingerprint());
+    let sign = signer(stage);
+    let key_id = world.signer(OWNER).fingerprint();
     let client = Client::mutual(sink.address(), &world.tls, &Pins::of(&[sinks]));
     let digest = format!("sha-256=:{}:", STANDARD.encode(digest::digest(&digest::SHA256, &BODY)));
     let id = uuid::Uuid::new_v4().to_string();
@@ -55,7 +57,10 @@ async fn loops(stage: &Stage, subscribers: usize, messages: usize) -> Vec<impl F
         let stream = TokioIo::new(client.tls_stream().await.unwrap());
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
         tokio::spawn(connection);
-        let (sign, key_id, digest, id) = (sign.clone(), key_id.clone(), digest.clone(), id.clone());
+        let sign = sign.clone();
+        let key_id = key_id.clone();
+        let digest = digest.clone();
+        let id = id.clone();
         let service = format!("DEV/COM/{subscriber}/sink/inbox");
         loops.push(async move {
             for sequence in (1..=messages).map(|sequence| sequence.to_string()) {
@@ -75,7 +80,8 @@ async fn loops(stage: &Stage, subscribers: usize, messages: usize) -> Vec<impl F
                     ("x-road-room-sequence", &sequence),
                 ];
                 let mut request = hyper::Request::post(format!("/r1/{service}"));
-                let (mut base, mut input) = (String::from("\"@method\": POST\n"), String::from("(\"@method\""));
+                let mut base = String::from("\"@method\": POST\n");
+                let mut input = String::from("(\"@method\"");
                 for (name, value) in signed {
                     request = request.header(name, value);
                     base.extend(["\"", name, "\": ", value, "\n"]);

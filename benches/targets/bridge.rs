@@ -21,7 +21,8 @@ pub async fn kafka_to_room() -> bool {
         // A failure only if it was asked for by name.
         return !std::env::args().any(|argument| argument == "bridge");
     }
-    let (kafka, mut world) = (Kafka::new().await, World::new());
+    let kafka = Kafka::new().await;
+    let mut world = World::new();
     world.start().await;
     let records: Vec<u8> =
         (0..MESSAGES).flat_map(|key| [format!("{key}:").as_bytes(), &BODY, b"\n"].concat()).collect();
@@ -35,7 +36,8 @@ pub async fn kafka_to_room() -> bool {
         let published = MESSAGES as f64 / start.elapsed().as_secs_f64();
 
         // The time includes the reload, and connecting to Kafka.
-        let (start, goal) = (Instant::now(), world.head(ROOM) + MESSAGES as u64);
+        let start = Instant::now();
+        let goal = world.head(ROOM) + MESSAGES as u64;
         world.entries("bridge").clear();
         world.add_bridge(&format!("round{round}"), kafka.end(&topic), room(ROOM), "");
         world.reload().await;

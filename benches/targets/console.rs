@@ -52,7 +52,9 @@ pub async fn console() -> bool {
         slowest = slowest.max(times[ROUNDS - 1]);
     }
 
-    let (mut ratios, mut busy_times, mut next) = (Vec::new(), Vec::new(), pages.iter().cycle());
+    let mut ratios = Vec::new();
+    let mut busy_times = Vec::new();
+    let mut next = pages.iter().cycle();
     for _ in 0..ROUNDS {
         let alone = deliver(10).await;
         let browse = async {
@@ -70,7 +72,8 @@ pub async fn console() -> bool {
     }
     ratios.sort_by(f64::total_cmp);
     busy_times.sort();
-    let (median, max) = (busy_times[busy_times.len() / 2], busy_times[busy_times.len() - 1]);
+    let median = busy_times[busy_times.len() / 2];
+    let max = busy_times[busy_times.len() - 1];
     println!("  pages while deliveries take all the processor: median {median:.1?}, max {max:.1?}");
     let ratio = ratios[ROUNDS / 2];
     verdict(
@@ -81,9 +84,10 @@ pub async fn console() -> bool {
 
 async fn pages(world: &World) -> Vec<(&'static str, String)> {
     let read = async |path: &str| world.admin("GET", &format!("/api/v1/{path}")).send().await.expect(200).json();
-    let (subscriptions, messages) = (read("subscriptions").await, read(&format!("messages?room={ROOM}")).await);
-    let (subscription, message) =
-        (text(&subscriptions["subscriptions"][0]["id"]), text(&messages["messages"][25]["id"]));
+    let subscriptions = read("subscriptions").await;
+    let messages = read(&format!("messages?room={ROOM}")).await;
+    let subscription = text(&subscriptions["subscriptions"][0]["id"]);
+    let message = text(&messages["messages"][25]["id"]);
     vec![
         ("overview", "/".into()),
         ("room", format!("/room?id={ROOM}")),

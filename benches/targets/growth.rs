@@ -19,7 +19,8 @@ async fn compare(what: &str, stages: [Stage; 2], round: impl AsyncFn(&Stage, usi
     for _ in 0..5 {
         let mut pair = [Duration::ZERO; 2];
         for (index, stage @ Stage { world, sink, .. }) in stages.iter().enumerate() {
-            let (time, count) = (processor_time(world), sink.count());
+            let time = processor_time(world);
+            let count = sink.count();
             round(stage, index).await;
             pair[index] = (processor_time(world) - time) / (sink.count() - count) as u32;
         }

@@ -4,7 +4,8 @@ use crate::{measure::*, rabbit::Quorum, workload::*};
 
 pub async fn run() -> bool {
     println!("publish: with no subscriber, and to one quorum queue with no consumer");
-    let (stage, mut rabbit) = (Stage::new(0, |world| with_upkeep(world, "10s")).await, Quorum::start(1).await);
+    let stage = Stage::new(0, |world| with_upkeep(world, "10s")).await;
+    let mut rabbit = Quorum::start(1).await;
     let mut is_met = true;
     for (at_once, messages, target) in [(1, 8000, 2.0), (64, 64 * 2000, 1.0)] {
         let mut ratios = Vec::new();

@@ -65,9 +65,10 @@ pub async fn batched() -> bool {
         counter.fetch_add(messages.len(), Relaxed);
         Reply::ok()
     });
-    let (nats, mut ratios) = (Nats::with_consumers(SUBSCRIBERS, WINDOW, Duration::from_secs(60)).await, Vec::new());
+    let mut nats = Nats::with_consumers(SUBSCRIBERS, WINDOW, Duration::from_secs(60)).await;
+    let mut ratios = Vec::new();
     for round in 1..=ROUNDS {
-        let theirs = nats.fan_out(MESSAGES, 64).await;
+        let theirs = nats.fan_out(MESSAGES, 64);
         let all_received = until(|| received.load(Relaxed) >= round * SUBSCRIBERS * MESSAGES);
         let work = async { (publish_many(&stage.world, MESSAGES, 64).await, all_received.await) };
         let ours = per_second(SUBSCRIBERS * MESSAGES, work).await;
@@ -86,7 +87,9 @@ pub async fn rsa() -> bool {
         world.set_signer(OWNER, &Identity::new(Kind::Rsa2048, OWNER));
         with_upkeep(world, "15s");
     });
-    let (stage, mut ratios, mut waits) = (stage.await, Vec::new(), Vec::new());
+    let stage = stage.await;
+    let mut ratios = Vec::new();
+    let mut waits = Vec::new();
     for _ in 0..ROUNDS {
         let bare = rate(&stage.sink, COUNT, baseline::on_one_thread(&stage, SUBSCRIBERS, MESSAGES)).await;
         let ceiling = rate(&stage.sink, COUNT, baseline::on_every_core(&stage, SUBSCRIBERS, MESSAGES)).await;

@@ -33,7 +33,8 @@ pub struct Quorum {
 }
 
 async fn connect(broker: &Rabbit) -> (Connection, Channel) {
-    let (host, port) = (broker.address().ip().to_string(), broker.address().port());
+    let host = broker.address().ip().to_string();
+    let port = broker.address().port();
     let connection = Connection::open(&OpenConnectionArguments::new(&host, port, "guest", "guest")).await.unwrap();
     let channel = connection.open_channel(None).await.unwrap();
     (connection, channel)
@@ -42,7 +43,8 @@ async fn connect(broker: &Rabbit) -> (Connection, Channel) {
 impl Quorum {
     /// Each queue gets every message.
     pub async fn start(queues: usize) -> Self {
-        let (broker, (confirms, confirmed)) = (Rabbit::with_quorum_queues(queues).await, watch::channel(0));
+        let broker = Rabbit::with_quorum_queues(queues).await;
+        let (confirms, confirmed) = watch::channel(0);
         let publisher = connect(&broker).await;
         publisher.1.register_callback(Confirms(confirms)).await.unwrap();
         publisher.1.confirm_select(ConfirmSelectArguments::default()).await.unwrap();
@@ -51,7 +53,8 @@ impl Quorum {
 
     /// With a connection of its own, and one unacknowledged message at a time.
     pub async fn consume(&mut self, queue: usize) {
-        let ((connection, channel), received) = (connect(&self.broker).await, self.received.clone());
+        let (connection, channel) = connect(&self.broker).await;
+        let received = self.received.clone();
         channel.basic_qos(BasicQosArguments::new(0, 1, false)).await.unwrap();
         let consume = channel.basic_consume_rx(BasicConsumeArguments::new(&format!("q{queue}"), ""));
         let (_, mut messages) = consume.await.unwrap();
@@ -79,7 +82,8 @@ impl Quorum {
 
     /// Deliveries a second.
     pub async fn fan_out(&mut self, messages: usize, at_once: usize) -> f64 {
-        let (count, received) = (messages * self.consumers.len(), self.received.clone());
+        let count = messages * self.consumers.len();
+        let received = self.received.clone();
         let goal = received.load(Relaxed) + count;
         let work = async { (self.publish(messages, at_once).await, until(|| received.load(Relaxed) >= goal).await) };
         per_second(count, work).await

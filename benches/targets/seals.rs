@@ -16,7 +16,9 @@ pub async fn run() -> bool {
         world.admin("POST", "/api/v1/seal").send().await.expect(200);
         let cost = start.elapsed().as_secs_f64() / fan_out;
 
-        let (mut command, start, mut peak_kib) = (std::process::Command::new(server::BINARY), Instant::now(), 0);
+        let mut command = std::process::Command::new(server::BINARY);
+        let start = Instant::now();
+        let mut peak_kib = 0;
         command.args(["log", "verify", "--config"]).arg(world.config_path()).stdout(std::process::Stdio::null());
         let mut verify = command.spawn().unwrap();
         while verify.try_wait().unwrap().is_none() {
@@ -29,7 +31,8 @@ pub async fn run() -> bool {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         assert!(verify.wait().unwrap().success());
-        let (took, records) = (start.elapsed().as_secs_f64(), world.rows("records") as f64);
+        let took = start.elapsed().as_secs_f64();
+        let records = world.rows("records") as f64;
         println!(
             "  sealing {:.1}% of the fan-out's time; {records} records verify at {:.0}/s in {} MiB",
             cost * 100.0,

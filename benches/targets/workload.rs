@@ -20,7 +20,8 @@ pub struct Stage {
 
 impl Stage {
     pub async fn new(members: usize, prepare: impl FnOnce(&mut World)) -> Self {
-        let (mut world, identity) = (World::new(), Identity::new(Kind::P256, "sink"));
+        let mut world = World::new();
+        let identity = Identity::new(Kind::P256, "sink");
         world.config.remove("delivery");
         world.set_room(ROOM, "max-subscriptions", 10_000);
         world.add_room(UNHEARD, "public");
@@ -67,7 +68,8 @@ pub fn with_upkeep(world: &mut World, retention: &str) {
 
 /// Fails if there was none, since the figures would then flatter us.
 pub fn report_upkeep(world: &World) {
-    let (seals, pruned) = (world.rows("seals"), world.head(ROOM) - world.rows("messages"));
+    let seals = world.rows("seals");
+    let pruned = world.head(ROOM) - world.rows("messages");
     println!("  meanwhile: {seals} seals, {pruned} messages pruned");
     assert!(seals > 0 && pruned > 0, "the run was too short");
 }
@@ -75,9 +77,11 @@ pub fn report_upkeep(world: &World) {
 pub async fn publish_many(world: &World, messages: usize, at_once: usize) {
     let request = world.publish_request(ROOM).header("Content-Type", "text/plain").body(BODY).to_bytes();
     let publisher = |_| {
-        let (client, request) = (world.publisher(ROOM).clone(), request.clone());
+        let client = world.publisher(ROOM).clone();
+        let request = request.clone();
         tokio::spawn(async move {
-            let (mut stream, mut answer) = (client.tls_stream().await.unwrap(), Vec::with_capacity(1024));
+            let mut stream = client.tls_stream().await.unwrap();
+            let mut answer = Vec::with_capacity(1024);
             for _ in 0..messages / at_once {
                 stream.write_all(&request).await.unwrap();
                 stream.flush().await.unwrap();

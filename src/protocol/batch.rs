@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Digest, MessageId, Run, Sequence, Timestamp, merkle, xroad::ClientId};
 
 /// What a signed thing is, so that none can pose as another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Message,
     Tombstone,
@@ -21,15 +22,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Message => "message",
-            Self::Tombstone => "tombstone",
-            Self::Batch => "batch",
-            Self::Notice => "notice",
-            Self::Test => "test",
-            Self::Call => "call",
-            Self::Reply => "reply",
-        }
+        self.into()
     }
 }
 

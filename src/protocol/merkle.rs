@@ -40,14 +40,16 @@ impl Tree {
 
 /// The root that `path` leads to from leaf number `index` of `count`, if it has the right length.
 pub fn climb(leaf: Digest, mut index: u64, mut count: u64, path: &[Digest]) -> Option<Digest> {
-    let (mut hash, mut path) = ((index < count).then_some(leaf)?, path.iter());
+    let mut hash = (index < count).then_some(leaf)?;
+    let mut path = path.iter();
     while count > 1 {
         if index % 2 == 1 {
             hash = parent(path.next()?, &hash);
         } else if index + 1 < count {
             hash = parent(&hash, path.next()?);
         }
-        (index, count) = (index / 2, count.div_ceil(2));
+        index = index / 2;
+        count = count.div_ceil(2);
     }
     path.next().is_none().then_some(hash)
 }

@@ -374,7 +374,8 @@ impl Signed<'_> {
             return Err(invalid("its entries do not match their Merkle root"));
         }
         let message = |DecodedEntry { body, head }| {
-            let (body, withdrawn) = (STANDARD.decode(body).map_err(invalid)?, head.kind == Kind::Tombstone);
+            let body = STANDARD.decode(body).map_err(invalid)?;
+            let withdrawn = head.kind == Kind::Tombstone;
             if !withdrawn && head.digest != Some(Digest::of(&body)) {
                 return Err(invalid(format!("the body of message {} does not match its digest", head.sequence)));
             }

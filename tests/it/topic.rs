@@ -92,7 +92,7 @@ async fn errors_have_the_adapters_form_and_access_rules_hold() {
         json!({ "message": "Path not found" })
     );
     let document = member.call("GET", "topic/openapi-definition.yaml").send().await.expect(200).text();
-    assert!(!yaml_rust2::YamlLoader::load_from_str(&document).unwrap()[0]["paths"]["/records"]["get"].is_badvalue());
+    assert!(serde_saphyr::from_str::<serde_json::Value>(&document).unwrap()["paths"]["/records"]["get"].is_object());
 
     world.publish("earlier").await;
     member.call("POST", "topic/subscriptions").send().await.expect(204);

@@ -1,11 +1,14 @@
 //! Making a key with a self-signed certificate.
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::Result;
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose};
 use rsa::pkcs8::EncodePrivateKey;
-use time::{Duration, OffsetDateTime};
 
 use super::{Certificate, Identity, PrivateKey};
+
+const DAY: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -37,8 +40,9 @@ impl Generated {
         let mut parameters = CertificateParams::new(hosts)?;
         parameters.distinguished_name = DistinguishedName::new();
         parameters.distinguished_name.push(DnType::CommonName, name);
-        parameters.not_before = OffsetDateTime::now_utc() - Duration::DAY;
-        parameters.not_after = OffsetDateTime::now_utc() + Duration::days(days.into());
+        let now = SystemTime::now();
+        parameters.not_before = (now - DAY).into();
+        parameters.not_after = (now + DAY * u32::from(days)).into();
         if purpose == Purpose::Signing {
             parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::ContentCommitment];
         } else {

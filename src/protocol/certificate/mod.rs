@@ -6,7 +6,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use ring::digest::{SHA256, digest};
-use rustls::pki_types::CertificateDer;
+use rustls_pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use x509_parser::{
     oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_SIG_ED25519},
@@ -44,7 +44,8 @@ impl TryFrom<String> for Fingerprint {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (mut bytes, digits) = ([0; 32], text.rsplit('=').next().unwrap_or_default().trim().replace(':', ""));
+        let mut bytes = [0; 32];
+        let digits = text.rsplit('=').next().unwrap_or_default().trim().replace(':', "");
         hex::decode_to_slice(digits, &mut bytes).map_err(|_| "give the certificate's SHA-256, as 64 hex digits")?;
         Ok(Self(bytes))
     }

@@ -3,7 +3,7 @@
 use http::{HeaderMap, Method, StatusCode, Uri, header::HOST};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Invalid;
+use super::error::Invalid;
 
 /// The first line of the signed message, from which derived components come.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use sfv::{BareItem, Dictionary, InnerList, ListEntry, ListSerializer, Parser};
 use super::{
     Algorithm, PublicKey,
     base::{Component, Start, base},
+    error::Invalid,
 };
 use crate::protocol::xroad::header::{SIGNATURE, SIGNATURE_INPUT};
 
@@ -106,18 +107,6 @@ fn our_input<'a>(
     Ok(Unsigned { base, input })
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Invalid {
-    #[error("it has no signature labelled {0:?}")]
-    Unsigned(String),
-    #[error("its signature fields are malformed")]
-    Malformed,
-    #[error("the signed component {0:?} is missing or unreadable")]
-    Missing(String),
-    #[error("its signature does not match")]
-    Mismatch,
-}
-
 /// A signature as it arrived, not yet checked.
 pub struct Received {
     input: InnerList,
@@ -153,7 +142,7 @@ impl Received {
 
     /// The key decides the algorithm; an `alg` parameter may only agree with it.
     pub fn verify(&self, start: Start<'_>, headers: &HeaderMap, key: &PublicKey) -> Result<(), Invalid> {
-        let agrees = self.text("alg").is_none_or(|name| Algorithm::named(name) == Some(key.algorithm));
+        let agrees = self.text("alg").is_none_or(|name| name == key.algorithm.name());
         let matches = agrees && key.verifies(self.base(start, headers)?.as_bytes(), &self.bytes);
         if matches { Ok(()) } else { Err(Invalid::Mismatch) }
     }
@@ -201,12 +190,13 @@ mod tests {
             }
             headers.insert(SIGNATURE_INPUT, text(&case["signature_input"]).parse().unwrap());
             headers.insert(SIGNATURE, text(&case["signature"]).parse().unwrap());
-            let (method, uri) = (text(&request["method"]).parse().unwrap(), text(&request["target"]).parse().unwrap());
+            let method = text(&request["method"]).parse().unwrap();
+            let uri = text(&request["target"]).parse().unwrap();
             let start = Start::Request(&method, &uri);
 
             let der = pem::parse(text(&vectors["keys"][text(&case["keyid"])]["public_spki_pem"])).unwrap();
             let bytes = SubjectPublicKeyInfo::from_der(der.contents()).unwrap().1.subject_public_key.data.to_vec();
-            let key = PublicKey { algorithm: Algorithm::named(&text(&case["alg"])).unwrap(), bytes };
+            let key = PublicKey { algorithm: text(&case["alg"]).parse().unwrap(), bytes };
 
             let received = Received::labelled(&text(&case["label"]), &headers).unwrap();
             assert_eq!(received.verify(start, &headers, &key).is_ok(), case["valid"], "{}", case["id"]);

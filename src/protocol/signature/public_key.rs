@@ -5,29 +5,24 @@ use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use crate::protocol::certificate::{self, Certificate, KeyKind};
 
 /// An algorithm of RFC 9421, section 3.3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub enum Algorithm {
+    #[strum(serialize = "ecdsa-p256-sha256")]
     P256,
+    #[strum(serialize = "ecdsa-p384-sha384")]
     P384,
+    #[strum(serialize = "ed25519")]
     Ed25519,
+    #[strum(serialize = "rsa-v1_5-sha256")]
     Rsa,
     /// Verified but never chosen: fewer subscribers' libraries and hardware keys have it.
+    #[strum(serialize = "rsa-pss-sha512")]
     RsaPss,
 }
 
 impl Algorithm {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::P256 => "ecdsa-p256-sha256",
-            Self::P384 => "ecdsa-p384-sha384",
-            Self::Ed25519 => "ed25519",
-            Self::Rsa => "rsa-v1_5-sha256",
-            Self::RsaPss => "rsa-pss-sha512",
-        }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        [Self::P256, Self::P384, Self::Ed25519, Self::Rsa, Self::RsaPss].into_iter().find(|known| known.name() == name)
+        self.into()
     }
 
     fn verification(self) -> &'static dyn VerificationAlgorithm {

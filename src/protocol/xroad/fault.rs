@@ -125,7 +125,7 @@ fn json_message(body: &[u8]) -> Option<String> {
 }
 
 fn xml_message(body: &[u8]) -> Option<String> {
-    // The parser recurses, and a real fault has four elements.
+    // A real fault has four elements.
     const TAGS_MAX: usize = 64;
     let text = str::from_utf8(body).ok().filter(|text| text.matches('<').count() <= TAGS_MAX)?;
     let document = Document::parse(text).ok()?;

@@ -65,7 +65,8 @@ pub fn is_per_hop(name: &HeaderName) -> bool {
 pub fn may_forward(name: &HeaderName) -> bool {
     const PREFIXES: &[&str] = &["x-road-", "content-", "accept", "proxy-", "signature", "x-forwarded-"];
     const NAMES: &[&str] = &["authorization", "cache-control", "cookie", "forwarded", "pragma"];
-    let (is_dropped, name) = (is_per_hop(name), name.as_str());
+    let is_dropped = is_per_hop(name);
+    let name = name.as_str();
     matches!(name, "x-road-userid" | "x-road-issue")
         || !(is_dropped || NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
 }

@@ -1,4 +1,4 @@
-//! Identifiers, held in one canonical encoding so that equal text means equal identity.
+//! Identifiers, kept in one canonical encoding so that equal text means equal identity.
 
 use std::{borrow::Cow, fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
 

@@ -1,19 +1,21 @@
 //! X-Road's own vocabulary: identifiers, header names, faults and SOAP.
 
+#[cfg(feature = "server")]
 mod explanation;
+#[cfg(feature = "server")]
 mod fault;
 pub mod header;
 mod id;
+#[cfg(feature = "server")]
 mod soap;
-mod soap_answer;
-mod soap_text;
 
+#[cfg(feature = "server")]
 pub use explanation::{Explanation, Party};
+#[cfg(feature = "server")]
 pub use fault::{Fault, FaultCause, FaultClass};
 pub use id::{ClientId, InvalidId, ServiceId};
-pub use soap::{InvalidSoap, SoapField, SoapRequest, unencoded};
-pub use soap_answer::soap_fault;
-pub use soap_text::envelope_text;
+#[cfg(feature = "server")]
+pub use soap::{InvalidSoap, SoapField, SoapRequest, envelope_text, soap_fault, unencoded};
 
 /// The largest body that gateways carry by default.
 pub const CARRIED_BYTES_MAX: usize = 10 << 20;

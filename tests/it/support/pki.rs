@@ -5,12 +5,11 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rsa::pkcs8::EncodePrivateKey;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
-use time::OffsetDateTime;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -72,11 +71,11 @@ impl Identity {
     }
 
     pub fn expired(kind: Kind, name: &str) -> Self {
-        Self::valid_until(kind, name, OffsetDateTime::now_utc() - DAY)
+        Self::valid_until(kind, name, SystemTime::now() - DAY)
     }
 
     pub fn expiring_in(kind: Kind, name: &str, left: Duration) -> Self {
-        Self::valid_until(kind, name, OffsetDateTime::now_utc() + left)
+        Self::valid_until(kind, name, SystemTime::now() + left)
     }
 
     /// Like a Security Server's internal certificate, which stock verifiers refuse: it claims to
@@ -130,9 +129,9 @@ impl Identity {
         Files { certificate, key }
     }
 
-    fn valid_until(kind: Kind, name: &str, end: OffsetDateTime) -> Self {
+    fn valid_until(kind: Kind, name: &str, end: SystemTime) -> Self {
         let mut params = params(&[("CN", name)]);
-        params.not_after = end;
+        params.not_after = end.into();
         Self::self_signed(&params, &kind.key())
     }
 
@@ -189,8 +188,9 @@ fn params(subject: &[(&str, &str)]) -> CertificateParams {
     }
     // The default derives from the key, so identities that share one could come out identical.
     params.serial_number = Some(fastrand::u64(1..).into());
-    let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - 30 * DAY, now + 365 * DAY);
+    let now = SystemTime::now();
+    params.not_before = (now - 30 * DAY).into();
+    params.not_after = (now + 365 * DAY).into();
     params
 }
 

@@ -2,7 +2,6 @@
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use yaml_rust2::{Yaml, YamlLoader};
 
 use super::super::super::capture::shared;
 use super::Ask;
@@ -13,7 +12,7 @@ impl Specification {
     pub fn load() -> Self {
         let read = |name| {
             let text = std::fs::read_to_string(shared().join("xroad/samples").join(name)).unwrap();
-            to_json(&YamlLoader::load_from_str(&text).unwrap()[0])
+            serde_saphyr::from_str::<Value>(&text).unwrap()
         };
         let (mut api, common) = (read("management-api.yaml"), read("common-openapi-definition.yaml"));
         let schemas = api["components"]["schemas"].as_object_mut().unwrap();
@@ -103,17 +102,4 @@ fn fill(template: &str, path: &str) -> Option<Vec<Parameter>> {
         }
     }
     (template.split('/').count() == path.split('/').count()).then_some(parameters)
-}
-
-fn to_json(yaml: &Yaml) -> Value {
-    let key = |key: &Yaml| key.as_str().map_or_else(|| to_json(key).to_string(), String::from);
-    match yaml {
-        Yaml::Hash(entries) => entries.iter().map(|(name, value)| (key(name), to_json(value))).collect(),
-        Yaml::Array(items) => items.iter().map(to_json).collect(),
-        Yaml::String(text) => json!(text),
-        Yaml::Integer(number) => json!(number),
-        Yaml::Real(_) => json!(yaml.as_f64()),
-        Yaml::Boolean(truth) => json!(truth),
-        Yaml::Null | Yaml::Alias(_) | Yaml::BadValue => Value::Null,
-    }
 }

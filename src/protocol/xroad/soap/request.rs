@@ -5,47 +5,15 @@ use std::collections::HashSet;
 use roxmltree::Node;
 
 use super::{
-    ClientId, InvalidId,
-    soap_answer::Echo,
-    soap_text::{DEPTH_MAX, parse},
+    answer::Echo,
+    error::InvalidSoap,
+    text::parse,
+    xml::{ENVELOPE, XROAD, elements},
 };
+use crate::protocol::xroad::id::{ClientId, InvalidId};
 
-pub(super) const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
-pub(super) const XROAD: &str = "http://x-road.eu/xsd/xroad.xsd";
 const IDENTIFIERS: &str = "http://x-road.eu/xsd/identifiers";
 const REPRESENTATION: &str = "http://x-road.eu/xsd/representation.xsd";
-
-#[derive(Debug, thiserror::Error)]
-pub enum InvalidSoap {
-    #[error("the media type is not that of SOAP 1.1; send text/xml, alone or as the first part of a multipart body")]
-    MediaType,
-    #[error("the multipart body is malformed; check its boundary and the headers of its first part")]
-    Multipart,
-    #[error("the charset is unknown, or the envelope is not written in it; send UTF-8, and name no other charset")]
-    Charset,
-    #[error("the envelope is not well-formed XML ({0}); correct it")]
-    Xml(String),
-    #[error("SOAP does not allow a DOCTYPE; remove it")]
-    Doctype,
-    #[error("the envelope has too many elements, or nests them over {DEPTH_MAX} deep; leave out what is not needed")]
-    TooComplex,
-    #[error("the root is not a SOAP 1.1 Envelope; use the namespace {ENVELOPE}")]
-    NotEnvelope,
-    #[error("`{0}` is missing; add it, in the namespace {1}")]
-    Missing(&'static str, &'static str),
-    #[error("`{0}` is repeated; send it once")]
-    Repeated(String),
-    #[error("`{0}` holds elements; give it text only")]
-    NotText(String),
-    #[error("`protocolVersion` is not supported; set it to 4.0")]
-    Version,
-    #[error("the objectType of `{0}` does not fit its parts; set it to {1}")]
-    ObjectType(&'static str, &'static str),
-    #[error("the Body must hold one element, named after the service code; name it `{0}`")]
-    Wrapper(String),
-    #[error("{0} is not a valid X-Road id: {1}")]
-    Id(&'static str, InvalidId),
-}
 
 /// A request whose `client` and `provider` are only as trustworthy as whoever passed it on.
 pub struct SoapRequest {
@@ -71,9 +39,11 @@ impl SoapRequest {
         if !envelope.has_tag_name((ENVELOPE, "Envelope")) {
             return Err(InvalidSoap::NotEnvelope);
         }
-        let (header, body) = (required(envelope, ENVELOPE, "Header")?, required(envelope, ENVELOPE, "Body")?);
+        let header = required(envelope, ENVELOPE, "Header")?;
+        let body = required(envelope, ENVELOPE, "Body")?;
         check_header(header)?;
-        let (client, service) = (required(header, XROAD, "client")?, required(header, XROAD, "service")?);
+        let client = required(header, XROAD, "client")?;
+        let service = required(header, XROAD, "service")?;
         let client_id = client_id(client, "the `client` header")?;
         check_object_type(client, "client", if client_id.is_subsystem() { "SUBSYSTEM" } else { "MEMBER" })?;
         check_object_type(service, "service", "SERVICE")?;
@@ -138,10 +108,6 @@ fn fields(body: Node<'_, '_>, service_code: &str) -> Result<Vec<SoapField>, Inva
     let attributes = wrapper.attributes().filter(|attribute| attribute.namespace().is_none());
     let attributes = attributes.map(|it| SoapField { name: format!("@{}", it.name()), text: Some(it.value().into()) });
     Ok(elements(wrapper).map(field).chain(attributes).collect())
-}
-
-pub(super) fn elements<'a, 'i>(parent: Node<'a, 'i>) -> impl Iterator<Item = Node<'a, 'i>> {
-    parent.children().filter(Node::is_element)
 }
 
 /// A repeat is refused, since the gateway may have checked the other one.

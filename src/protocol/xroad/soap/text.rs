@@ -1,12 +1,10 @@
 //! From the bytes of a SOAP request to XML that is safe to parse.
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use quick_xml::{Reader, events::Event};
-use roxmltree::{Document, ParsingOptions};
+use roxmltree::{Document, Node, ParsingOptions};
 
-use super::soap::InvalidSoap;
+use super::{error::InvalidSoap, xml::DEPTH_MAX};
 
-pub(super) const DEPTH_MAX: usize = 32;
 const NODES_MAX: u32 = 2048;
 
 /// The envelope in a body of this media type: the whole body, or its first part.
@@ -37,28 +35,40 @@ fn single_byte_encoding(envelope: &[u8]) -> Option<&'static Encoding> {
     // Up to the first `>`, a declaration is ASCII.
     let start = envelope.split_inclusive(|byte| *byte == b'>').next()?;
     let start = String::from_utf8_lossy(start);
-    let Ok(Event::Decl(declaration)) = Reader::from_str(&start).read_event() else { return Some(WINDOWS_1252) };
-    let Some(label) = declaration.encoding() else { return Some(WINDOWS_1252) };
-    Encoding::for_label(label.ok()?.as_bytes()).filter(|encoding| encoding.is_single_byte())
+    let Some(fields) = start.strip_prefix("<?xml").filter(|rest| rest.starts_with([' ', '\t', '\r', '\n'])) else {
+        return Some(WINDOWS_1252);
+    };
+    // roxmltree skips a declaration, but its fields are written as attributes are.
+    let element = format!("<declaration{}/>", fields.strip_suffix("?>")?);
+    let declaration = parse(&element).ok()?;
+    let Some(label) = declaration.root_element().attribute("encoding") else { return Some(WINDOWS_1252) };
+    Encoding::for_label(label.as_bytes()).filter(|encoding| encoding.is_single_byte())
 }
 
 pub(super) fn parse(text: &str) -> Result<Document<'_>, InvalidSoap> {
-    let malformed = |error: &dyn std::error::Error| InvalidSoap::Xml(error.to_string());
-    // roxmltree has no limit on depth, so a parser that does not recurse goes first.
-    let (mut reader, mut depth) = (Reader::from_str(text), 0);
-    loop {
-        match reader.read_event().map_err(|error| malformed(&error))? {
-            Event::DocType(_) => return Err(InvalidSoap::Doctype),
-            Event::Start(_) | Event::Empty(_) if depth == DEPTH_MAX => return Err(InvalidSoap::TooComplex),
-            Event::Start(_) => depth += 1,
-            Event::End(_) => depth = depth.saturating_sub(1),
-            Event::Eof => break,
-            _ => {}
+    let options = ParsingOptions { allow_dtd: false, nodes_limit: NODES_MAX, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(text, options).map_err(|error| match error {
+        roxmltree::Error::DtdDetected => InvalidSoap::Doctype,
+        roxmltree::Error::NodesLimitReached => InvalidSoap::TooComplex,
+        error => InvalidSoap::Xml(error.to_string()),
+    })?;
+    let is_too_deep = |node: Node<'_, '_>| node.ancestors().filter(Node::is_element).nth(DEPTH_MAX).is_some();
+    if document.descendants().any(is_too_deep) {
+        return Err(InvalidSoap::TooComplex);
+    }
+    Ok(document)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn elements_nest_only_so_deep() {
+        let nested = |depth: usize| format!("{}text{}", "<a>".repeat(depth), "</a>".repeat(depth));
+        assert!(parse(&nested(DEPTH_MAX)).is_ok());
+        for depth in [DEPTH_MAX + 1, 2000, 100_000] {
+            assert!(matches!(parse(&nested(depth)), Err(InvalidSoap::TooComplex)), "{depth}");
         }
     }
-    let options = ParsingOptions { allow_dtd: false, nodes_limit: NODES_MAX, ..ParsingOptions::default() };
-    Document::parse_with_options(text, options).map_err(|error| match error {
-        roxmltree::Error::NodesLimitReached => InvalidSoap::TooComplex,
-        error => malformed(&error),
-    })
 }

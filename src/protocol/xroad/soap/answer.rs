@@ -1,9 +1,8 @@
 //! Writing SOAP answers and faults.
 
-use quick_xml::escape::escape;
 use roxmltree::Node;
 
-use super::soap::{ENVELOPE, XROAD, elements};
+use super::xml::{ENVELOPE, XROAD, elements};
 
 /// A request's header, ready to be sent back. A gateway refuses an answer whose header differs.
 pub struct Echo(String);
@@ -34,7 +33,8 @@ impl Echo {
 
 /// A fault in the form of a gateway's own. `code` starts with `Client.` or `Server.`.
 pub fn soap_fault(code: &str, message: &str, detail: &str) -> String {
-    let (code, message) = (element("faultcode", &format!("SOAP-ENV:{code}")), element("faultstring", message));
+    let code = element("faultcode", &format!("SOAP-ENV:{code}"));
+    let message = element("faultstring", message);
     let detail = element("faultDetail", detail);
     envelope("", &format!("<SOAP-ENV:Fault>{code}{message}<detail>{detail}</detail></SOAP-ENV:Fault>"))
 }
@@ -49,7 +49,24 @@ fn envelope(header: &str, body: &str) -> String {
 fn element(name: &str, text: &str) -> String {
     // XML 1.0 cannot hold these, even escaped.
     let is_illegal = |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
-    format!("<{name}>{}</{name}>", escape(text.replace(is_illegal, "\u{fffd}")))
+    format!("<{name}>{}</{name}>", escape(&text.replace(is_illegal, "\u{fffd}")))
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '&' => escaped.push_str("&amp;"),
+            '\'' => escaped.push_str("&apos;"),
+            '"' => escaped.push_str("&quot;"),
+            // A parser would turn it into a line feed.
+            '\r' => escaped.push_str("&#13;"),
+            other => escaped.push(other),
+        }
+    }
+    escaped
 }
 
 #[cfg(test)]
