@@ -35,7 +35,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: The alarm {{ $labels.alarm }} stands
+          summary: The alarm {{ $labels.alarm }} is active
           description: Run `messageroom status` for its cause.
 
       - alert: MessageroomSubscriberFailing

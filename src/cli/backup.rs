@@ -40,7 +40,8 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self) -> Result<()> {
-        let (location, name) = (Locations::load(&self.config.path)?.store, self.file.display());
+        let location = Locations::load(&self.config.path)?.store;
+        let name = self.file.display();
         let kept = offline::restore(&location, &self.file, mark_restored);
         let kept = kept.with_context(|| format!("cannot restore {name}"))?;
         say!("Restored {name}.")?;

@@ -21,7 +21,8 @@ pub async fn run(file: &ConfigFile) -> Result<()> {
     let config = Config::load(&file.path)?;
     config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 
-    let (now, mut faults) = (Utc::now(), Vec::new());
+    let now = Utc::now();
+    let mut faults = Vec::new();
     for (member, keyring) in &config.rooms.keyrings {
         let warn =
             |error: SigningFailed| eprintln!("warning: the signer of {member}: {}", printable(&error.to_string()));

@@ -58,7 +58,8 @@ impl Discover {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} subsystems, {msg} room(s), {eta} left")?;
         let bar = ProgressBar::new(total as u64).with_style(style).with_finish(ProgressFinish::AndClear);
 
-        let (mut rooms, mut unasked) = (BTreeMap::new(), BTreeMap::new());
+        let mut rooms = BTreeMap::new();
+        let mut unasked = BTreeMap::new();
         let mut sightings = pin!(discovery.survey(subsystems));
         while let Some(sighting) = sightings.next().await {
             match sighting? {

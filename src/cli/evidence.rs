@@ -57,7 +57,8 @@ pub struct VerifyLog {
 
 impl VerifyLog {
     pub fn run(self) -> Result<()> {
-        let ((locations, settings), signers) = (load_for_reading(&self.config.path)?, certificates(&self.trust)?);
+        let (locations, settings) = load_for_reading(&self.config.path)?;
+        let signers = certificates(&self.trust)?;
         let authorities = [settings.timestamping.trusted, signers.clone()].concat();
         let bar =
             ProgressBar::no_length().with_style(ProgressStyle::with_template("checking {wide_bar} {percent}% {eta}")?);

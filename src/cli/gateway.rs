@@ -66,7 +66,8 @@ impl Sync {
             return say!("Nothing to do: no `api-key-file` is set under [gateway].");
         }
         let config = Config::load(&self.config.path)?;
-        let (settings, rooms) = (settings(&config)?, &config.rooms.rooms);
+        let settings = settings(&config)?;
+        let rooms = &config.rooms.rooms;
         if let Some(unknown) = self.room.iter().find(|id| !self.remove && !rooms.contains_key(id)) {
             bail!("{unknown} is not in the configuration; add it as a [[room]], or correct --room");
         }
@@ -82,7 +83,8 @@ impl Sync {
 
         let chosen: BTreeSet<_> =
             if self.room.is_empty() { rooms.keys().collect() } else { self.room.iter().collect() };
-        let (mut changes, mut failed) = (0, 0);
+        let mut changes = 0;
+        let mut failed = 0;
         for id in &chosen {
             let report = match rooms.get(id).filter(|_| !self.remove) {
                 Some(room) => synchroniser.align(room).await,
@@ -140,7 +142,8 @@ fn management(settings: &Settings) -> Result<Management> {
     let key = read(key_file, first_line)
         .map_err(|error| anyhow!("cannot read the API key: {error:#}; correct `api-key-file` or its permissions"))?;
 
-    let (url, files) = (&settings.management_url, &settings.management_certificates);
+    let url = &settings.management_url;
+    let files = &settings.management_certificates;
     let remedy = gateway::how_to_get_certificate(url);
     ensure!(!files.is_empty(), "no `management-certificates` are set for {url}; {remedy}");
     let pins = files.iter().map(|file| read(file, Certificate::leaves_in)).collect::<Result<Vec<_>>>();
@@ -151,7 +154,8 @@ fn management(settings: &Settings) -> Result<Management> {
 }
 
 async fn check(config: &Config) -> Result<()> {
-    let (settings, rooms) = (settings(config)?, &config.rooms.rooms);
+    let settings = settings(config)?;
+    let rooms = &config.rooms.rooms;
     let first = rooms.keys().next().context("the configuration has no room to try; add a [[room]]")?;
     let proxy = Proxy::new(settings.endpoint.clone());
     let mut broken = 0;
@@ -172,7 +176,7 @@ async fn check(config: &Config) -> Result<()> {
                 let links = gateway::check_room(&proxy, &anonymous, room, settings).await;
                 links.into_iter().try_for_each(&mut show)?;
             } else {
-                let outcome = Outcome::Skipped("mend the link to the gateway first".into());
+                let outcome = Outcome::Skipped("fix the link to the gateway first".into());
                 show(Link { claim: format!("calls pass to and from {room}"), outcome })?;
             }
         }
@@ -199,7 +203,7 @@ async fn check(config: &Config) -> Result<()> {
             }
         }
     }
-    ensure!(broken == 0, "{broken} link(s) failed; mend the first, and check again");
+    ensure!(broken == 0, "{broken} link(s) failed; fix the first, and check again");
     Ok(())
 }
 

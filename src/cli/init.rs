@@ -197,7 +197,8 @@ impl Plan {
     }
 
     fn our_url(&self) -> String {
-        let (host, port) = (&self.hosts()[0], self.flags.listen.port());
+        let host = &self.hosts()[0];
+        let port = self.flags.listen.port();
         format!("https://{}", authority(host, port))
     }
 

@@ -73,7 +73,8 @@ fn settings_page() -> String {
     for paragraph in SETTINGS.split("\n\n").skip(1) {
         let text = paragraph.lines().filter_map(|line| line.strip_prefix("# ")).collect::<Vec<_>>().join(" ");
         let line = paragraph.lines().find(|line| !line.starts_with("# ")).unwrap_or_default();
-        let (is_required, line) = (!line.starts_with('#'), line.trim_start_matches('#'));
+        let is_required = !line.starts_with('#');
+        let line = line.trim_start_matches('#');
         match line.split_once(" = ") {
             Some((key, value)) => {
                 let note = match (is_required, text.contains("Default:")) {

@@ -68,7 +68,7 @@ enum Command {
     Status(operator::Status),
     /// List the rooms, with their backlogs
     Rooms(operator::Rooms),
-    /// See how each subscription stands; pause, resume or move one
+    /// See each subscription's state; pause, resume or move one
     Subscriptions(operator::Subscriptions),
     /// Find out who has a message and, if someone has not, why
     Messages(operator::Messages),

@@ -121,7 +121,9 @@ impl Receive {
         let closing = inbox.closing();
         let receiver = Receiver::new(self.handling.room.clone(), keys, inbox, client);
 
-        let (stopped, stop, listener) = (server::stop_signal()?, CancellationToken::new(), inbound::bind(self.listen)?);
+        let stopped = server::stop_signal()?;
+        let stop = CancellationToken::new();
+        let listener = inbound::bind(self.listen)?;
         tracing::info!("listening on {}", listener.local_addr()?);
         let ((), result) = tokio::join!(receiver.serve(listener, tls, stop.clone()), async {
             let signal = closing.run_until_cancelled(stopped).await;
@@ -168,7 +170,8 @@ pub struct Pull {
 
 impl Pull {
     pub async fn run(self) -> Result<()> {
-        let (client, inbox) = (self.connection.open()?, self.handling.inbox()?);
+        let client = self.connection.open()?;
+        let inbox = self.handling.inbox()?;
         let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
         let puller = Puller::new(&client, &keys, &self.handling.room, self.find(&client).await?);
         let mut wait = self.wait.map(|wait| wait.0);

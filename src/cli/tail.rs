@@ -47,7 +47,9 @@ pub struct Tail {
 
 impl Tail {
     pub async fn run(mut self) -> Result<()> {
-        let (client, inbox, room) = (self.connection.open()?, self.handling.inbox()?, self.handling.room.clone());
+        let client = self.connection.open()?;
+        let inbox = self.handling.inbox()?;
+        let room = self.handling.room.clone();
         let keys = self.handling.keys(self.connection.client.as_str(), Some(&client))?;
         let identity = self.connection.tls.identity()?.context("a stream is mutual TLS; add --tls-key")?;
         let mut from = self.from.as_deref().map(start_at);

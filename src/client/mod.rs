@@ -101,7 +101,8 @@ impl Client {
     /// Every item of the paged list `name`. `path` ends with `?` or `&`.
     pub async fn list(&self, path: &str, name: &str) -> Result<Vec<Value>> {
         const PAGES_MAX: usize = 1000;
-        let (mut items, mut after) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut after = String::new();
         for _ in 0..PAGES_MAX {
             let page: Value = self.get(&format!("{path}{}", serde_urlencoded::to_string([("after", after)])?)).await?;
             items.extend_from_slice(page[name].as_array().with_context(|| format!("the answer has no `{name}`"))?);

@@ -34,7 +34,8 @@ impl<'a> Puller<'a> {
         let headers = HeaderMap::from_iter([(header::NONCE, nonce.as_str().try_into()?)]);
         let answer = self.client.send(Method::GET, &path, headers, Bytes::new()).await?;
         let mut response = Response::new(answer.body);
-        (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
+        *response.status_mut() = answer.status;
+        *response.headers_mut() = answer.headers;
         self.keys.verify_answer(response, &nonce).await
     }
 

@@ -156,7 +156,8 @@ impl Signer {
             }
             // The others take most of a millisecond, too long for an I/O thread.
             Secret::File(identity) => {
-                let (_core, identity) = (CORES.acquire().await, identity.clone());
+                let _core = CORES.acquire().await;
+                let identity = identity.clone();
                 tokio::task::spawn_blocking(move || sign_here(&identity, &message)).await.map_err(failed)?
             }
         }

@@ -1,4 +1,4 @@
-//! A record as it stands in the log: numbered, timed, and bound to its erasable part.
+//! A record as the log has it: numbered, timed, and bound to its erasable part.
 
 use serde::{Deserialize, Serialize};
 

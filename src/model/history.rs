@@ -1,6 +1,6 @@
 //! What became of one message with each subscriber. Status, the console, exports and erasure all ask this one fold.
 
-use std::{collections::HashMap, fmt};
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -13,9 +13,12 @@ const STEPS_FIRST: usize = 2;
 const STEPS_MAX: usize = 12;
 
 /// What needs attention comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[clap(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum DeliveryState {
     Dead,
     Pending,
@@ -28,12 +31,6 @@ pub enum DeliveryState {
 
 impl DeliveryState {
     pub const ALL: [Self; 5] = [Self::Dead, Self::Pending, Self::Skipped, Self::Delivered, Self::NotDue];
-}
-
-impl fmt::Display for DeliveryState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -197,7 +194,7 @@ impl Delivery {
     }
 }
 
-/// How a subscription stands now.
+/// A subscription's present state.
 pub struct Progress {
     pub cursor: CursorRow,
     /// The one whose range has the message.
@@ -247,7 +244,8 @@ impl MessageHistory {
 
         let new = || Delivery::new(subscription, client.clone(), target.clone());
         let delivery = self.deliveries.entry(subscription).or_insert_with(new);
-        let (mut status, mut error) = (None, None);
+        let mut status = None;
+        let mut error = None;
         match &record.event {
             Event::Attempt { run, pulled, .. } => {
                 delivery.last_sent = Some(Sent { has_body: !self.is_emptied, pulled: *pulled });

@@ -35,7 +35,8 @@ impl Origin {
         let headers = self.headers.iter().map(|(name, value)| Ok((name.try_into()?, value.try_into()?)));
         let headers: HeaderMap = headers.collect::<Result<_>>()?;
         let signer = Certificate::from_der(&STANDARD.decode(&self.certificate)?)?;
-        let (signature, uri) = (Received::labelled(TAG, &headers)?, Uri::default());
+        let signature = Received::labelled(TAG, &headers)?;
+        let uri = Uri::default();
         let start = if signature.covers("@status") {
             Start::Answer(StatusCode::OK)
         } else {

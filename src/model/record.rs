@@ -3,6 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantNames};
 use uuid::Uuid;
 
 use super::{
@@ -43,15 +44,16 @@ pub struct Record {
     pub erasable: Option<Erasable>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Operators see the kinds listed in this order.
+#[derive(Clone, Debug, Serialize, Deserialize, IntoStaticStr, VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     Publish {
         size: usize,
         published: Timestamp,
         event_type: Option<String>,
     },
-    Withdraw,
     /// Written before anything leaves, so it means "may have been sent".
     Attempt {
         sent: Kind,
@@ -111,8 +113,18 @@ pub enum Event {
     },
     /// A room at another site signed this, or what it was made from.
     Origin,
+    Withdraw,
     /// Retention removed these.
     Expire,
+    Erase {
+        by: Actor,
+    },
+    /// An operator's act that leaves no other record.
+    Admin {
+        act: Cow<'static, str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        about: Option<String>,
+    },
     /// The server started, or reloaded its configuration.
     Configure {
         reload: bool,
@@ -124,73 +136,26 @@ pub enum Event {
         key_id: String,
         from: Timestamp,
     },
-    Restore {
-        backup: String,
-        previous_node: Option<NodeId>,
-    },
-    Erase {
-        by: Actor,
-    },
     /// The records under these seals moved to a file.
     Archive {
         first_seal: u64,
         last_seal: u64,
     },
+    Restore {
+        backup: String,
+        previous_node: Option<NodeId>,
+    },
     Release {
         by: Actor,
-    },
-    /// An operator's act that leaves no other record.
-    Admin {
-        act: Cow<'static, str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        about: Option<String>,
     },
 }
 
 impl Event {
-    pub const KINDS: [&str; 18] = [
-        "publish",
-        "attempt",
-        "outcome",
-        "ack",
-        "dead_letter",
-        "subscription",
-        "grant",
-        "stream",
-        "origin",
-        "withdraw",
-        "expire",
-        "erase",
-        "admin",
-        "configure",
-        "revoke_key",
-        "archive",
-        "restore",
-        "release",
-    ];
+    pub const KINDS: [&str; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().expect("the lengths are equal");
 
     /// Its `kind` in the log.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Publish { .. } => "publish",
-            Self::Attempt { .. } => "attempt",
-            Self::Outcome { .. } => "outcome",
-            Self::Ack { .. } => "ack",
-            Self::DeadLetter { .. } => "dead_letter",
-            Self::Subscription { .. } => "subscription",
-            Self::Grant { .. } => "grant",
-            Self::Stream { .. } => "stream",
-            Self::Origin => "origin",
-            Self::Withdraw => "withdraw",
-            Self::Expire => "expire",
-            Self::Erase { .. } => "erase",
-            Self::Admin { .. } => "admin",
-            Self::Configure { .. } => "configure",
-            Self::RevokeKey { .. } => "revoke_key",
-            Self::Archive { .. } => "archive",
-            Self::Restore { .. } => "restore",
-            Self::Release { .. } => "release",
-        }
+        self.into()
     }
 }
 

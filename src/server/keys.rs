@@ -59,7 +59,7 @@ async fn watch_member(settings: &Settings, member: &ClientId, keyring: &Keyring,
             Ok(signer) => {
                 let is_proven =
                     matches!(&proven, Some((id, until)) if id == signer.key_id() && Instant::now() < *until);
-                if is_proven && !subjects.iter().any(|subject| alarms.stands(subject)) {
+                if is_proven && !subjects.iter().any(|subject| alarms.is_active(subject)) {
                     sleep(LOOK_EVERY).await;
                     continue;
                 }

@@ -133,25 +133,12 @@ values! {
     Uuid: Blob, |id| id.as_bytes(), |bytes| Self::from_slice(bytes).ok();
 }
 
-/// Enums are stored as words, which queries also spell out.
-macro_rules! words {
-    ($($type:ty { $($variant:ident = $word:literal),* })*) => {
-        values! {$(
-            $type: Text,
-                |this| match this { $(Self::$variant => $word),* },
-                |word| match word { $($word => Some(Self::$variant),)* _ => None };
-        )*}
-    };
-}
-
-words! {
-    State {
-        Active = "active", Paused = "paused", Suspended = "suspended",
-        Pending = "pending", Rejected = "rejected", Revoked = "revoked"
-    }
-    DeadState { Dead = "dead", Replaying = "replaying", Expired = "expired" }
-    GrantSource { Listed = "listed", Public = "public", Approved = "approved" }
-    KeyStatus { Active = "active", Next = "next", Retired = "retired", Revoked = "revoked" }
+// Enums are stored as words, which queries also spell out.
+values! {
+    State: Text, |state| state.into(), |word| word.parse().ok();
+    DeadState: Text, |state| state.into(), |word| word.parse().ok();
+    GrantSource: Text, |source| source.into(), |word| word.parse().ok();
+    KeyStatus: Text, |status| status.into(), |word| word.parse().ok();
 }
 
 impl FromValue<'_> for ChannelKind {

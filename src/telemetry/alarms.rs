@@ -83,7 +83,7 @@ impl Alarm {
 pub struct Alarms(Arc<Mutex<BTreeMap<Subject, Alarm>>>);
 
 impl Alarms {
-    /// Raising one that stands only updates its message.
+    /// Raising one that is active only updates its message.
     pub fn raise(&self, subject: Subject, message: impl fmt::Display) {
         let message = printable(&message.to_string());
         let mut alarms = self.0.lock();
@@ -105,7 +105,7 @@ impl Alarms {
         over.iter().for_each(|subject| self.clear(subject));
     }
 
-    pub fn stands(&self, subject: &Subject) -> bool {
+    pub fn is_active(&self, subject: &Subject) -> bool {
         self.0.lock().contains_key(subject)
     }
 

@@ -82,13 +82,15 @@ struct Stage<'a> {
 impl<'a> Stage<'a> {
     async fn set(folder: &'a Path) -> Result<(Self, Server)> {
         let pair = |name, purpose| anyhow::Ok(write_loopback_pair(folder, name, purpose)?.identity()?);
-        let (tls, registry) = (pair("tls", Purpose::Tls)?, pair("registry", Purpose::Tls)?);
+        let tls = pair("tls", Purpose::Tls)?;
+        let registry = pair("registry", Purpose::Tls)?;
         pair("seal", Purpose::Signing)?;
         let mut clients = format!("[[client]]\nid = \"{ROOM}\"\ncertificates = [\"registry.crt\"]\n");
         let mut subscribers = Vec::new();
         for (name, member) in SUBSCRIBERS {
             let port = reserve_port()?;
-            let (id, address) = (format!("{member}/{name}"), port.local_addr()?);
+            let id = format!("{member}/{name}");
+            let address = port.local_addr()?;
             clients +=
                 &format!("[[client]]\nid = \"{id}\"\ncertificates = [\"{name}.crt\"]\nurl = \"https://{address}\"\n");
             subscribers.push(Subscriber { name, id: id.parse()?, identity: pair(name, Purpose::Tls)?, port });
@@ -112,7 +114,8 @@ impl<'a> Stage<'a> {
         let server = Server::start(Config::load(&file)?).await?;
         // With the ports that it got, so that `status` can find it.
         write(&server.address.to_string(), &server.admin_address.to_string())?;
-        let (url, console) = (format!("https://{}", server.address), format!("http://{}/", server.admin_address));
+        let url = format!("https://{}", server.address);
+        let console = format!("http://{}/", server.admin_address);
         Ok((
             Self { folder, url, console, others, server: Trust::pinning([tls.certificate()]), registry, subscribers },
             server,
@@ -124,8 +127,8 @@ impl<'a> Stage<'a> {
         let (sender, mut deliveries) = mpsc::channel(64);
         let mut endpoints = Vec::new();
         for subscriber in &self.subscribers {
-            let (client, service) =
-                (self.client(&subscriber.id, &subscriber.identity)?, format!("{}/inbox", subscriber.id));
+            let client = self.client(&subscriber.id, &subscriber.identity)?;
+            let service = format!("{}/inbox", subscriber.id);
             let keys = Keys::fetched(Verifier::new(ROOM, &service)?, client.clone(), &ROOM.parse()?);
             let inbox = Inbox::new(Output::Send(subscriber.name, sender.clone()), None)?;
             let receiver = Receiver::new(ROOM.parse()?, keys, inbox, Some(client.clone()));
@@ -168,7 +171,8 @@ impl<'a> Stage<'a> {
 
     fn listen(&self, subscriber: &Subscriber, receiver: &Arc<Receiver>) -> Result<(CancellationToken, JoinHandle<()>)> {
         let tls = Arc::new(ArcSwap::from_pointee(tls::server_config(&subscriber.identity, self.server.clone())?));
-        let (listener, stop) = (inbound::bind(subscriber.port.local_addr()?)?, CancellationToken::new());
+        let listener = inbound::bind(subscriber.port.local_addr()?)?;
+        let stop = CancellationToken::new();
         Ok((stop.clone(), tokio::spawn(receiver.clone().serve(listener, Some(tls), stop))))
     }
 
@@ -184,10 +188,14 @@ impl<'a> Stage<'a> {
     fn invite(&self) -> Result<()> {
         let file = |name: &str| quoted(&self.folder.join(name));
         let curl = |name: &str, id: &str| {
-            let (ca, certificate, key) = (file("tls.crt"), file(&format!("{name}.crt")), file(&format!("{name}.key")));
+            let ca = file("tls.crt");
+            let certificate = file(&format!("{name}.crt"));
+            let key = file(&format!("{name}.key"));
             format!("curl -sS --cacert {ca} --cert {certificate} --key {key} -H 'X-Road-Client: {id}'")
         };
-        let (url, program, config) = (&self.url, quoted(&std::env::current_exe()?), file("messageroom.toml"));
+        let url = &self.url;
+        let program = quoted(&std::env::current_exe()?);
+        let config = file("messageroom.toml");
         say!("\nYour turn. In another terminal, publish:\n")?;
         say!(
             "{} -H 'Content-Type: application/json' -d '{{\"hello\":\"X-Road\"}}' {url}/publish",

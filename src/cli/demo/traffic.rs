@@ -43,13 +43,14 @@ pub fn configuration(endpoint: SocketAddr) -> String {
 
 /// Ends only with an error.
 pub async fn keep_going(stage: &Stage<'_>) -> Result<()> {
-    let ((identity, port), started) = (&stage.others, Instant::now());
+    let (identity, port) = &stage.others;
+    let started = Instant::now();
     let router = Router::new().fallback(async move |request: Request| answer(&request, started.elapsed()));
     let tls = Arc::new(ArcSwap::from_pointee(tls::server_config(identity, stage.server.clone())?));
     tokio::spawn(inbound::serve(inbound::bind(port.local_addr()?)?, Some(tls), router, CancellationToken::new()));
     for id in LISTED.into_iter().chain([ASKING]) {
-        let (client, body) =
-            (stage.client(&id.parse()?, identity)?, json!({ "x-road-service": format!("{id}/inbox") }));
+        let client = stage.client(&id.parse()?, identity)?;
+        let body = json!({ "x-road-service": format!("{id}/inbox") });
         client.post::<Value>(&format!("/r1/{ROOM}/subscribe"), &body).await?;
     }
 

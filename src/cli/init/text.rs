@@ -23,8 +23,11 @@ const NO_GATEWAY: &str = r#"# Add an entry like this for each subscriber. Only o
 impl Plan {
     pub(super) fn configuration(&self) -> String {
         let Init { room, access, subscriber, listen, admin_listen, .. } = &self.flags;
-        let (id, member, state_dir) = (quoted(room), quoted(room.member()), quoted(&self.state_dir));
-        let (listen, admin_listen) = (quoted(listen), quoted(admin_listen));
+        let id = quoted(room);
+        let member = quoted(room.member());
+        let state_dir = quoted(&self.state_dir);
+        let listen = quoted(listen);
+        let admin_listen = quoted(admin_listen);
         let subscribers = match access.as_str() {
             "private" => format!("subscribers = {}\n", Value::Array(subscriber.iter().map(quoted).collect())),
             _ => String::new(),
@@ -116,7 +119,8 @@ Next:{steps}",
 
     fn steps(&self) -> Vec<String> {
         let path = |name: &str| shell_word(&self.flags.dir.join(name).to_string_lossy());
-        let (file, is_packaged) = (path(CONFIGURATION), self.is_packaged_service());
+        let file = path(CONFIGURATION);
+        let is_packaged = self.is_packaged_service();
         let config = if is_packaged { String::new() } else { format!(" --config {file}") };
         let mut steps = Vec::new();
         if self.flags.gateway.is_none() {

@@ -13,7 +13,7 @@ use super::{
     audience::instance_of,
     offer::Offer,
     plan::{ACCEPT_OPEN, Step},
-    proxy::Trouble,
+    proxy::ProxyError,
 };
 use crate::{
     net::{
@@ -57,7 +57,9 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
         listen.set_ip(if listen.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let endpoint = Endpoint::new(format!("https://{listen}").parse()?, None, Trust::pinning([ours]))?;
-    let (headers, body, timeout) = (HeaderMap::new(), Bytes::new(), LISTENER_TIMEOUT);
+    let headers = HeaderMap::new();
+    let body = Bytes::new();
+    let timeout = LISTENER_TIMEOUT;
     let call = Call { method: Method::GET, path: "/", headers, body, timeout, reading: Reading::Excerpt };
     let result = match endpoint.call(call).await {
         // The server shows its certificate, and then turns us away for having none.
@@ -71,11 +73,11 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
 }
 
 pub async fn check_gateway(proxy: &Proxy, room: &ClientId) -> Link {
-    let result = proxy.subsystems(&instance_of(room)).await.map(drop).map_err(|trouble| match &trouble {
-        Trouble::Unreachable(error) if error.is_untrusted() => format!("{trouble}; {PIN}"),
-        Trouble::Fault(_) => format!("{trouble}; {}", trouble.listing_remedy().unwrap_or_default()),
+    let result = proxy.subsystems(&instance_of(room)).await.map(drop).map_err(|error| match &error {
+        ProxyError::Unreachable(cause) if cause.is_untrusted() => format!("{error}; {PIN}"),
+        ProxyError::Fault(_) => format!("{error}; {}", error.listing_remedy().unwrap_or_default()),
         _ => format!(
-            "{trouble}; check that xroad-proxy is running and that `url` under [gateway] is its port for \
+            "{error}; check that xroad-proxy is running and that `url` under [gateway] is its port for \
              information systems: 8443, or 443 on older installations"
         ),
     });
@@ -85,16 +87,16 @@ pub async fn check_gateway(proxy: &Proxy, room: &ClientId) -> Link {
 
 /// Ends at the first broken link. `anonymous` calls the gateway without our certificate.
 pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, settings: &Settings) -> Vec<Link> {
-    let explain = |trouble: Trouble| format!("{trouble}; {}", remedy(&trouble, &settings.our_url));
+    let explain = |error: ProxyError| format!("{error}; {}", remedy(&error, &settings.our_url));
     let services = proxy.services(room, room).await;
     let registered = format!("{room} is registered on the gateway");
     let mut links = Vec::new();
     let services = match services {
-        Err(trouble) if code(&trouble).contains("unknownmember") => {
-            return vec![Link::new(registered, Err(explain(trouble)))];
+        Err(error) if code(&error).contains("unknownmember") => {
+            return vec![Link::new(registered, Err(explain(error)))];
         }
-        Err(trouble) => {
-            return vec![Link::new(format!("the gateway takes our calls as {room}"), Err(explain(trouble)))];
+        Err(error) => {
+            return vec![Link::new(format!("the gateway takes our calls as {room}"), Err(explain(error)))];
         }
         Ok(services) => services,
     };
@@ -118,8 +120,8 @@ pub async fn check_room(proxy: &Proxy, anonymous: &Proxy, room: &ClientId, setti
 pub async fn check_caller(anonymous: &Proxy, caller: &ClientId, settings: &Settings) -> Link {
     let outcome = match anonymous.services(caller, caller).await {
         Ok(_) => open_to_anyone(caller, settings, "set the subsystem's connection type to HTTPS in the gateway's UI"),
-        Err(Trouble::Fault(_)) => Outcome::Sound,
-        Err(trouble) => Outcome::Skipped(trouble.to_string()),
+        Err(ProxyError::Fault(_)) => Outcome::Sound,
+        Err(error) => Outcome::Skipped(error.to_string()),
     };
     Link { claim: format!("a call as {caller} without a certificate does not pass"), outcome }
 }
@@ -147,14 +149,14 @@ pub fn check_registration(room: &ClientId, dry_run: &Report) -> Link {
     Link { claim: format!("the management API shows {room} as configured"), outcome }
 }
 
-fn code(trouble: &Trouble) -> String {
-    if let Trouble::Fault(fault) = trouble { fault.normal_code() } else { String::new() }
+fn code(error: &ProxyError) -> String {
+    if let ProxyError::Fault(fault) = error { fault.normal_code() } else { String::new() }
 }
 
 /// In a call to our own room, the gateway is both the consumer's server and the provider's.
-fn remedy(trouble: &Trouble, our_url: &Url) -> String {
-    let is_about_us = matches!(trouble, Trouble::Fault(fault) if fault.message.contains("Client ("));
-    match code(trouble).as_str() {
+fn remedy(error: &ProxyError, our_url: &Url) -> String {
+    let is_about_us = matches!(error, ProxyError::Fault(fault) if fault.message.contains("Client ("));
+    match code(error).as_str() {
         code if code.contains("unknownmember") => {
             "add the subsystem in the gateway's UI, under Clients, and register it".into()
         }
@@ -169,7 +171,7 @@ fn remedy(trouble: &Trouble, our_url: &Url) -> String {
              it, set `our-url` under [gateway] and run `messageroom gateway sync`"
         ),
         "server.serverproxy.ioerror" => format!("our server may have refused the gateway's certificate: {PIN}"),
-        "" if matches!(trouble, Trouble::Unreachable(_)) => "see /var/log/xroad/proxy.log on the gateway".into(),
+        "" if matches!(error, ProxyError::Unreachable(_)) => "see /var/log/xroad/proxy.log on the gateway".into(),
         "" => format!(
             "the service leads to a server without this room: reload ours, check that it is at {our_url}, and {SYNC}"
         ),

@@ -11,7 +11,7 @@ use super::{
     audience::instance_of,
     offer::Offer,
     pace::Pace,
-    proxy::{About, Trouble},
+    proxy::{About, ProxyError},
 };
 use crate::protocol::xroad::{ClientId, FaultClass};
 
@@ -47,12 +47,13 @@ impl Discovery {
 
     /// Those of the caller's own instance, if none is named.
     pub async fn subsystems(&self, instances: &[String]) -> Result<BTreeSet<ClientId>> {
-        let (own, mut all) = ([instance_of(&self.caller)], BTreeSet::new());
+        let own = [instance_of(&self.caller)];
+        let mut all = BTreeSet::new();
         for instance in if instances.is_empty() { &own } else { instances } {
-            let listed = self.directory.subsystems(instance).await.map_err(|trouble| {
+            let listed = self.directory.subsystems(instance).await.map_err(|error| {
                 let doubt = format!("is {} a Security Server?", self.directory.url());
-                let remedy = trouble.listing_remedy().unwrap_or(&doubt);
-                anyhow!("cannot list the clients of {instance}: {trouble}; {remedy}")
+                let remedy = error.listing_remedy().unwrap_or(&doubt);
+                anyhow!("cannot list the clients of {instance}: {error}; {remedy}")
             })?;
             ensure!(!listed.is_empty(), "the gateway knows no subsystem of {instance}; check the instance's code");
             all.extend(listed);
@@ -71,20 +72,20 @@ impl Discovery {
         match self.members.services(&self.caller, subsystem).await {
             Ok(codes) if Offer::REST_CODES.iter().all(|code| codes.contains(*code)) => {}
             Ok(_) => return Ok(Sighting::NoRoom),
-            Err(Trouble::Fault(fault)) if fault.class() == FaultClass::OurGateway => bail!(
+            Err(ProxyError::Fault(fault)) if fault.class() == FaultClass::OurGateway => bail!(
                 "the gateway takes no calls from {}: {}; check --client, that the gateway lists your TLS certificate, \
                  and its Diagnostics page",
                 self.caller,
-                Trouble::Fault(fault)
+                ProxyError::Fault(fault)
             ),
-            Err(trouble) => return Ok(Sighting::Unasked(trouble.to_string())),
+            Err(error) => return Ok(Sighting::Unasked(error.to_string())),
         }
         self.pace.wait().await;
         Ok(Sighting::Room(match self.members.about(&self.caller, subsystem).await {
             Ok(about) => Found::Described(about),
-            Err(Trouble::Fault(fault)) if fault.normal_code().ends_with("accessdenied") => Found::Closed,
-            Err(Trouble::Refused(StatusCode::FORBIDDEN, _)) => Found::Closed,
-            Err(trouble) => Found::Silent(trouble.to_string()),
+            Err(ProxyError::Fault(fault)) if fault.normal_code().ends_with("accessdenied") => Found::Closed,
+            Err(ProxyError::Refused(StatusCode::FORBIDDEN, _)) => Found::Closed,
+            Err(error) => Found::Silent(error.to_string()),
         }))
     }
 }

@@ -92,7 +92,9 @@ impl Management {
         let mut pauses = PAUSES.into_iter();
         loop {
             self.pace.wait().await;
-            let (method, headers, body) = (method.clone(), headers.clone(), body.clone());
+            let method = method.clone();
+            let headers = headers.clone();
+            let body = body.clone();
             let reading = Reading::Whole { bytes_max: ANSWER_BYTES_MAX };
             let call = self.endpoint.call(Call { method, path: &path, headers, body, timeout: TIMEOUT, reading });
             let answer = call.await.map_err(|error| self.unreachable(error))?;
@@ -143,7 +145,8 @@ fn reason(body: &[u8]) -> String {
 }
 
 pub fn how_to_get_certificate(url: &Url) -> String {
-    let (host, port) = (url.host(), url.port());
+    let host = url.host();
+    let port = url.port();
     let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     format!(
         "the management API has a certificate of its own, not the gateway's internal one: copy \

@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn calls_keep_to_both_limits() {
-        let (pace, now) = (Pace::new(2.0, 3), Instant::now());
+        let pace = Pace::new(2.0, 3);
+        let now = Instant::now();
         let waits = [(); 7].map(|()| (pace.reserve(now) - now).as_millis());
         assert_eq!(waits, [0, 500, 1000, 60_000, 60_500, 61_000, 120_000]);
     }

@@ -124,7 +124,8 @@ pub fn finishing(
     description: &Description,
     granted: &BTreeSet<String>,
 ) -> Vec<Step> {
-    let (url, mut steps) = (offer.service_url(&wishes.our_url, room), Vec::new());
+    let url = offer.service_url(&wishes.our_url, room);
+    let mut steps = Vec::new();
     for service in &description.services {
         if service.url.as_ref() != Some(&url) || service.ssl_auth == Some(false) {
             steps.push(Step::Point { service: service.clone(), url: url.clone() });

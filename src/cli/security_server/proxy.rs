@@ -26,7 +26,7 @@ pub struct Proxy {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum ProxyError {
     #[error(transparent)]
     Unreachable(#[from] Unreachable),
     #[error("{} ({})", quote(.0.message.as_bytes()), quote(.0.code.as_bytes()))]
@@ -37,7 +37,7 @@ pub enum Trouble {
     Unexpected(String),
 }
 
-impl Trouble {
+impl ProxyError {
     /// What to do about a failed `listClients`, if a gateway has said why it failed.
     pub fn listing_remedy(&self) -> Option<&'static str> {
         let Self::Fault(fault) = self else { return None };
@@ -77,7 +77,7 @@ impl Proxy {
     }
 
     /// `listClients`, less the members, and less any id that cannot be put in a URL.
-    pub async fn subsystems(&self, instance: &str) -> Result<BTreeSet<ClientId>, Trouble> {
+    pub async fn subsystems(&self, instance: &str) -> Result<BTreeSet<ClientId>, ProxyError> {
         #[derive(Deserialize)]
         struct Clients {
             #[serde(default)]
@@ -102,7 +102,7 @@ impl Proxy {
     }
 
     /// `listMethods`: the codes of a subsystem's REST services.
-    pub async fn services(&self, caller: &ClientId, subsystem: &ClientId) -> Result<BTreeSet<String>, Trouble> {
+    pub async fn services(&self, caller: &ClientId, subsystem: &ClientId) -> Result<BTreeSet<String>, ProxyError> {
         #[derive(Deserialize)]
         struct Services {
             service: Option<Vec<Service>>,
@@ -115,9 +115,9 @@ impl Proxy {
         Ok(list.service.into_iter().flatten().map(|service| service.service_code).collect())
     }
 
-    pub async fn about(&self, caller: &ClientId, room: &ClientId) -> Result<About, Trouble> {
+    pub async fn about(&self, caller: &ClientId, room: &ClientId) -> Result<About, ProxyError> {
         let about: About = self.get(Some(caller), &format!("/r1/{room}/room"), CARRIED_BYTES_MAX).await?;
-        if about.id == *room { Ok(about) } else { Err(Trouble::Unexpected(format!("it describes {}", about.id))) }
+        if about.id == *room { Ok(about) } else { Err(ProxyError::Unexpected(format!("it describes {}", about.id))) }
     }
 
     async fn get<T: DeserializeOwned>(
@@ -125,24 +125,25 @@ impl Proxy {
         caller: Option<&ClientId>,
         path: &str,
         bytes_max: usize,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, ProxyError> {
         let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
         headers.extend(caller.and_then(|caller| Some((header::CLIENT, HeaderValue::from_str(caller.as_str()).ok()?))));
-        let (timeout, reading) = (self.timeout, Reading::Whole { bytes_max });
+        let timeout = self.timeout;
+        let reading = Reading::Whole { bytes_max };
         let call = Call { method: Method::GET, path, headers, body: Bytes::new(), timeout, reading };
         let answer = self.endpoint.call(call).await?;
         // An answer with a request hash is the provider's own, whatever else it claims.
         if let Some(code) = answer.header(header::ERROR).filter(|_| !answer.headers.contains_key(header::REQUEST_HASH))
         {
-            return Err(Trouble::Fault(Fault::new(code, &answer.body)));
+            return Err(ProxyError::Fault(Fault::new(code, &answer.body)));
         }
         if let Some(fault) = soap_fault(&answer.body).filter(|_| !answer.headers.contains_key(header::REQUEST_HASH)) {
-            return Err(Trouble::Fault(fault));
+            return Err(ProxyError::Fault(fault));
         }
         if !answer.status.is_success() {
-            return Err(Trouble::Refused(answer.status, quote(&answer.body)));
+            return Err(ProxyError::Refused(answer.status, quote(&answer.body)));
         }
-        serde_json::from_slice(&answer.body).map_err(|_| Trouble::Unexpected(quote(&answer.body)))
+        serde_json::from_slice(&answer.body).map_err(|_| ProxyError::Unexpected(quote(&answer.body)))
     }
 }
 

@@ -104,9 +104,9 @@ impl Synchroniser {
                     instance's code, and the gateway's global configuration and `allowed-federations`"
                     .into()),
                 Ok(subsystems) => Ok(subsystems),
-                Err(trouble) => {
-                    let remedy = trouble.listing_remedy().unwrap_or("run `messageroom gateway check`");
-                    Err(format!("listClients at {} failed: {trouble}; {remedy}", self.proxy.url()))
+                Err(error) => {
+                    let remedy = error.listing_remedy().unwrap_or("run `messageroom gateway check`");
+                    Err(format!("listClients at {} failed: {error}; {remedy}", self.proxy.url()))
                 }
             };
             self.directory.insert(instance.into(), listed);
@@ -119,7 +119,8 @@ impl Synchroniser {
         struct Listed {
             hash: String,
         }
-        let (api, id) = (&self.api, &*with_colons(room));
+        let api = &self.api;
+        let id = &*with_colons(room);
         let client = api.get(&["clients", id]).await?;
         let certificates: Vec<Listed> = api.get(&["clients", id, "tls-certificates"]).await?;
         let descriptions: Vec<Description> = api.get(&["clients", id, "service-descriptions"]).await?;
@@ -181,7 +182,8 @@ impl Synchroniser {
 
     /// Gives the steps that must follow. `group` is our group's id, once there is one.
     async fn take(&self, step: &Step, room: &ClientId, group: &mut String) -> Result<Vec<Step>, Failure> {
-        let (api, client) = (&self.api, &*with_colons(room));
+        let api = &self.api;
+        let client = &*with_colons(room);
         let post = async |path: &[&str], body| api.call(Method::POST, path, Body::Json(body)).await;
         let patch = async |path: &[&str], body| api.call(Method::PATCH, path, Body::Json(body)).await.map(drop);
         let delete = async |path: &[&str]| api.call(Method::DELETE, path, Body::None).await.map(drop);

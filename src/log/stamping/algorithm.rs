@@ -36,7 +36,8 @@ pub fn hash(algorithm: &Algorithm<'_>) -> Result<&'static digest::Algorithm, Err
 }
 
 pub fn signature(signer: &SignerInfo<'_>, key: KeyKind) -> Result<&'static dyn VerificationAlgorithm, Error> {
-    let (id, hash) = (signer.signature_algorithm.id, signer.digest_algorithm.id);
+    let id = signer.signature_algorithm.id;
+    let hash = signer.digest_algorithm.id;
     if id == RSA_PSS {
         check_pss(signer)?;
     }

@@ -18,7 +18,8 @@ pub struct Set<'a>(&'a [u8]);
 impl<'a> Set<'a> {
     /// The encoding of each member.
     pub fn members(&self) -> der::Result<Vec<&'a [u8]>> {
-        let (mut reader, mut members) = (SliceReader::new(self.0)?, Vec::new());
+        let mut reader = SliceReader::new(self.0)?;
+        let mut members = Vec::new();
         while !reader.is_finished() {
             members.push(reader.tlv_bytes()?);
         }

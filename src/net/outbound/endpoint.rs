@@ -54,7 +54,7 @@ pub enum Reading {
     Whole {
         bytes_max: usize,
     },
-    /// The same, but a body that is too long or breaks off leaves the rest of the answer standing.
+    /// The same, but a body that is too long or breaks off still gives the status and headers.
     WholeIfAble {
         bytes_max: usize,
     },
@@ -132,9 +132,11 @@ impl Endpoint {
         headers.entry(http::header::USER_AGENT).or_insert(USER_AGENT);
         let mut request = Request::new(Full::new(body));
         *request.uri_mut() = self.url.join(path).map_err(Unreachable::cannot_connect)?;
-        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        *request.method_mut() = method;
+        *request.headers_mut() = headers;
 
-        let (deadline, timed_out) = (Instant::now() + timeout, |_| Unreachable::TimedOut(timeout));
+        let deadline = Instant::now() + timeout;
+        let timed_out = |_| Unreachable::TimedOut(timeout);
         let response = timeout_at(deadline, self.client.request(request)).await.map_err(timed_out)?;
         let (head, body) = match response {
             Ok(response) => response.into_parts(),

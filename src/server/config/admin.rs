@@ -16,7 +16,8 @@ use crate::{admin::Settings, net::tls, protocol::certificate::Certificate};
 pub fn location(root: &Section<'_>) -> (SocketAddr, bool) {
     let default = (Ipv4Addr::LOCALHOST, 8741).into();
     let Some(section) = root.section("admin") else { return (default, false) };
-    let (address, has_tls): (SocketAddr, _) = (section.optional("listen").unwrap_or(default), wants_tls(&section));
+    let address: SocketAddr = section.optional("listen").unwrap_or(default);
+    let has_tls = wants_tls(&section);
     if !has_tls && !address.ip().is_loopback() {
         section.fault(
             "listen",

@@ -49,7 +49,8 @@ impl Section<'_> {
             };
         let identity = key.zip(key_path).and_then(|(key, key_path)| {
             self.mind_permissions("key", &key_path);
-            let (key_path, path) = (self.resolve(&key_path), self.resolve(&path));
+            let key_path = self.resolve(&key_path);
+            let path = self.resolve(&path);
             let identity = Identity::new(chain.clone(), &key);
             self.check(
                 "key",
@@ -99,7 +100,9 @@ impl Section<'_> {
     }
 
     pub fn mind_term(&self, key: &str, path: &Path, certificate: &Certificate, term: Term) {
-        let (now, not_before, not_after) = (Utc::now(), certificate.not_before(), certificate.not_after());
+        let now = Utc::now();
+        let not_before = certificate.not_before();
+        let not_after = certificate.not_after();
         if term.from > now && !(not_before..=not_after).contains(&term.from) {
             self.fault(
                 "from",
@@ -114,7 +117,9 @@ impl Section<'_> {
 
     /// Only a key of our own has a `term`.
     fn mind_expiry(&self, key: &str, path: &Path, certificate: &Certificate, term: Option<Term>) {
-        let (path, now, not_after) = (self.resolve(path), Utc::now(), certificate.not_after());
+        let path = self.resolve(path);
+        let now = Utc::now();
+        let not_after = certificate.not_after();
         match expiry_warning(not_after, now).map(|warning| format!("{}: {warning}", path.display())) {
             Some(expired) if term.is_some() && not_after < now => self.fault(key, expired),
             Some(warning) => self.warn(key, warning),

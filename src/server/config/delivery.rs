@@ -12,7 +12,8 @@ use crate::{
 pub fn read(section: Option<&Section<'_>>, routes: Routes) -> Settings {
     let allowed = || Interval(Duration::from_millis(1))..=Interval(Duration::from_hours(24));
     let duration = |key| section?.within(key, allowed()).map(|Interval(duration)| duration);
-    let (first, max) = (duration("first-retry"), duration("max-retry"));
+    let first = duration("first-retry");
+    let max = duration("max-retry");
     if let Some((section, (first, max))) = section.zip(first.zip(max))
         && first > max
     {

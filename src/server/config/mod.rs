@@ -162,7 +162,8 @@ impl Config {
         if locations.streams.is_some_and(|streams| others.into_iter().any(|other| overlap(streams, other))) {
             root.fault("streams", "its `listen` is also another listener's address; give it a port of its own");
         }
-        let (identity, admin) = (tls_identity(root), admin::read(root));
+        let identity = tls_identity(root);
+        let admin = admin::read(root);
         let revoked_keys = signers::revoked_keys(root);
         let keyrings = signers::keyrings(root, &revoked_keys);
         let peers::Peers { callers: api, routes, managed: gateway, senders } =
@@ -191,7 +192,9 @@ impl Config {
         let streams = streams::read(root, locations.streams, identity.as_ref());
         let identity = identity?;
         let tls = Arc::new(root.check("tls", tls::server_config(&identity, api.everyone()))?);
-        let (source, warnings, watched) = (source.clone(), Vec::new(), Watched::default());
+        let source = source.clone();
+        let warnings = Vec::new();
+        let watched = Watched::default();
         Some(Self {
             source,
             admin,

@@ -40,7 +40,8 @@ pub fn read(
         managed = management::read(&section, routes.gateway.as_ref().and_then(|it| it.endpoints.first()), listen_port);
     }
     for section in root.sections("client") {
-        let (id, trust) = (section.required::<ClientId>("id", "give the client's X-Road id"), section.client_trust());
+        let id = section.required::<ClientId>("id", "give the client's X-Road id");
+        let trust = section.client_trust();
         if trust.shares_a_pin_with(&callers.gateway) {
             section.fault(
                 "certificates",

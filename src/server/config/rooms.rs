@@ -24,7 +24,8 @@ pub fn rooms(root: &Section<'_>, keyrings: &BTreeMap<ClientId, Keyring>) -> BTre
     let mut rooms = BTreeMap::new();
     for section in root.sections("room") {
         let Some(room) = room(&section, root.has("gateway")) else { continue };
-        let (id, member) = (room.id.clone(), room.id.member());
+        let id = room.id.clone();
+        let member = room.id.member();
         if !id.is_subsystem() {
             section.fault("id", "a room is a subsystem; write INSTANCE/CLASS/CODE/SUBSYSTEM");
         }

@@ -26,7 +26,8 @@ pub fn read(root: &Section<'_>, listen: Option<SocketAddr>, identity: Option<&Id
         let allowed = Interval(Duration::from_millis(100))..=Interval(Duration::from_hours(1));
         section.within(key, allowed).map_or(Duration::from_secs(default), |Interval(duration)| duration)
     };
-    let (ticket_lifetime, idle_timeout) = (duration("ticket-lifetime", 60), duration("idle-timeout", 60));
+    let ticket_lifetime = duration("ticket-lifetime", 60);
+    let idle_timeout = duration("idle-timeout", 60);
     let max_per_member = section.within("max-per-member", 1..=256).unwrap_or(8_u64) as usize;
     let url = section.optional::<StreamUrl>("url").map(|url| url.to_string());
     // Read already, but it must be known here too.

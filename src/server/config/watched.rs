@@ -37,7 +37,8 @@ impl Watched {
     pub(super) fn add_certificate(&mut self, path: PathBuf, certificate: &Certificate, ours: bool) {
         let expires = certificate.not_after().into();
         if self.certificates.get(&path).is_none_or(|known| expires < known.expires) {
-            let (subject, fingerprint) = (certificate.subject().to_owned(), certificate.fingerprint().to_string());
+            let subject = certificate.subject().to_owned();
+            let fingerprint = certificate.fingerprint().to_string();
             let status = CertificateStatus { file: path.display().to_string(), subject, fingerprint, ours, expires };
             self.certificates.insert(path, status);
         }

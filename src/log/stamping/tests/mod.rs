@@ -100,7 +100,8 @@ fn fractional_seconds_and_optional_fields_are_read() {
 #[test]
 #[ignore = "needs openssl"]
 fn only_the_answer_to_the_request_is_accepted() {
-    let (openssl, request) = (Openssl::new(), Request::new(digest()));
+    let openssl = Openssl::new();
+    let request = Request::new(digest());
     let trusted = openssl.trust("root");
     let refusal = request.accept(&openssl.reply(&request, "tsa", "digests = sha512"), &trusted).unwrap_err();
     let expected = "status 2 (rejection); it does not support the algorithm; it says \"Message digest algorithm";
@@ -177,7 +178,8 @@ fn a_good_signature_is_not_enough() {
 #[test]
 #[ignore = "needs openssl"]
 fn damage_never_changes_what_a_token_says() {
-    let (openssl, mut random) = (Openssl::new(), fastrand::Rng::with_seed(3161));
+    let openssl = Openssl::new();
+    let mut random = fastrand::Rng::with_seed(3161);
     openssl.issue("middle", "root", P256, CA);
     openssl.issue("rsa", "middle", RSA, TSA);
     let trusted = openssl.trust("root");

@@ -32,7 +32,8 @@ pub fn read(section: &Section<'_>, kind: &'static str, side: Side) -> Option<Bro
         .iter()
         .flatten()
         .all(|Address { host, .. }| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
-    let (tls, login) = (tls(section, is_local), login(section, is_kafka));
+    let tls = tls(section, is_local);
+    let login = login(section, is_kafka);
     let protocol = match (is_kafka, side) {
         (true, Side::From) => {
             Protocol::Kafka { start: section.start().unwrap_or(Start::Earliest), group: section.optional("group") }

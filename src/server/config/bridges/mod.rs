@@ -43,7 +43,8 @@ enum End {
 }
 
 pub fn bridges(root: &Section<'_>, known: &Known<'_>) -> Vec<Bridge> {
-    let (mut bridges, mut sections) = (Vec::<Bridge>::new(), Vec::new());
+    let mut bridges = Vec::<Bridge>::new();
+    let mut sections = Vec::new();
     for section in root.sections("bridge") {
         let may_make_public = section.optional("make-public").unwrap_or(false);
         let Some(bridge) = bridge(&section, known) else { continue };
@@ -88,7 +89,9 @@ fn bridge(section: &Section<'_>, known @ Known { rooms, .. }: &Known<'_>) -> Opt
     let name = section.required::<String>("name", "name the bridge; its progress is kept under that name");
     let name = name.and_then(|name| section.check("name", checked_name(name)));
     let mode = section.choice("mode", &[("transacted", Mode::Transacted), ("at-most-once", Mode::AtMostOnce)]);
-    let (shaping, from, to) = (shaping(section), end(section, Side::From, known), end(section, Side::To, known));
+    let shaping = shaping(section);
+    let from = end(section, Side::From, known);
+    let to = end(section, Side::To, known);
     let route = match (from?, to?) {
         (End::Room(from), End::Room(to)) => Ok(Route::Local { from, to: to.room }),
         (End::Room(from), End::Remote(to)) => Ok(Route::Out { from, to }),

@@ -13,7 +13,8 @@ pub fn read(section: &Section<'_>, side: Side, known: &Known<'_>) -> Option<Site
     for event_type in &event_types {
         section.check("event-types", check_event_type(event_type));
     }
-    let (stream, room) = (section.optional("stream"), section.optional::<ClientId>("site")?);
+    let stream = section.optional("stream");
+    let room = section.optional::<ClientId>("site")?;
     if !room.is_subsystem() {
         section.fault("site", "a room is a subsystem; write INSTANCE/CLASS/CODE/SUBSYSTEM");
     } else if known.rooms.contains_key(&room) {
