@@ -29,6 +29,8 @@ mod stream;
 
 // The core.
 #[cfg(feature = "server")]
+mod calls;
+#[cfg(feature = "server")]
 mod delivery;
 #[cfg(feature = "server")]
 mod log;

@@ -176,3 +176,42 @@ WHERE health_json LIKE '%"last_error":"the subscriber answered %';
 UPDATE cursors SET health_json = regexp_replace(health_json, '"last_error":"([^"\\]|\\.)*"',
     '"last_error":{"code":"fault","cause":"invalid_call"}')
 WHERE health_json LIKE '%: Illegal character in %' OR health_json LIKE '%: Malformed escape pair%';
+
+ALTER TABLE cursors ADD COLUMN kind TEXT COLLATE "C" NOT NULL DEFAULT 'name';
+UPDATE cursors SET kind = 'service' WHERE target LIKE '%/%';
+UPDATE cursors SET kind = 'bridge' WHERE substr(target, 1, 7) = 'bridge:';
+
+CREATE TABLE replies (
+    channel  BIGINT NOT NULL,
+    sequence BIGINT NOT NULL,
+    call     BYTEA NOT NULL,
+    PRIMARY KEY (channel, sequence)
+);
+CREATE INDEX replies_by_call ON replies (call, channel, sequence);
+INSERT INTO replies
+SELECT channel, sequence, uuid_send(substr(idempotency_key, 1, 36)::uuid) FROM messages
+WHERE channel IN (SELECT id FROM channels WHERE kind LIKE 'replies%') AND idempotency_key ~ '^[0-9a-f-]{36} ';
+
+CREATE TABLE arrivals (
+    channel     BIGINT NOT NULL,
+    fingerprint BYTEA NOT NULL,
+    number      BIGINT NOT NULL,
+    PRIMARY KEY (channel, fingerprint)
+);
+INSERT INTO arrivals
+SELECT channel, decode(substr(source, 2), 'hex'), sources.position::bigint FROM sources WHERE source LIKE '#%';
+DELETE FROM sources WHERE source LIKE '#%';
+
+CREATE TABLE hops (
+    channel   BIGINT NOT NULL,
+    cursor    BYTEA NOT NULL,
+    is_replay BIGINT NOT NULL,
+    run       BYTEA NOT NULL,
+    sequence  BIGINT NOT NULL,
+    PRIMARY KEY (channel, cursor, is_replay)
+);
+INSERT INTO hops
+SELECT channel, uuid_send(substr(source, 1, 36)::uuid), (source LIKE '% replay')::integer,
+       uuid_send(substr(sources.position, 1, 36)::uuid), substr(sources.position, 38)::bigint
+FROM sources WHERE source LIKE '________-____-____-____-____________%';
+DELETE FROM sources WHERE source LIKE '________-____-____-____-____________%';

@@ -195,3 +195,47 @@ UPDATE cursors SET health_json = json_set(health_json, '$.last_error', json_obje
 WHERE health_json LIKE '%"last_error":"the subscriber answered %';
 UPDATE cursors SET health_json = json_set(health_json, '$.last_error', json('{"code":"fault","cause":"invalid_call"}'))
 WHERE health_json LIKE '%: Illegal character in %' OR health_json LIKE '%: Malformed escape pair%';
+
+-- What `target` names: 'service', 'name' or 'bridge'.
+ALTER TABLE cursors ADD COLUMN kind TEXT NOT NULL DEFAULT 'name';
+UPDATE cursors SET kind = 'service' WHERE target LIKE '%/%';
+UPDATE cursors SET kind = 'bridge' WHERE substr(target, 1, 7) = 'bridge:';
+
+-- The call that each stored reply answers. Schema 3 had its id at the start of the reply's idempotency key.
+CREATE TABLE replies (
+    channel  INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
+    call     BLOB NOT NULL,
+    PRIMARY KEY (channel, sequence)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX replies_by_call ON replies (call, channel, sequence);
+INSERT INTO replies
+SELECT channel, sequence, unhex(substr(idempotency_key, 1, 36), '-') FROM messages
+WHERE channel IN (SELECT id FROM channels WHERE kind LIKE 'replies%')
+  AND length(unhex(substr(idempotency_key, 1, 36), '-')) = 16;
+
+-- What an inward bridge has taken lately, so that it knows a repeat. Schema 3 had these in `sources`, as '#' and hex.
+CREATE TABLE arrivals (
+    channel     INTEGER NOT NULL, -- the bridge's hidden channel
+    fingerprint BLOB NOT NULL,
+    number      INTEGER NOT NULL, -- how many had arrived by the end of its commit
+    PRIMARY KEY (channel, fingerprint)
+) STRICT, WITHOUT ROWID;
+INSERT INTO arrivals
+SELECT channel, unhex(substr(source, 2)), CAST(position AS INTEGER) FROM sources WHERE source LIKE '#%';
+DELETE FROM sources WHERE source LIKE '#%';
+
+-- How far a bridge has copied into `channel`. Schema 3 had '{cursor}[ replay]' and '{run} {sequence}' in `sources`.
+CREATE TABLE hops (
+    channel   INTEGER NOT NULL,
+    cursor    BLOB NOT NULL, -- its public id
+    is_replay INTEGER NOT NULL,
+    run       BLOB NOT NULL,
+    sequence  INTEGER NOT NULL,
+    PRIMARY KEY (channel, cursor, is_replay)
+) STRICT;
+INSERT INTO hops
+SELECT channel, unhex(substr(source, 1, 36), '-'), source LIKE '% replay', unhex(substr(position, 1, 36), '-'),
+       CAST(substr(position, 38) AS INTEGER)
+FROM sources WHERE source LIKE '________-____-____-____-____________%';
+DELETE FROM sources WHERE source LIKE '________-____-____-____-____________%';

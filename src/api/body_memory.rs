@@ -1,14 +1,14 @@
 //! The memory for large bodies that are being read or stored, of which no member can take all.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 
 use super::{BODY_BYTES_MAX, shares::Shares};
-use crate::{model::Refusal, protocol::xroad::ClientId};
+use crate::{model::Refusal, protocol::xroad::ClientId, store::MemoryPermit};
 
 /// Bodies up to this size never wait for large ones.
 const SMALL_BODY: u32 = 64 << 10;
@@ -17,40 +17,44 @@ const MEMBER_BYTES_MAX: u32 = BODY_BYTES_MAX / 2;
 const WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub struct BodyMemory {
-    all: Semaphore,
+    all: Arc<Semaphore>,
     members: Shares<{ MEMBER_BYTES_MAX as usize }>,
 }
 
-/// Empty for a small body.
-pub struct Reserved<'a>(Option<(OwnedSemaphorePermit, SemaphorePermit<'a>)>);
+/// Of the member's share, and of the whole. Empty for a small body.
+pub struct Reserved(Option<[OwnedSemaphorePermit; 2]>);
 
 impl Default for BodyMemory {
     fn default() -> Self {
-        Self { all: Semaphore::new(BODY_BYTES_MAX as usize), members: Shares::default() }
+        Self { all: Arc::new(Semaphore::new(BODY_BYTES_MAX as usize)), members: Shares::default() }
     }
 }
 
 impl BodyMemory {
-    pub async fn reserve(&self, caller: &ClientId, size: u32) -> Result<Reserved<'_>, Refusal> {
+    pub async fn reserve(&self, caller: &ClientId, size: u32) -> Result<Reserved, Refusal> {
         if size <= SMALL_BODY {
             return Ok(Reserved(None));
         }
         let both = async {
             let share = self.members.of(caller).acquire_many_owned(size.min(MEMBER_BYTES_MAX)).await.ok()?;
-            Some(Reserved(Some((share, self.all.acquire_many(size).await.ok()?))))
+            let all = Arc::clone(&self.all).acquire_many_owned(size).await.ok()?;
+            Some(Reserved(Some([share, all])))
         };
         let busy = Refusal::Unavailable("too many large messages are arriving at once");
         timeout(WAIT_MAX, both).await.ok().flatten().ok_or(busy)
     }
 }
 
-impl Reserved<'_> {
+impl Reserved {
     /// A chunked body reserves its limit, and gives the rest back once its size is known.
     pub fn shrink_to(&mut self, size: usize) {
-        if let Some((share, all)) = &mut self.0 {
-            drop(share.split(share.num_permits().saturating_sub(size)));
-            drop(all.split(all.num_permits().saturating_sub(size)));
+        for permit in self.0.iter_mut().flatten() {
+            drop(permit.split(permit.num_permits().saturating_sub(size)));
         }
+    }
+
+    pub fn into_permit(self) -> MemoryPermit {
+        self.0.map(MemoryPermit::new).unwrap_or_default()
     }
 }
 

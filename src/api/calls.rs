@@ -17,20 +17,19 @@ use uuid::Uuid;
 
 use super::{
     Answer, Api, Caller,
-    body_memory::Reserved,
     call_headers::{Manner, RESPOND_ASYNC, envelope, recipients},
     messages::{Received, idempotency_key},
     waiting::wait,
 };
 use crate::{
+    calls::{CallRules, CallState, CallStatus, Sender},
     model::{
         Draft, Envelope, MessageId, Refusal,
         call::{BODY_BYTES_MAX, Reply},
     },
     net::inbound::{Problem, check_query},
     protocol::xroad::{ServiceId, header},
-    rooms::{CallState, CallStatus, Rooms, Sender},
-    store,
+    store::{self, Admitted},
 };
 
 impl Api {
@@ -50,16 +49,15 @@ impl Api {
     pub(super) async fn call(&self, caller: &Caller, service: ServiceId, path: &str, request: Request) -> Answer {
         let sender = self.sender(caller, std::slice::from_ref(&service))?;
         let (manner, is_head) = (Manner::preferred(request.headers()), request.method() == Method::HEAD);
-        let (call, memory) = self.read_call(&sender, std::slice::from_ref(&service), path, request, manner).await?;
+        let call = self.read_call(&sender, std::slice::from_ref(&service), path, request, manner).await?;
         if manner == Manner::Waiting {
-            self.rooms.check_space(0)?;
             // From here the provider sets the pace, and must not hold up publishers.
-            drop(memory);
+            let call = call.into_draft();
             let (id, reply) = self.delivery.proxy(service, call).await?;
             return Ok(relayed(id, reply, is_head));
         }
-        let id = self.rooms.enqueue(sender, service, call).await?;
-        let status = self.rooms.call_status(caller.id(), id).await?;
+        let id = self.queues.enqueue(sender, service, call).await?;
+        let status = self.replies.call_status(caller.id(), id).await?;
         let headers = [("location", &*status.location), ("preference-applied", RESPOND_ASYNC)];
         Ok((StatusCode::ACCEPTED, headers, Json(&status)).into_response())
     }
@@ -68,8 +66,8 @@ impl Api {
         refuse_gateway(caller)?;
         let services = recipients(request.headers())?;
         let sender = self.sender(caller, &services)?;
-        let (call, _memory) = self.read_call(&sender, &services, path, request, Manner::FanOut).await?;
-        let id = self.rooms.fan_out(sender, services, call).await?;
+        let call = self.read_call(&sender, &services, path, request, Manner::FanOut).await?;
+        let id = self.queues.fan_out(sender, services, call).await?;
         let status = self.fan_out_status(caller, id).await?;
         Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/fan-outs/{id}"))], status).into_response())
     }
@@ -81,32 +79,33 @@ impl Api {
         path: &str,
         request: Request,
         manner: Manner,
-    ) -> Result<(Draft, Reserved<'_>), Refusal> {
-        self.evidence.check_publishing()?;
+    ) -> store::Result<Admitted> {
+        self.admission.check_publishing()?;
         let (head, body) = request.into_parts();
         let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-        let now = *self.rooms.time_bounds().end();
+        let now = *self.replies.time_bounds().end();
         let envelope = envelope(&sender.id, &head.method, &target, &head.headers, manner, now)?;
         for service in services.iter().filter(|service| !self.delivery.is_direct(service)) {
             envelope.check_carried_to(service)?;
         }
         let idempotency_key =
             (manner != Manner::Waiting).then(|| idempotency_key(&head.headers)).transpose()?.flatten();
-        let Received { body, digest, _memory: memory } =
+        let Received { body, digest, memory } =
             self.receive(&sender.id, &head.headers, body, BODY_BYTES_MAX as u64).await?;
         if !body.is_empty() && !matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
             let method = head.method;
             return Err(Refusal::Invalid(format!(
                 "Security Servers drop the body of a {method}; use POST, PUT or PATCH"
-            )));
+            ))
+            .into());
         }
         let call = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
-        Ok((Rooms::with_related_keys(call).await?, memory))
+        self.admission.admit(&Arc::new(CallRules), call, memory).await
     }
 
     pub(super) async fn fan_out_status(&self, caller: &Caller, id: Uuid) -> Answer {
         refuse_gateway(caller)?;
-        let calls = self.rooms.fan_out_status(caller.id(), id).await.map_err(unknown_call)?;
+        let calls = self.replies.fan_out_status(caller.id(), id).await.map_err(unknown_call)?;
         Ok(Json(json!({ "id": id, "recipients": calls })).into_response())
     }
 
@@ -116,7 +115,7 @@ impl Api {
 
     pub(super) async fn reply(&self, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
         let call = self.settled(caller, id, uri).await?;
-        let reply = match self.rooms.reply(&call).await? {
+        let reply = match self.replies.reply(&call).await? {
             Some(reply) => reply,
             None if call.state == CallState::Pending => {
                 return Ok((StatusCode::ACCEPTED, [(RETRY_AFTER, "1")], Json(call)).into_response());
@@ -136,17 +135,17 @@ impl Api {
         Ok(response)
     }
 
-    /// How the call stands, once it is no longer pending or `?wait=` is over.
+    /// The call's state, once it is no longer pending or `?wait=` is over.
     async fn settled(&self, caller: &Caller, id: MessageId, uri: &Uri) -> Result<CallStatus, Problem> {
         refuse_gateway(caller)?;
         check_query(uri, &["wait"])?;
         let deadline = Instant::now() + wait(uri)?;
         loop {
-            let call = self.rooms.call_status(caller.id(), id).await.map_err(unknown_call)?;
+            let call = self.replies.call_status(caller.id(), id).await.map_err(unknown_call)?;
             if call.state != CallState::Pending || Instant::now() >= deadline {
                 return Ok(call);
             }
-            if self.delivery.unless_stopping(timeout_at(deadline, self.rooms.await_reply(&call))).await.is_none() {
+            if self.delivery.unless_stopping(timeout_at(deadline, self.replies.await_reply(&call))).await.is_none() {
                 return Ok(call);
             }
         }

@@ -15,14 +15,12 @@ use http::{
 use serde_json::json;
 
 use super::{
-    Answer, Api, BODY_BYTES_MAX, Caller,
-    body_memory::Reserved,
-    digests,
+    Answer, Api, BODY_BYTES_MAX, Caller, digests,
     headers::{nonce, passed_on, single},
 };
 use crate::{
     model::{Draft, Envelope, MessageId, Receipt, Refusal, Sequence},
-    net::inbound::{parse_query, query_names, read_with_trailers},
+    net::inbound::{note_room, parse_query, query_names, read_with_trailers},
     protocol::{
         Digest,
         xroad::{ClientId, header},
@@ -31,15 +29,16 @@ use crate::{
         NO_GUEST, Room,
         relay::{self, GuestBatch},
     },
+    store::MemoryPermit,
 };
 
 const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 
 /// A request's body, and its share of the memory for those.
-pub struct Received<'a> {
+pub struct Received {
     pub body: Bytes,
     pub digest: Digest,
-    pub _memory: Reserved<'a>,
+    pub memory: MemoryPermit,
 }
 
 #[derive(serde::Serialize)]
@@ -56,6 +55,7 @@ impl Api {
         }
         let not_a_room = |_| Refusal::Forbidden("X-Road-Client is not a room on this server; set it to the room's id");
         let room = self.rooms.room(caller.id()).map_err(not_a_room)?;
+        note_room(&room.id);
         check_publish_query(request.uri())?;
         self.publish(&room, caller, request).await
     }
@@ -72,26 +72,25 @@ impl Api {
         if !room.publishers.includes(caller.id()) {
             return Err(NO_GUEST.into());
         }
-        self.evidence.check_publishing()?;
+        self.admission.check_publishing()?;
         let (head, body) = request.into_parts();
         let bytes_max = relay::batch_bytes_max(room);
-        let Received { body, _memory, .. } = self.receive(caller.id(), &head.headers, body, bytes_max).await?;
-        let stored = GuestBatch { room: room.clone(), guest: caller.id().clone(), headers: head.headers, body }
-            .store(&self.rooms)
-            .await?;
+        let Received { body, memory, .. } = self.receive(caller.id(), &head.headers, body, bytes_max).await?;
+        let batch = GuestBatch { room: room.clone(), guest: caller.id().clone(), headers: head.headers, body };
+        let stored = self.publishing.publish_batch(batch, memory).await?;
         let receipts: Vec<_> = stored.iter().map(|it| json!({ "id": it.id, "sequence": it.sequence })).collect();
         Ok(Json(json!({ "room": room.id, "messages": receipts })).into_response())
     }
 
     async fn publish(&self, room: &Arc<Room>, caller: &Caller, request: Request) -> Answer {
-        self.evidence.check_publishing()?;
+        self.admission.check_publishing()?;
         let (head, body) = request.into_parts();
         let nonce = nonce(&head.headers)?;
         let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
-        let Received { body, digest, _memory } =
+        let Received { body, digest, memory } =
             self.receive(caller.id(), &head.headers, body, room.max_message_size).await?;
         let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
-        let receipt @ Receipt { id, sequence, .. } = self.rooms.publish(room, draft).await?;
+        let receipt @ Receipt { id, sequence, .. } = self.publishing.publish(room, draft, memory).await?;
         if head.headers.contains_key("accept-signature") {
             // The message is stored, so the publisher must hear that even if the key is away.
             match self.delivery.sign_receipt(&room.id, caller.id(), receipt, digest, nonce).await {
@@ -108,7 +107,7 @@ impl Api {
         headers: &HeaderMap,
         body: Body,
         bytes_max: u64,
-    ) -> Result<Received<'_>, Refusal> {
+    ) -> Result<Received, Refusal> {
         let bytes_max = bytes_max.min(BODY_BYTES_MAX.into());
         let size = body.size_hint().upper().unwrap_or(bytes_max);
         if size > bytes_max {
@@ -120,11 +119,11 @@ impl Api {
         let digest = Digest::of(&body);
         digests::check(headers, &body, &digest)?;
         digests::check(&trailers, &body, &digest)?;
-        Ok(Received { body, digest, _memory: memory })
+        Ok(Received { body, digest, memory: memory.into_permit() })
     }
 
     pub(super) async fn delivery_status(&self, room: &Room, caller: &Caller, id: MessageId, uri: &Uri) -> Answer {
-        Ok(Json(self.rooms.delivery_status(&self.evidence, room, caller.id(), id, parse_query(uri)?).await?)
+        Ok(Json(self.publishing.delivery_status(&self.evidence, room, caller.id(), id, parse_query(uri)?).await?)
             .into_response())
     }
 
@@ -137,7 +136,7 @@ impl Api {
         if *caller.id() == room.id && !may_publish(room, caller) {
             return Err(Refusal::NoMessage.into());
         }
-        self.rooms.withdraw(room, caller.id(), id).await?;
+        self.publishing.withdraw(room, caller.id(), id).await?;
         Ok(Json(json!({ "id": id, "room": room.id, "withdrawn": true })).into_response())
     }
 }

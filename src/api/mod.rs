@@ -32,15 +32,17 @@ use http::HeaderMap;
 use route::{Call, Route, ServicePath};
 
 use crate::{
+    calls::{Queues, Replies},
     delivery::Delivery,
     log::Evidence,
     model::Refusal,
     net::{
-        inbound::{Problem, check_query},
+        inbound::{Problem, check_query, note_room, note_route},
         tls::Peer,
     },
-    protocol::xroad::header,
-    rooms::Rooms,
+    protocol::xroad::{ClientId, header},
+    rooms::{Publishing, Room, Rooms, Subscriptions},
+    store::{Admission, Store},
     stream::Streams,
 };
 
@@ -52,6 +54,11 @@ type Answer = Result<Response, Problem>;
 pub struct Api {
     settings: ArcSwap<Settings>,
     rooms: Rooms,
+    admission: Admission,
+    publishing: Publishing,
+    subscriptions: Subscriptions,
+    queues: Queues,
+    replies: Replies,
     delivery: Arc<Delivery>,
     evidence: Arc<Evidence>,
     streams: Option<Arc<Streams>>,
@@ -62,14 +69,21 @@ pub struct Api {
 impl Api {
     pub fn new(
         settings: Settings,
+        store: &Store,
         rooms: Rooms,
+        admission: Admission,
         delivery: Arc<Delivery>,
         evidence: Arc<Evidence>,
         streams: Option<Arc<Streams>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             settings: ArcSwap::from_pointee(settings),
+            publishing: Publishing::new(store.clone(), admission.clone()),
+            subscriptions: Subscriptions::new(store.clone(), rooms.clone()),
+            queues: Queues::new(store.clone()),
+            replies: Replies::new(store.clone()),
             rooms,
+            admission,
             delivery,
             evidence,
             streams,
@@ -85,6 +99,11 @@ impl Api {
     /// Routes by hand, since ids must be cut from the raw path before they are decoded.
     pub fn router(self: &Arc<Self>) -> Router {
         Router::new().fallback(handle).with_state(self.clone())
+    }
+
+    /// The room that this request is for.
+    fn room(&self, id: &ClientId) -> Result<Arc<Room>, Refusal> {
+        self.rooms.room(id).inspect(|room| note_room(&room.id))
     }
 
     /// A room's own services never fall through to the proxy. Those of a room elsewhere do, for whoever may call them.
@@ -103,10 +122,13 @@ impl Api {
         if let Some(path) = ServicePath::parse(request.uri().path())?
             && self.is_proxied(&path, peer, request.headers())
         {
+            note_route("call");
             let (caller, rest) = (authenticate(request.headers())?, path.rest.to_owned());
             return self.call(&caller, path.service, &rest, request).await;
         }
-        let (room, call) = match Route::parse(request.method(), request.uri().path())? {
+        let route = Route::parse(request.method(), request.uri().path())?;
+        note_route(route.kind());
+        let (room, call) = match route {
             Route::Room(room, call) => (room, call),
             Route::Publish => return self.publish_as_room(&authenticate(request.headers())?, request).await,
             Route::FanOut(path) => return self.fan_out(&authenticate(request.headers())?, &path, request).await,
@@ -129,7 +151,7 @@ impl Api {
             Route::Wsdl => return soap::wsdl(request.headers()),
         };
         let caller = authenticate(request.headers())?;
-        let room = self.rooms.room(&room)?;
+        let room = self.room(&room)?;
         check_query(request.uri(), call.parameters())?;
         // Publishes are bounded by their bytes, and gain from being many at once.
         let turn =

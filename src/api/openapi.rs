@@ -31,7 +31,7 @@ impl Api {
         // A call that a gateway relays always names its client, so this is the gateway's own.
         let is_registering = settings.is_gateway(peer) && !headers.contains_key(header::CLIENT);
         let caller = (!is_registering).then(|| Caller::authenticate(&settings, peer, headers)).transpose()?;
-        let room = self.rooms.room(room)?;
+        let room = self.room(room)?;
         caller.map(|caller| check_visible(&room, &caller)).transpose()?;
         Ok(Json(of_room(&room.id)).into_response())
     }

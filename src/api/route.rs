@@ -89,6 +89,23 @@ pub enum Action {
 }
 
 impl Route {
+    /// For the server's log, which must not have the path.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Room(_, call) => call.kind(),
+            Self::Publish => "publish",
+            Self::OpenApi => "open_api",
+            Self::RoomOpenApi(_) => "room_open_api",
+            Self::Soap => "soap",
+            Self::Wsdl => "wsdl",
+            Self::Topic(..) => "topic",
+            Self::FanOut(_) => "fan_out",
+            Self::FanOutStatus(_) => "fan_out_status",
+            Self::Reply(_) => "reply",
+            Self::CallStatus(_) => "call_status",
+        }
+    }
+
     pub fn parse(method: &Method, path: &str) -> Result<Self, Refusal> {
         check_segments(path)?;
         let raw: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).collect();
@@ -130,6 +147,23 @@ impl Route {
 }
 
 impl Call {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Describe => "describe",
+            Self::Keys => "keys",
+            Self::Publish => "publish",
+            Self::Relay => "relay",
+            Self::Stream => "stream",
+            Self::DeliveryStatus(_) => "delivery_status",
+            Self::Withdraw(_) => "withdraw",
+            Self::Evidence(_) => "evidence",
+            Self::Subscribe => "subscribe",
+            Self::Unsubscribe => "unsubscribe",
+            Self::List => "list",
+            Self::Subscription(_, action) => action.kind(),
+        }
+    }
+
     /// The query parameters that it takes.
     pub fn parameters(&self) -> &'static [&'static str] {
         match self {
@@ -174,6 +208,22 @@ impl Call {
 }
 
 impl Action {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Pull => "pull",
+            Self::Ack => "ack",
+            Self::Seek => "seek",
+            Self::Skip => "skip",
+            Self::Test => "test",
+            Self::DeadLetters => "dead_letters",
+            Self::Replay(_) => "replay",
+            Self::Discard(_) => "discard",
+        }
+    }
+
     fn parse(method: &Method, path: &[&str]) -> Result<Self, Refusal> {
         match *path {
             [] => match *method {

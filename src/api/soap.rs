@@ -64,19 +64,24 @@ impl Api {
         let _turn = self.turns.take(caller.id()).await?;
         match service_code.as_str() {
             SUBSCRIBE => {
-                let room = self.rooms.room(&provider)?;
+                let room = self.room(&provider)?;
                 let fields = Fields::checked(fields, &["service", "from", "eventType", "batch"])?;
-                let subscribe =
-                    self.rooms.subscribe(&room, caller.id(), fields.target()?, fields.start()?, fields.changes()?);
+                let subscribe = self.subscriptions.subscribe(
+                    &room,
+                    caller.id(),
+                    fields.target()?,
+                    fields.start()?,
+                    fields.changes()?,
+                );
                 let view = json!(subscribe.await?);
                 let field = |name: &'static str| Some((name, view[name].as_str()?));
                 let answer: Vec<_> = ["id", "state", "notice"].into_iter().filter_map(field).collect();
                 Ok(echo.answer(NAMESPACE, SUBSCRIBE, &answer))
             }
             UNSUBSCRIBE => {
-                let room = self.rooms.room(&provider)?;
+                let room = self.room(&provider)?;
                 let target = Fields::checked(fields, &["service"])?.target()?;
-                let id = self.rooms.unsubscribe(&room, caller.id(), target).await?;
+                let id = self.subscriptions.unsubscribe(&room, caller.id(), target).await?;
                 Ok(echo.answer(NAMESPACE, UNSUBSCRIBE, &[("id", &id.to_string()), ("state", "deleted")]))
             }
             other => Err(Refusal::Invalid(format!(

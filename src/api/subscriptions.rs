@@ -17,7 +17,7 @@ use super::{Answer, Api, Caller, headers::nonce, route::Action, turns::Turn, wai
 use crate::{
     delivery::PullRequest,
     model::{BATCH_MAX, Refusal, Sequence, StartAt, Target},
-    net::inbound::{parse_json, parse_query, read_json, read_object},
+    net::inbound::{note_subscription, parse_json, parse_query, read_json, read_object},
     rooms::{Changes, Room, Subscription},
 };
 
@@ -74,17 +74,18 @@ impl Api {
         let target = take_target(&mut body)?.ok_or_else(no_target)?;
         let changes = Changes::take_from(&mut body);
         let from = parse_json::<Create>(body)?.from.unwrap_or_default();
-        Ok(Json(self.rooms.subscribe(room, caller.id(), target, from, changes).await?).into_response())
+        Ok(Json(self.subscriptions.subscribe(room, caller.id(), target, from, changes).await?).into_response())
     }
 
     /// It takes the body that made the subscription.
     pub(super) async fn unsubscribe(&self, room: &Room, caller: &Caller, request: Request) -> Answer {
         let target = take_target(&mut read_options(request.into_body(), "from").await?)?.ok_or_else(no_target)?;
-        Ok(ended(self.rooms.unsubscribe(room, caller.id(), target).await?))
+        Ok(ended(self.subscriptions.unsubscribe(room, caller.id(), target).await?))
     }
 
     pub(super) async fn list(&self, room: &Room, caller: &Caller, uri: &Uri) -> Answer {
-        Ok(Json(self.rooms.list(room, caller.id(), parse_query(uri)?).await?.named("subscriptions")).into_response())
+        Ok(Json(self.subscriptions.list(room, caller.id(), parse_query(uri)?).await?.named("subscriptions"))
+            .into_response())
     }
 
     pub(super) async fn act(
@@ -96,11 +97,12 @@ impl Api {
         request: Request,
         turn: Option<Turn>,
     ) -> Answer {
-        let rooms = &self.rooms;
+        note_subscription(id);
+        let subscriptions = &self.subscriptions;
         let (head, mut body) = request.into_parts();
         let subscription = Subscription { room, owner: caller.id().clone(), id };
         // First, so that another's subscription is 404 whatever else is wrong with the request.
-        let cursor = rooms.cursor(subscription.clone()).await?;
+        let cursor = subscriptions.cursor(subscription.clone()).await?;
         // Ignored, a `sequence` sent to `replay` would replay everything.
         if !matches!(action, Action::Update | Action::Ack | Action::Seek | Action::Skip) {
             read_object(std::mem::take(&mut body), &[]).await?;
@@ -108,33 +110,33 @@ impl Api {
         // These wait for long, and have bounds of their own.
         let _turn = turn.filter(|_| !matches!(action, Action::Pull | Action::Test));
         let view = match action {
-            Action::Read => rooms.view(subscription).await?,
+            Action::Read => subscriptions.view(subscription).await?,
             Action::Update => {
                 let mut body = read_options(body, "state").await?;
                 let target = take_target(&mut body)?;
                 let changes = Changes::take_from(&mut body);
                 let active = parse_json::<Update>(body)?.state.map(|state| state == Switch::Active);
-                rooms.update(subscription, target, active, changes).await?
+                subscriptions.update(subscription, target, active, changes).await?
             }
             Action::Ack => {
                 let Ack { run, sequence } = read_json(body).await?;
-                rooms.ack(subscription, run.parse().map_err(|_| Refusal::OldRun)?, sequence).await?
+                subscriptions.ack(subscription, run.parse().map_err(|_| Refusal::OldRun)?, sequence).await?
             }
             Action::Seek => {
                 let Seek { from } = read_json(body).await?;
-                return Ok(Json(rooms.seek(subscription, from).await?).into_response());
+                return Ok(Json(subscriptions.seek(subscription, from).await?).into_response());
             }
-            Action::Skip => rooms.skip(subscription, read_json::<Skip>(body).await?.sequence).await?,
-            Action::Replay(first) => rooms.replay(subscription, first).await?,
-            Action::Discard(first) => rooms.discard(subscription, first).await?,
-            Action::Delete => return Ok(ended(rooms.delete(subscription).await?)),
+            Action::Skip => subscriptions.skip(subscription, read_json::<Skip>(body).await?.sequence).await?,
+            Action::Replay(first) => subscriptions.replay(subscription, first).await?,
+            Action::Discard(first) => subscriptions.discard(subscription, first).await?,
+            Action::Delete => return Ok(ended(subscriptions.delete(subscription).await?)),
             Action::Test => return Ok(Json(self.delivery.test(cursor).await?).into_response()),
             Action::Pull => {
                 let request = pull_request(&head, cursor.options.batch)?;
                 return Ok(self.delivery.pull(&cursor, request).await?.into_response());
             }
             Action::DeadLetters => {
-                let page = rooms.dead_letters(subscription, parse_query(&head.uri)?).await?;
+                let page = subscriptions.dead_letters(subscription, parse_query(&head.uri)?).await?;
                 return Ok(Json(page.named("dead_letters")).into_response());
             }
         };

@@ -25,7 +25,7 @@ use crate::{
         xroad::{CONTENT_BYTES_MAX, ClientId},
     },
     rooms::{Changes, NO_GUEST, Room, Subscription, relay::batch_bytes_max},
-    store,
+    store::{self, MemoryPermit},
 };
 
 /// The one read position that each client has.
@@ -77,7 +77,7 @@ enum Payload<'a> {
 
 impl Api {
     pub(super) async fn topic(&self, room: &ClientId, path: &str, peer: &Peer, request: Request) -> Answer {
-        let room = Some(self.rooms.room(room)?).filter(|room| room.kafka_adapter).ok_or(Refusal::NoRoute)?;
+        let room = Some(self.room(room)?).filter(|room| room.kafka_adapter).ok_or(Refusal::NoRoute)?;
         let answer = match path {
             "openapi-definition.yaml" if request.method() == Method::GET && self.settings.load().is_listed(peer) => {
                 Ok(([(CONTENT_TYPE, "application/yaml")], include_str!("topic.yaml")).into_response())
@@ -98,20 +98,20 @@ impl Api {
         check_query(request.uri(), if is_subscribe { &["offsetResetPolicy"] } else { &[] })?;
         // Unsubscribing only pauses, since Kafka keeps a group's offset for the client's next run.
         let subscribed = async || {
-            let cursor = self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await?;
+            let cursor = self.subscriptions.named_subscription(room, id, SUBSCRIPTION.into()).await?;
             let missing = Refusal::Forbidden("No subscription found.");
             Ok::<_, Problem>(cursor.filter(|cursor| cursor.state != State::Paused).ok_or(missing)?)
         };
         let set_active = async |subscription, active| {
             let subscription = Subscription { room: Arc::clone(room), owner: id.clone(), id: subscription };
-            self.rooms.update(subscription, None, Some(active), Changes::default()).await
+            self.subscriptions.update(subscription, None, Some(active), Changes::default()).await
         };
         match (path, request.method().as_str()) {
             ("subscriptions", "POST") => {
                 let start = start(&request)?;
-                match self.rooms.named_subscription(room, id, SUBSCRIPTION.into()).await? {
+                match self.subscriptions.named_subscription(room, id, SUBSCRIPTION.into()).await? {
                     Some(cursor) if cursor.state == State::Paused => set_active(cursor.public_id, true).await?,
-                    _ => self.rooms.subscribe(room, id, target, start, Changes::default()).await?.view,
+                    _ => self.subscriptions.subscribe(room, id, target, start, Changes::default()).await?.view,
                 };
                 Ok(StatusCode::NO_CONTENT.into_response())
             }
@@ -136,7 +136,7 @@ impl Api {
         if !may_publish(room, caller) {
             return Err(NO_GUEST.into());
         }
-        self.evidence.check_publishing()?;
+        self.admission.check_publishing()?;
         let (head, body) = request.into_parts();
         if head
             .headers
@@ -159,7 +159,7 @@ impl Api {
         }
         let mut offsets = Vec::<Value>::new();
         for record in records {
-            offsets.push(match self.produce_one(room, caller.id(), record).await {
+            offsets.push(match self.produce_one(room, caller.id(), record, received.memory.clone()).await {
                 Ok(Receipt { sequence, .. }) => json!({ "partition": 0, "offset": sequence, "success": true }),
                 Err(error) => json!({ "success": false, "error_message": Problem::from(error).message }),
             });
@@ -167,7 +167,13 @@ impl Api {
         Ok(Json(json!({ "offsets": offsets })).into_response())
     }
 
-    async fn produce_one(&self, room: &Arc<Room>, publisher: &ClientId, record: &RawValue) -> store::Result<Receipt> {
+    async fn produce_one(
+        &self,
+        room: &Arc<Room>,
+        publisher: &ClientId,
+        record: &RawValue,
+        memory: MemoryPermit,
+    ) -> store::Result<Receipt> {
         let record: Produced<'_> = serde_json::from_str(record.get()).map_err(|_| {
             Refusal::Invalid("a record must be an object with a `value`, perhaps a `key`, and nothing else".into())
         })?;
@@ -188,7 +194,7 @@ impl Api {
             digest: Some(Digest::of(body.as_bytes())),
             ..Envelope::new(publisher.clone())
         };
-        self.rooms.publish(room, Draft { envelope, body: body.into(), idempotency_key: None }).await
+        self.publishing.publish(room, Draft { envelope, body: body.into(), idempotency_key: None }, memory).await
     }
 }
 

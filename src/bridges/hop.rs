@@ -7,16 +7,17 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::time::timeout;
+use uuid::Uuid;
 
 use super::{aggregate::Waiting, intake::Intake, outward::Outward};
 use crate::{
     delivery::{Blame, Outlet, Portion, Prepared, Report},
     model::{
-        BATCH_MAX, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Run, Sequence, SourcePosition, Timestamp,
+        BATCH_MAX, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Sequence, Timestamp,
         batch::{Batch, Entry},
         via,
     },
-    store::{Derived, Result, Scope, Tx},
+    store::{Admitted, Derived, HopId, HopProgress, Result, Scope, Tx},
 };
 
 /// In a cluster, nothing tells of another node's progress.
@@ -25,8 +26,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 pub struct Hop {
     pub intake: Arc<Intake>,
     from: ChannelId,
-    /// The name under which its progress is stored.
-    source: String,
+    /// The public id, under which its progress is stored.
+    cursor: Uuid,
     /// Where the messages are bound in the end.
     place: String,
     /// What empties the hidden channel that this fills.
@@ -35,15 +36,16 @@ pub struct Hop {
 
 impl Hop {
     pub fn new(intake: Intake, cursor: &CursorRow, place: String, onward: Option<(CursorId, Arc<Outward>)>) -> Self {
-        Self { intake: Arc::new(intake), from: cursor.channel, source: cursor.public_id.to_string(), place, onward }
+        Self { intake: Arc::new(intake), from: cursor.channel, cursor: cursor.public_id, place, onward }
     }
 
     async fn take(&self, batch: &Batch) -> Result<Report> {
-        let source = if batch.is_replay { format!("{} replay", self.source) } else { self.source.clone() };
-        let (intake, name, store) = (self.intake.clone(), source.clone(), &self.intake.core.store);
-        let stored = store.read(move |db| intake.channel(db).and_then(|into| db.source_position(into.id, &name)));
+        let hop = HopId { cursor: self.cursor, is_replay: batch.is_replay };
+        let store = &self.intake.core.store;
+        let intake = self.intake.clone();
+        let stored = store.read(move |db| intake.channel(db).and_then(|into| db.hop_progress(into.id, hop)));
         let mut stored = stored.await?;
-        let done = stored.as_deref().and_then(|stored| progress_in(batch.run, stored)).unwrap_or(Sequence::ZERO);
+        let done = stored.filter(|stored| stored.run == batch.run).map_or(Sequence::ZERO, |stored| stored.sequence);
         let mut rest = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
         while !rest.is_empty() {
             let (mut derived, mut taken, mut refusal) = (Vec::new(), 0, None);
@@ -59,15 +61,17 @@ impl Hop {
             }
             let sequences: Vec<_> = rest[..taken].iter().map(|entry| entry.message.sequence).collect();
             if let Some(last) = sequences.last() {
-                let to = SourcePosition { source: source.clone(), position: format!("{} {last}", batch.run) };
-                let (intake, from, expected) = (self.intake.clone(), self.from, stored.replace(to.position.clone()));
+                let to = HopProgress { run: batch.run, sequence: *last };
+                let expected = stored.replace(to);
+                let intake = self.intake.clone();
+                let from = self.from;
                 let replayed = rest.first().filter(|_| batch.is_replay).map(|entry| entry.message.id);
                 let append = move |tx: &mut Tx<'_>| {
                     let into = intake.channel(tx)?;
-                    if tx.source_position(into.id, &to.source)? != expected || !tx.are_intact(from, &sequences)? {
+                    if tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(from, &sequences)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
-                    tx.append_derived(into, &derived, &to)?;
+                    tx.append_derived(into, &derived, hop, to)?;
                     replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
                 };
                 store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
@@ -91,11 +95,10 @@ impl Hop {
     }
 
     /// Each message names its sources, so that withdrawing or erasing one of them finds it.
-    fn derived(&self, mut drafts: Vec<Draft>, sources: &[Entry]) -> Derived {
+    fn derived(&self, mut drafts: Vec<Admitted>, sources: &[Entry]) -> Derived {
         let sources: Vec<_> = sources.iter().map(|entry| entry.message.id).collect();
         if self.intake.shaping.aggregate().is_some() {
-            let members = drafts.iter_mut().flat_map(|draft| &mut draft.envelope.members);
-            members.zip(&sources).for_each(|(member, source)| member.source = Some(*source));
+            drafts.iter_mut().for_each(|aggregate| aggregate.name_members(&sources));
         }
         Derived { sources, drafts }
     }
@@ -112,11 +115,6 @@ impl Hop {
             timeout(LOOK_AGAIN, progress).await.ok();
         }
     }
-}
-
-fn progress_in(run: Run, stored: &str) -> Option<Sequence> {
-    let (stored_run, sequence) = stored.split_once(' ')?;
-    sequence.parse().ok().filter(|_| stored_run.parse() == Ok(run))
 }
 
 impl Outlet for Hop {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{Channel, ChannelName, Draft, Refusal},
     rooms::Room,
-    store::{Db, Result},
+    store::{Clearance, Db, MemoryPermit, Result},
 };
 
 #[derive(Clone)]
@@ -48,20 +48,23 @@ impl Intake {
         if messages.is_empty() {
             return Ok(Vec::new());
         }
-        self.check_storing(messages.iter().map(|message| message.body.len() as u64).sum())?;
+        let clearance = self.clear(messages.iter().map(|message| message.body.len() as u64).sum())?;
         let (this, room) = (self.clone(), self.room()?);
         let shape = spawn_blocking(move || {
-            this.shaping.pieces(&messages, &Passage { from: &this.from, owner: &this.into.0, room: room.as_deref() })
+            let passage = Passage { from: &this.from, owner: &this.into.0, room: room.as_deref(), clearance };
+            this.shaping.pieces(&messages, &passage)
         });
         Ok(shape.await.map_err(|_| Refusal::Unavailable("the messages could not be checked"))?)
     }
 
     /// Whether the server takes so many bytes just now.
-    pub fn check_storing(&self, size: u64) -> Result<()> {
+    pub fn clear(&self, size: u64) -> Result<Clearance> {
+        let admission = &self.core.admission;
         if self.into.1.is_room() {
-            self.core.evidence.check_publishing()?;
+            admission.clear(size, MemoryPermit::default())
+        } else {
+            admission.clear_hidden(size)
         }
-        self.core.rooms.check_space(size)
     }
 
     /// As many of them as the channel's quota has space for.

@@ -41,11 +41,10 @@ use tokio::sync::Mutex;
 
 use crate::{
     delivery::{Delivery, Outlet},
-    log::Evidence,
     model::{ChannelKind, ChannelRules, CursorId, CursorRow, Filter, Target},
     protocol::xroad::ClientId,
     rooms::Rooms,
-    store::{Result, Store, Tx},
+    store::{Admission, Result, Store, Tx},
 };
 
 /// Of one inward bridge's dead letters, so that a broken producer cannot fill the disk that all rooms share.
@@ -57,7 +56,7 @@ pub struct Core {
     pub store: Store,
     pub rooms: Rooms,
     pub delivery: Arc<Delivery>,
-    pub evidence: Arc<Evidence>,
+    pub admission: Admission,
 }
 
 type Outlets = Vec<(CursorId, Arc<dyn Outlet>)>;

@@ -14,6 +14,7 @@ use crate::{
     },
     protocol::xroad::{ClientId, header},
     rooms::Room,
+    store::{Admitted, Clearance, NoRules},
 };
 
 /// One commit takes no more pieces once it has this many messages, so that publishers are not held up.
@@ -37,7 +38,7 @@ pub struct Shaping {
 /// What some consecutive messages became, or why they are dead letters.
 pub struct Piece {
     pub sources: Range<usize>,
-    pub drafts: Result<Vec<Draft>, String>,
+    pub drafts: Result<Vec<Admitted>, String>,
 }
 
 impl Piece {
@@ -53,6 +54,7 @@ pub struct Passage<'a> {
     pub owner: &'a ClientId,
     /// `None` for a hidden channel, which takes anything.
     pub room: Option<&'a Room>,
+    pub clearance: Clearance,
 }
 
 impl Shaping {
@@ -98,13 +100,14 @@ impl Shaping {
         envelope.event_type = Some(event_type.clone());
     }
 
-    fn finish(&self, mut draft: Draft, passage: &Passage<'_>) -> Result<Draft, String> {
+    fn finish(&self, mut draft: Draft, passage: &Passage<'_>) -> Result<Admitted, String> {
         self.give_type(&mut draft.envelope);
         via::leave(&mut draft.envelope, passage.from)?;
-        match passage.room {
-            Some(room) => room.admit(draft).map_err(|refusal| format!("the room refused it: {}", refusal.cause())),
-            None => Ok(with_keys(draft)),
-        }
+        let admitted = match passage.room {
+            Some(room) => passage.clearance.admit(room, draft),
+            None => passage.clearance.admit(&NoRules, with_keys(draft)),
+        };
+        admitted.map_err(|refusal| format!("the room refused it: {}", refusal.cause()))
     }
 }
 

@@ -58,6 +58,6 @@ impl Cursor<'_> {
     fn keep(&mut self, call: &Message, reply: &Reply) {
         let (into, draft) =
             ((self.channel.name.clone(), reply.channel(call)), reply.to_draft(call, &self.row.owner).into());
-        self.settle(Settled::Reply { call: (self.channel.id, call.sequence), into, draft });
+        self.settle(Settled::Reply { call: call.id, into, draft });
     }
 }

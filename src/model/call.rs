@@ -7,7 +7,7 @@ use http::{
 };
 use uuid::Uuid;
 
-use super::{ChannelKind, Draft, Envelope, Failure, Message, MessageId, Timestamp, field::without_tabs};
+use super::{ChannelKind, Draft, Envelope, Failure, Message, Timestamp, field::without_tabs};
 use crate::protocol::{
     Digest,
     xroad::{CARRIED_BYTES_MAX, ClientId, ServiceId, header},
@@ -79,11 +79,6 @@ impl Reply {
         ChannelKind::Replies(call.envelope.reply_to().filter(|_| self.status != StatusCode::ACCEPTED))
     }
 
-    /// The idempotency keys of a call's replies start with this. A replayed call has several.
-    pub fn key_prefix(call: MessageId) -> String {
-        format!("{call} ")
-    }
-
     /// The message that keeps it. A header that gateways could not carry onwards is left out.
     pub fn to_draft(&self, call: &Message, provider: &ClientId) -> Draft {
         let mut envelope = Envelope {
@@ -114,7 +109,8 @@ impl Reply {
                 envelope = longer;
             }
         }
-        let idempotency_key = Some(format!("{}{}", Self::key_prefix(call.id), Uuid::now_v7()));
+        // A step whose commit only seemed to fail is made again, and must not store the reply twice.
+        let idempotency_key = Some(Uuid::now_v7().to_string());
         Draft { envelope, body: self.body.clone(), idempotency_key }
     }
 

@@ -142,7 +142,7 @@ pub struct Channel {
     pub held: bool,
 }
 
-/// Leave for a subsystem, or for all of a member's, to read what comes after `floor`.
+/// The right of a subsystem, or of all of a member's, to read what comes after `readable_after`.
 #[derive(Clone, Debug)]
 pub struct Grant {
     pub grantee: ClientId,

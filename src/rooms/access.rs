@@ -1,17 +1,16 @@
 //! Who may read a room, and from where.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::{Room, Rooms, Settings, overview::backlog, revoked};
+use super::{Room, revoked};
 use crate::{
     model::{
-        Actor, Change, Channel, ChannelKind, CursorRow, Event, Grant, GrantSource, Page, PageQuery, Record, Refusal,
-        Sequence, State, Target, Timestamp,
+        Actor, Change, Channel, CursorRow, Grant, GrantSource, Page, PageQuery, Record, Refusal, Sequence, State,
+        Target, Timestamp,
     },
     protocol::xroad::ClientId,
-    store::{Impact, Operator, Result, Tx},
+    store::{Impact, Operator, Result, Store, Tx},
 };
 
 /// The operator's word on a client of a room that takes requests.
@@ -30,44 +29,20 @@ pub struct Applicant {
     pub since: Timestamp,
 }
 
-pub struct Configured<T> {
-    /// The rooms and senders that have a backlog, but are not configured.
-    pub orphans: Vec<ClientId>,
-    pub bridges: T,
+/// The operator's decisions on who is let in.
+#[derive(Clone)]
+pub struct Access {
+    store: Store,
 }
 
-impl Rooms {
-    /// Applies a configuration in one transaction with its record and with `bridges`, so that it is all or nothing.
-    /// Whoever it no longer lets in is revoked before this returns. It may not drop a running room that has a backlog.
-    pub async fn configure<T, F>(
-        &self,
-        settings: Settings,
-        event: Event,
-        with_rules: bool,
-        bridges: F,
-    ) -> Result<Configured<T>>
-    where
-        T: Send + 'static,
-        F: Fn(&mut Tx<'_>) -> Result<T> + Send + 'static,
-    {
-        let settings = Arc::new(settings);
-        let mut offered = self.offered.lock().await;
-        let (old, new) = (self.settings(), settings.clone());
-        let apply = self.store.write(move |tx| {
-            let orphans = orphans(tx, &old, &new)?;
-            tx.log(&Record::of_server(event.clone()))?;
-            let offer = new.list_keys(tx)?;
-            if with_rules {
-                new.rooms.values().try_for_each(|room| apply_room(tx, room))?;
-                new.apply_queues(tx)?;
-            }
-            let bridges = revoked::minding_bridges(tx, &bridges)?;
-            Ok((Configured { orphans, bridges }, offer))
-        });
-        let (configured, offer) = apply.await?;
-        *offered = Some(offer);
-        self.settings.store(settings);
-        Ok(configured)
+impl Access {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
+    /// For each subscription from which the configuration has taken something: its id, and what to tell the operator.
+    pub async fn revocation_alarms(&self) -> Result<Vec<(Uuid, String)>> {
+        self.store.read_aside(revoked::alarms).await
     }
 
     pub async fn decide(&self, operator: &Operator, room: &Room, client: ClientId, decision: Decision) -> Result<()> {
@@ -120,38 +95,13 @@ impl Rooms {
     }
 }
 
-fn orphans(tx: &mut Tx<'_>, old: &Settings, new: &Settings) -> Result<Vec<ClientId>> {
-    let mut orphans = Vec::new();
-    for channel in tx.all_channels()? {
-        let is_gone = match channel.kind {
-            ChannelKind::Room => !new.rooms.contains_key(&channel.name),
-            ChannelKind::Queue(_) | ChannelKind::Replies(_) => !new.senders.contains_key(&channel.name),
-            ChannelKind::Proxy(_) | ChannelKind::Bridge(_) => false,
-        };
-        if !is_gone || backlog(tx, &channel)? == 0 {
-            continue;
-        }
-        // A sender goes at once even so, since its certificate may be in other hands.
-        if channel.kind.is_room() && old.rooms.contains_key(&channel.name) {
-            return Err(Refusal::Conflict(format!(
-                "it drops room {}, which has a backlog; keep the room until that is delivered, \
-                 or first make it private with no subscribers",
-                channel.name
-            ))
-            .into());
-        }
-        orphans.push(channel.name);
-    }
-    Ok(orphans)
-}
-
-/// Whoever stays let in, though on other grounds, keeps its floor and so its backlog.
+/// Whoever stays let in, though on other grounds, keeps its `readable_after`, and so its backlog.
 pub(super) fn keeps(room: &Room, grant: &Grant) -> bool {
     let is_approved = grant.source == GrantSource::Approved && room.rules.requests;
     is_approved || room.rules.public || room.subscribers.includes(&grant.grantee)
 }
 
-fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
+pub(super) fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
     let channel = tx.put_room(&room.id, &room.rules)?;
     for listed in &room.subscribers.0 {
         tx.grant(&channel, listed, GrantSource::Listed, channel.head)?;
@@ -170,7 +120,7 @@ fn apply_room(tx: &mut Tx<'_>, room: &Room) -> Result<()> {
             .iter()
             .filter(|listed| grant.source == GrantSource::Listed && grant.grantee.covers(listed))
         {
-            tx.lower_floor(&channel, listed, grant.readable_after)?;
+            tx.lower_readable_after(&channel, listed, grant.readable_after)?;
         }
         tx.end_grant(&channel, &grant)?;
     }

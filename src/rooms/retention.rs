@@ -5,20 +5,29 @@ use std::time::{Duration, Instant};
 use super::Rooms;
 use crate::{
     model::{Channel, ChannelId, ChannelKind, CursorRow, Failure, Place, Record, Sequence, Timestamp},
-    store::{Db, Impact, Listed, Result, Scope, Tx},
+    store::{Db, Impact, Listed, Result, Scope, Store, Tx},
 };
 
 /// One transaction removes no more than this, so that publishers are not held up.
 const MESSAGES_MAX: u64 = 1000;
 const BYTES_MAX: u64 = 8 << 20;
 
-impl Rooms {
+pub struct Retention {
+    store: Store,
+    rooms: Rooms,
+}
+
+impl Retention {
+    pub fn new(store: Store, rooms: Rooms) -> Self {
+        Self { store, rooms }
+    }
+
     pub async fn prune_forever(self) {
         let mut last = Instant::now();
         self.prune_or_warn().await;
         loop {
             // Looked at afresh each second, since a reload may shorten a retention.
-            let settings = self.settings();
+            let settings = self.rooms.settings();
             let retentions = settings.rooms.values().map(|room| room.rules.retention);
             let shortest = retentions
                 .chain(settings.senders.values().map(|sender| sender.rules.retention))
@@ -58,7 +67,7 @@ impl Rooms {
             while self.store.write(move |tx| prune_some(tx, channel)).await? {}
         }
         // Free pages are reused, so the file is cut back only when the disk is short.
-        while self.check_space(BYTES_MAX * 4).is_err() && self.store.write(|tx| tx.shrink()).await? {}
+        while self.store.check_space(BYTES_MAX * 4).is_err() && self.store.write(|tx| tx.shrink()).await? {}
         Ok(())
     }
 }

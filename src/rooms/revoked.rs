@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Rooms, progress};
+use super::progress;
 use crate::{
     model::{
         Actor, Change, Channel, CursorId, CursorRow, Event, Failure, GrantSource, Place, Record, Refusal, Sequence,
@@ -86,32 +86,26 @@ impl Withheld {
     }
 }
 
-impl Rooms {
-    /// For each subscription from which the configuration has taken something: its id, and what to tell the operator.
-    pub async fn revocation_alarms(&self) -> Result<Vec<(Uuid, String)>> {
-        let read = self.store.read_aside(|db| {
-            let (mut alarms, mut scans) = (Vec::new(), 0);
-            for (id, backlog) in db.alarming_backlogs()? {
-                let Some(loaded) = db.load_cursor(id)? else { continue };
-                scans += usize::from(!loaded.cursor.options.event_types.0.is_empty());
-                let scan_max = if scans <= SCANS_MAX { SCAN_MAX } else { 0 };
-                let withheld = Withheld::count(db, &loaded.channel, &loaded.cursor, &backlog, scan_max)?;
-                if !withheld.is_empty() {
-                    alarms.push((loaded.cursor.public_id, withheld.alarm(&loaded.channel, &loaded.cursor)));
-                }
-                if alarms.len() == ALARMS_MAX {
-                    break;
-                }
-            }
-            Ok(alarms)
-        });
-        read.await
+pub(super) fn alarms(db: &mut Db<'_>) -> Result<Vec<(Uuid, String)>> {
+    let (mut alarms, mut scans) = (Vec::new(), 0);
+    for (id, backlog) in db.alarming_backlogs()? {
+        let Some(loaded) = db.load_cursor(id)? else { continue };
+        scans += usize::from(!loaded.cursor.options.event_types.0.is_empty());
+        let scan_max = if scans <= SCANS_MAX { SCAN_MAX } else { 0 };
+        let withheld = Withheld::count(db, &loaded.channel, &loaded.cursor, &backlog, scan_max)?;
+        if !withheld.is_empty() {
+            alarms.push((loaded.cursor.public_id, withheld.alarm(&loaded.channel, &loaded.cursor)));
+        }
+        if alarms.len() == ALARMS_MAX {
+            break;
+        }
     }
+    Ok(alarms)
 }
 
 /// Keeps the place of `cursor`, which is about to lose everything up to `last`, and its dead letters up to there.
 pub(super) fn set_aside(tx: &mut Tx<'_>, cursor: &CursorRow, last: Sequence, by: Actor) -> Result<()> {
-    let mut backlog = standing(cursor, matches!(by, Actor::Configuration));
+    let mut backlog = backlog_of(cursor, matches!(by, Actor::Configuration));
     match tx.revoked_backlog(cursor.id)? {
         Some(earlier) if earlier.raises_alarm => {
             backlog.readable_after = backlog.readable_after.min(earlier.readable_after);
@@ -126,12 +120,12 @@ pub(super) fn set_aside(tx: &mut Tx<'_>, cursor: &CursorRow, last: Sequence, by:
     tx.set_dead_letters_aside(cursor.id, last)
 }
 
-fn standing(cursor: &CursorRow, raises_alarm: bool) -> RevokedBacklog {
+fn backlog_of(cursor: &CursorRow, raises_alarm: bool) -> RevokedBacklog {
     let CursorRow { state, readable_after, place, .. } = *cursor;
     RevokedBacklog { raises_alarm, state, readable_after, position: place.position, resumed: None, expired: 0 }
 }
 
-/// `cursor` goes on from where it now stands, so its revoked backlog grows no more.
+/// `cursor` goes on from its present position, so its revoked backlog grows no more.
 pub(super) fn resume(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow) -> Result<()> {
     let Some(mut backlog) = tx.revoked_backlog(cursor.id)? else { return Ok(()) };
     backlog.resumed = Some(cursor.place.position);
@@ -142,13 +136,16 @@ pub(super) fn resume(tx: &mut Tx<'_>, channel: &Channel, cursor: &CursorRow) -> 
 }
 
 /// Runs `configure`, and notes the bridges that it leaves out. A bridge keeps its own place and dead letters.
-pub(super) fn minding_bridges<T>(tx: &mut Tx<'_>, configure: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+pub(super) fn noting_revoked_bridges<T>(
+    tx: &mut Tx<'_>,
+    configure: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
     let revoked = tx.bridge_cursors()?.into_iter().filter(|cursor| cursor.state == State::Revoked);
     let revoked_before: HashSet<CursorId> = revoked.map(|cursor| cursor.id).collect();
     let configured = configure(tx)?;
     for cursor in tx.bridge_cursors()? {
         match (revoked_before.contains(&cursor.id), cursor.state == State::Revoked) {
-            (false, true) => tx.put_revoked_backlog(cursor.id, &standing(&cursor, true))?,
+            (false, true) => tx.put_revoked_backlog(cursor.id, &backlog_of(&cursor, true))?,
             (true, false) => tx.delete_revoked_backlog(cursor.id)?,
             _ => {}
         }
@@ -211,7 +208,8 @@ pub fn reinstate(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow) -> 
     tx.save_cursor(cursor, if has_gap { Impact::Fence } else { Impact::Revision })
 }
 
-/// Lets the owner, and no other subsystem of its member, read after `floor` again. Returns its floor.
+/// Lets the owner, and no other subsystem of its member, read after `readable_after` again.
+/// Returns the sequence after which it may then read.
 fn restore_access(
     tx: &mut Tx<'_>,
     channel: &Channel,

@@ -6,8 +6,8 @@ use http::HeaderName;
 
 use super::EventType;
 use crate::{
-    model::{ChannelRules, Refusal},
-    protocol::xroad::ClientId,
+    model::{ChannelRules, Envelope, Refusal},
+    protocol::xroad::{ClientId, header},
 };
 
 pub const NO_GUEST: Refusal =
@@ -49,12 +49,21 @@ impl Room {
             || self.forward_headers.contains(name)
     }
 
+    /// Drops the headers that this room does not pass on, from a message that comes over a bridge.
+    pub fn screen(&self, envelope: &mut Envelope) {
+        // Any other of our own would overwrite what we sign.
+        let carried = [header::VIA, header::ORIGIN, header::PART, header::NULL];
+        envelope
+            .headers
+            .retain(|name, _| name.parse().is_ok_and(|name| self.passes_on(&name) || carried.contains(&name)));
+    }
+
     pub fn access(&self) -> &'static str {
         if self.rules.public { "public" } else { "private" }
     }
 }
 
-/// Subsystems, and members that stand for all of theirs.
+/// Subsystems, and members with all of theirs.
 #[derive(Clone, Default)]
 pub struct Roster(pub BTreeSet<ClientId>);
 

@@ -25,9 +25,9 @@ use crate::{
     delivery::Delivery,
     log::Evidence,
     net::inbound,
-    rooms::{Rooms, mark_restored},
+    rooms::{Recovery, Retention, Rooms, mark_restored},
     server::config::Config,
-    store::Store,
+    store::{Admission, Store},
     stream::Streams,
     telemetry::alarms::Alarms,
 };
@@ -80,14 +80,25 @@ impl Server {
         let delivery = Delivery::new(store.clone(), alarms.clone(), config.delivery.clone(), stop.clone());
         let evidence =
             Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
+        let admission = Admission::new(store.clone(), {
+            let evidence = Arc::clone(&evidence);
+            move || evidence.check_publishing()
+        });
         let streams = config
             .streams
             .clone()
-            .map(|settings| Streams::new(store.clone(), rooms.clone(), delivery.clone(), evidence.clone(), settings));
-        let api = Api::new(config.api.clone(), rooms.clone(), delivery.clone(), evidence.clone(), streams.clone());
+            .map(|settings| Streams::new(store.clone(), rooms.clone(), delivery.clone(), admission.clone(), settings));
+        let api = Api::new(
+            config.api.clone(),
+            &store,
+            rooms.clone(),
+            admission.clone(),
+            delivery.clone(),
+            evidence.clone(),
+            streams.clone(),
+        );
         let tls = Arc::new(ArcSwap::new(config.tls.clone()));
-        let core =
-            Core { store: store.clone(), rooms: rooms.clone(), delivery: delivery.clone(), evidence: evidence.clone() };
+        let core = Core { store: store.clone(), rooms: rooms.clone(), delivery: delivery.clone(), admission };
         let health = Health {
             evidence: evidence.clone(),
             store: store.clone(),
@@ -109,8 +120,8 @@ impl Server {
         };
         reloader.apply(&config, Occasion::Start).await.context("cannot apply the configuration")?;
 
-        // Before anyone can call. `release` tries again, and tells the operator what stands in the way.
-        if let Err(error) = rooms.carry_over().await {
+        // Before anyone can call. `release` tries again, and tells the operator what prevents it.
+        if let Err(error) = Recovery::new(store.clone()).carry_over().await {
             tracing::warn!("cannot carry erasures and revocations over from the replaced database: {error}");
         }
         housekeeping::look(&store, &alarms).await;
@@ -125,9 +136,9 @@ impl Server {
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
         tasks.spawn(until(stop.clone(), housekeeping::run(store.clone(), alarms.clone())));
-        tasks.spawn(until(stop.clone(), store.follow_database()));
+        tasks.spawn(until(stop.clone(), store.clone().follow_database()));
         tasks.spawn(until(stop.clone(), keys::watch(rooms.clone(), alarms)));
-        tasks.spawn(until(stop.clone(), rooms.prune_forever()));
+        tasks.spawn(until(stop.clone(), Retention::new(store, rooms).prune_forever()));
         tasks.spawn(until(stop.clone(), reloader.follow(config, hangup)));
         tasks.spawn(until(stop.clone(), systemd::feed_watchdog(health.clone())));
         tasks.spawn(until(stop.clone(), keep_probing(health)));

@@ -84,7 +84,7 @@ impl Reloader {
                 "this room or sender has a backlog but is not configured; put it back to deliver that",
             );
         }
-        self.mind_expiries(config);
+        self.warn_of_expiries(config);
         self.admin.mind_revocations().await;
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Reloader {
                 _ = hangup.recv() => true,
                 () = sleep(LOOK_EVERY) => false,
             };
-            self.mind_expiries(&running);
+            self.warn_of_expiries(&running);
             if !is_asked {
                 if !running.watched.have_changed() {
                     continue;
@@ -141,7 +141,7 @@ impl Reloader {
         Ok(config)
     }
 
-    fn mind_expiries(&self, config: &Config) {
+    fn warn_of_expiries(&self, config: &Config) {
         let expiring = config.watched.expiring(Utc::now());
         self.alarms
             .clear_where(|subject| matches!(subject, Subject::Certificate(file) if !expiring.contains_key(file)));

@@ -1,34 +1,10 @@
 //! What bridges keep beyond channels and cursors.
 
-use std::{collections::HashSet, ops::Range};
-
-use super::{Db, Impact, Result, Tx, cursors::health_json, sql::ToValue};
-use crate::{
-    model::{
-        Actor, Change, Channel, ChannelId, CursorId, CursorRow, Draft, Failure, Health, MessageId, Place, Receipt,
-        Record, Sequence, SourcePosition, State,
-    },
-    protocol::Digest,
+use super::{Admitted, Db, HopId, HopProgress, Impact, Result, Tx, cursors::health_json};
+use crate::model::{
+    Actor, Change, Channel, ChannelId, CursorId, CursorRow, Failure, Health, MessageId, Place, Receipt, Record,
+    Sequence, State,
 };
-
-/// How many arrivals back a repeat is recognised.
-const ARRIVALS_REMEMBERED: u64 = 100_000;
-const FORGET_EVERY: u64 = 10_000;
-
-/// Stands for an arrival's id.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fingerprint(u128);
-
-impl Fingerprint {
-    pub fn of(digest: Digest) -> Self {
-        Self(digest.as_bytes().first_chunk().copied().map_or(0, u128::from_be_bytes))
-    }
-
-    /// Its row in `sources`, whose position is the arrival's number.
-    fn row(self) -> String {
-        format!("#{:032x}", self.0)
-    }
-}
 
 /// Why an arrival is a dead letter.
 pub struct DeadArrival {
@@ -40,18 +16,10 @@ pub struct DeadArrival {
 /// What a bridge made of some messages: a copy, an aggregate, or parts.
 pub struct Derived {
     pub sources: Vec<MessageId>,
-    pub drafts: Vec<Draft>,
+    pub drafts: Vec<Admitted>,
 }
 
 impl Db<'_> {
-    pub fn known_arrivals(&mut self, hidden: ChannelId, fingerprints: &[Fingerprint]) -> Result<HashSet<Fingerprint>> {
-        let mut known = HashSet::new();
-        for fingerprint in fingerprints {
-            known.extend(self.source_position(hidden, &fingerprint.row())?.map(|_| *fingerprint));
-        }
-        Ok(known)
-    }
-
     /// Whether none of these, which are in order, has been withdrawn.
     pub fn are_intact(&mut self, channel: ChannelId, sequences: &[Sequence]) -> Result<bool> {
         let Some((first, last)) = sequences.first().zip(sequences.last()) else { return Ok(true) };
@@ -64,7 +32,7 @@ impl Tx<'_> {
     /// Makes these the bridges' cursors. Any other is revoked but keeps its place, so that a bridge
     /// that was left out by mistake loses nothing.
     pub fn keep_bridge_cursors(&mut self, wanted: &[CursorRow]) -> Result<()> {
-        for id in self.all("SELECT id FROM cursors WHERE target LIKE 'bridge:%'", &[], |row| row.take())? {
+        for id in self.all("SELECT id FROM cursors WHERE kind = 'bridge'", &[], |row| row.take())? {
             let Some(loaded) = self.load_cursor(id)? else { continue };
             let (mut cursor, channel) = (loaded.cursor, loaded.channel);
             let change = match wanted.iter().find(|wanted| wanted.id == id) {
@@ -132,22 +100,14 @@ impl Tx<'_> {
         if receipts.is_empty() { Ok(()) } else { self.save_cursor(&cursor, Impact::Fence) }
     }
 
-    /// `numbers` are those of all the arrivals in this commit. No fingerprint may be known already.
-    pub fn remember_arrivals(&mut self, hidden: ChannelId, new: &[Fingerprint], numbers: Range<u64>) -> Result<()> {
-        let (rows, number) = (new.iter().map(|it| it.row()).collect::<Vec<_>>(), format!("{:020}", numbers.end));
-        let values: Vec<&dyn ToValue> = rows.iter().flat_map(|row| [&hidden as &dyn ToValue, row, &number]).collect();
-        self.writes += 1;
-        self.sql.insert_rows("sources (channel, source, position)", 3, &values)?;
-        if numbers.start / FORGET_EVERY < numbers.end / FORGET_EVERY {
-            let oldest = format!("{:020}", numbers.end.saturating_sub(ARRIVALS_REMEMBERED));
-            let sql = "DELETE FROM sources WHERE channel = $1 AND source LIKE '#%' AND position < $2";
-            self.execute(sql, &[&hidden, &oldest])?;
-        }
-        Ok(())
-    }
-
     /// As [`Tx::append`], and links each new message to its sources.
-    pub fn append_derived(&mut self, mut into: Channel, derived: &[Derived], position: &SourcePosition) -> Result<()> {
+    pub fn append_derived(
+        &mut self,
+        mut into: Channel,
+        derived: &[Derived],
+        hop: HopId,
+        progress: HopProgress,
+    ) -> Result<()> {
         for Derived { sources, drafts } in derived {
             for (part, draft) in drafts.iter().enumerate() {
                 let id = self.id_for_derived(&into, sources, part)?;
@@ -157,6 +117,6 @@ impl Tx<'_> {
             }
         }
         self.save_head(&into)?;
-        self.save_source(into.id, position)
+        self.save_hop(into.id, hop, progress)
     }
 }

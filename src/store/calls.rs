@@ -2,11 +2,11 @@
 
 use uuid::Uuid;
 
-use super::{Db, Result, Tx};
-use crate::{
-    model::{Channel, ChannelId, ChannelKind, Draft, Heading, Message, MessageId, Receipt, Refusal, call::Reply},
-    protocol::xroad::ClientId,
-};
+use super::{Admitted, Db, Result, Tx};
+use crate::model::{Channel, ChannelId, Draft, Heading, Message, MessageId, Receipt, Refusal};
+
+const REPLIES: &str =
+    "SELECT m.id FROM replies r JOIN messages m ON m.channel = r.channel AND m.sequence = r.sequence WHERE r.call = $1";
 
 impl Db<'_> {
     pub fn channel_of(&mut self, message: MessageId) -> Result<Option<ChannelId>> {
@@ -14,13 +14,8 @@ impl Db<'_> {
     }
 
     /// The newest reply to a call.
-    pub fn reply_to(&mut self, replies: ChannelId, provider: &ClientId, call: MessageId) -> Result<Option<MessageId>> {
-        let prefix = Reply::key_prefix(call);
-        self.value(
-            "SELECT id FROM messages WHERE channel = $1 AND publisher = $2
-             AND idempotency_key > $3 AND idempotency_key < $4 ORDER BY idempotency_key DESC LIMIT 1",
-            &[&replies, provider, &prefix, &format!("{prefix}~")],
-        )
+    pub fn reply_to(&mut self, replies: ChannelId, call: MessageId) -> Result<Option<MessageId>> {
+        self.value(&format!("{REPLIES} AND r.channel = $2 ORDER BY r.sequence DESC LIMIT 1"), &[&call, &replies])
     }
 
     /// What goes when a message is erased: the other calls that share its body, and the replies to them
@@ -29,15 +24,7 @@ impl Db<'_> {
         let copies = self.fan_out_of(id).and_then(|fan_out| self.copies(fan_out.unwrap_or(id.0)))?;
         let mut related = if copies.is_empty() { vec![id] } else { copies };
         for call in related.clone() {
-            let queue = self.find_message(call)?.map(|call| self.channel(call.channel)).transpose()?;
-            let Some(Channel { name, kind: ChannelKind::Queue(service), .. }) = queue else { continue };
-            let prefix = Reply::key_prefix(call);
-            related.extend(self.all(
-                "SELECT id FROM messages WHERE publisher = $2 AND idempotency_key > $3 AND idempotency_key < $4
-                 AND channel IN (SELECT id FROM channels WHERE name = $1 AND kind LIKE 'replies%')",
-                &[&name, &service.owner(), &prefix, &format!("{prefix}~")],
-                |row| row.take::<MessageId>(),
-            )?);
+            related.extend(self.all(REPLIES, &[&call], |row| row.take::<MessageId>())?);
         }
         Ok(related)
     }
@@ -54,7 +41,7 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// Puts one message into each of `queues`, with the body stored once. Returns the fan-out's id.
-    pub fn fan_out(&mut self, queues: Vec<Channel>, draft: &Draft) -> Result<Uuid> {
+    pub fn fan_out(&mut self, queues: Vec<Channel>, draft: &Admitted) -> Result<Uuid> {
         let earlier = queues.iter().map(|queue| self.earlier_receipt(queue.id, draft)).collect::<Result<Vec<_>>>()?;
         if let Some(first) = earlier.iter().flatten().next() {
             let fan_out = self.fan_out_of(first.id)?.ok_or(Refusal::KeyReused)?;
@@ -79,6 +66,19 @@ impl Tx<'_> {
             }
         }
         Ok(fan_out)
+    }
+
+    /// Keeps a reply to `call`. A step that is made again brings the same draft, which is stored once.
+    pub(super) fn add_reply(&mut self, replies: Channel, call: MessageId, reply: &Draft) -> Result<()> {
+        let channel = replies.id;
+        for receipt in self.append_own(replies, [reply])? {
+            let sql = "INSERT INTO replies (channel, sequence, call) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            self.execute(sql, &[&channel, &receipt.sequence, &call])?;
+            if self.channel_of(call)?.is_some() {
+                self.link(call, receipt.id)?;
+            }
+        }
+        Ok(())
     }
 
     /// Numbers and logs a message, but keeps nothing else of it.

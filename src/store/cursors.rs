@@ -14,7 +14,7 @@ use crate::{
 const SELECT: &str = "SELECT id, public_id, channel, owner, target, options_json, state, created, run, floor, position,
                              previous, served, health_json, fence, revision, node FROM cursors";
 
-const NO_BRIDGE: &str = "target NOT LIKE 'bridge:%'";
+const NO_BRIDGE: &str = "kind <> 'bridge'";
 
 /// What a step must find unchanged.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +67,15 @@ fn cursor(row: &mut Row<'_>) -> Result<CursorRow> {
     })
 }
 
+/// For the column `kind`.
+fn kind_of(target: &Target) -> &'static str {
+    match target {
+        Target::Service(_) => "service",
+        Target::Name(_) => "name",
+        Target::Bridge(_) => "bridge",
+    }
+}
+
 pub(super) fn health_json(health: &Health) -> Result<Option<String>> {
     Ok((*health != Health::default()).then(|| serde_json::to_string(health)).transpose()?)
 }
@@ -103,7 +112,7 @@ impl Db<'_> {
     }
 
     pub fn bridge_cursors(&mut self) -> Result<Vec<CursorRow>> {
-        self.all(&format!("{SELECT} WHERE NOT ({NO_BRIDGE})"), &[], cursor)
+        self.all(&format!("{SELECT} WHERE kind = 'bridge'"), &[], cursor)
     }
 
     pub fn cursor_for(&mut self, channel: ChannelId, owner: &ClientId, target: &Target) -> Result<Option<CursorRow>> {
@@ -138,7 +147,7 @@ impl Db<'_> {
         self.all("SELECT id FROM cursors WHERE state = 'active'", &[], |row| row.take())
     }
 
-    pub fn cursors_held_by(&mut self, channel: ChannelId, member: &ClientId) -> Result<u64> {
+    pub fn count_cursors_of(&mut self, channel: ChannelId, member: &ClientId) -> Result<u64> {
         let count = self.value("SELECT COUNT(*) FROM cursors WHERE channel = $1 AND member = $2", &[&channel, member]);
         Ok(count?.unwrap_or(0))
     }
@@ -166,9 +175,9 @@ impl Tx<'_> {
         let (public_id, now) = (Uuid::new_v4(), self.now());
         self.execute(
             "INSERT INTO cursors (public_id, channel, member, owner, target, options_json, state, created, run, floor,
-                                  position, previous, served)
-             VALUES ($1, $2, $3, $4, $5, '{}', 'pending', $6, $1, 0, 0, 0, 0)",
-            &[&public_id, &channel, &owner.member(), owner, target, &now],
+                                  position, previous, served, kind)
+             VALUES ($1, $2, $3, $4, $5, '{}', 'pending', $6, $1, 0, 0, 0, 0, $7)",
+            &[&public_id, &channel, &owner.member(), owner, target, &now, &kind_of(target)],
         )?;
         Ok(self.cursor_for(channel, owner, target)?.ok_or(Refusal::NoSubscription)?)
     }
@@ -194,7 +203,8 @@ impl Tx<'_> {
     pub fn save_cursor(&mut self, cursor: &CursorRow, impact: Impact) -> Result<()> {
         self.execute(
             "UPDATE cursors SET target = $2, options_json = $3, state = $4, run = $5, floor = $6, position = $7,
-                                previous = $8, served = $9, health_json = $10, fence = fence + $11, revision = revision + 1
+                                previous = $8, served = $9, health_json = $10, fence = fence + $11,
+                                revision = revision + 1, kind = $12
              WHERE id = $1",
             &[
                 &cursor.id,
@@ -208,6 +218,7 @@ impl Tx<'_> {
                 &cursor.served,
                 &health_json(&cursor.health)?,
                 &(impact == Impact::Fence),
+                &kind_of(&cursor.target),
             ],
         )?;
         self.notices.push(Notice::Cursor(cursor.id));

@@ -58,7 +58,7 @@ impl Tx<'_> {
         for reached in reached {
             let channel = self.empty(&reached)?;
             let message = reached.message;
-            // A publisher's key may name a person. A reply's is ours, and tells that its call was delivered.
+            // A publisher's key may name a person. A reply's is ours, and keeps a repeated step from storing it again.
             if !matches!(channel.kind, ChannelKind::Replies(_)) {
                 self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message.id])?;
             }

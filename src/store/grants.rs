@@ -53,7 +53,12 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub fn lower_floor(&mut self, channel: &Channel, grantee: &ClientId, readable_after: Sequence) -> Result<()> {
+    pub fn lower_readable_after(
+        &mut self,
+        channel: &Channel,
+        grantee: &ClientId,
+        readable_after: Sequence,
+    ) -> Result<()> {
         let sql = "UPDATE grants SET floor = $3 WHERE channel = $1 AND grantee = $2 AND floor > $3";
         self.execute(sql, &[&channel.id, grantee, &readable_after]).map(drop)
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Db, Result, Tx, tx::Notice};
+use super::{Admitted, Db, Result, Tx, tx::Notice};
 use crate::{
     model::{
-        Channel, ChannelId, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record, Refusal, Sequence,
-        SourcePosition, Timestamp, codec,
+        Channel, ChannelId, ChannelKind, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record,
+        Refusal, Sequence, SourcePosition, Timestamp, codec,
     },
     protocol::{Digest, xroad::ClientId},
 };
@@ -96,11 +96,6 @@ impl Db<'_> {
         )
     }
 
-    /// How far a source outside the store has been read into a channel.
-    pub fn source_position(&mut self, channel: ChannelId, source: &str) -> Result<Option<String>> {
-        self.value("SELECT position FROM sources WHERE channel = $1 AND source = $2", &[&channel, &source])
-    }
-
     pub fn published_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<Option<Timestamp>> {
         self.value("SELECT published FROM messages WHERE channel = $1 AND sequence = $2", &[&channel, &sequence])
     }
@@ -123,16 +118,19 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// Stores all of `drafts` and the position of their source, or nothing. `channel` is as this transaction read it.
-    pub fn append(
+    /// Stores all of `messages`, or nothing. `channel` is as this transaction read it.
+    pub fn append(&mut self, channel: Channel, messages: &[Admitted]) -> Result<Vec<Receipt>> {
+        self.append_own(channel, messages.iter().map(|message| &**message))
+    }
+
+    /// For what must never be refused: a reply, or the members that are left of an aggregate.
+    pub(super) fn append_own<'d>(
         &mut self,
         mut channel: Channel,
-        drafts: &[Draft],
-        source: Option<&SourcePosition>,
+        drafts: impl IntoIterator<Item = &'d Draft>,
     ) -> Result<Vec<Receipt>> {
-        let receipts = drafts.iter().map(|draft| self.add(&mut channel, draft)).collect::<Result<_>>()?;
+        let receipts = drafts.into_iter().map(|draft| self.add(&mut channel, draft)).collect::<Result<_>>()?;
         self.save_head(&channel)?;
-        source.map_or(Ok(()), |source| self.save_source(channel.id, source))?;
         Ok(receipts)
     }
 
@@ -141,7 +139,7 @@ impl Tx<'_> {
     pub fn append_arrivals(
         &mut self,
         mut channel: Channel,
-        drafts: &[Draft],
+        drafts: &[Admitted],
         origins: &[Option<String>],
         source: Option<&SourcePosition>,
     ) -> Result<Vec<Option<Receipt>>> {
@@ -159,17 +157,8 @@ impl Tx<'_> {
         Ok(receipts)
     }
 
-    pub(super) fn save_source(&mut self, channel: ChannelId, source: &SourcePosition) -> Result<()> {
-        self.execute(
-            "INSERT INTO sources (channel, source, position) VALUES ($1, $2, $3)
-             ON CONFLICT (channel, source) DO UPDATE SET position = excluded.position",
-            &[&channel, &source.source, &source.position],
-        )
-        .map(drop)
-    }
-
     /// [`Tx::append`] for one message. Publishes that commit together read their room once.
-    pub fn publish(&mut self, room: &ClientId, draft: &Draft) -> Result<Receipt> {
+    pub fn publish(&mut self, room: &ClientId, draft: &Admitted) -> Result<Receipt> {
         let known = self.last_room.take().filter(|(channel, writes)| channel.name == *room && *writes == self.writes);
         let mut channel = known.map_or_else(|| self.room(room), |(channel, _)| Ok(channel))?;
         let receipt = self.add(&mut channel, draft)?;
@@ -274,6 +263,9 @@ impl Tx<'_> {
         self.index_expiring(channel.id, last)?;
         self.remove_bodies(channel.id, channel.expired_through + 1, last)?;
         self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
+        if let ChannelKind::Replies(_) = channel.kind {
+            self.execute("DELETE FROM replies WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
+        }
         self.execute("UPDATE channels SET tail = $2 WHERE id = $1", &[&channel.id, &last])?;
         self.log(&Record::of_channel(channel, Event::Expire).about(channel.expired_through + 1, last)).map(drop)
     }
@@ -316,13 +308,14 @@ mod tests {
                     idempotency_key: None,
                 };
                 let source = SourcePosition { source: "topic".into(), position: position.into() };
-                tx.append(room, &bodies.iter().map(draft).collect::<Vec<_>>(), Some(&source))
+                let messages: Vec<_> = bodies.iter().map(draft).map(Admitted::unchecked).collect();
+                tx.append_arrivals(room, &messages, &vec![None; messages.len()], Some(&source))
             })
         };
-        assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].sequence, Sequence(2));
+        assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].unwrap().sequence, Sequence(2));
         append(&["c", "over the quota"], "4").await.unwrap_err();
         let position = store.read(|db| db.value::<String>("SELECT position FROM sources", &[])).await;
         assert_eq!(position.unwrap().as_deref(), Some("2"));
-        assert_eq!(append(&["d"], "5").await.unwrap()[0].sequence, Sequence(3));
+        assert_eq!(append(&["d"], "5").await.unwrap()[0].unwrap().sequence, Sequence(3));
     }
 }

@@ -3,6 +3,7 @@
 //! An operation is a plain function over [`Db`] (reading) or [`Tx`] (writing), run on the store's
 //! own threads. Each is written once: only a [`backend::Backend`] knows which database is underneath.
 
+mod admission;
 mod archives;
 mod backend;
 mod bridges;
@@ -40,6 +41,7 @@ mod search;
 mod secret;
 mod served;
 mod signals;
+mod sources;
 mod sql;
 mod sqlite;
 mod step;
@@ -53,15 +55,19 @@ mod withdrawal;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
 
+pub use admission::{Admission, Admitted, Clearance, MemoryPermit, NoRules, Rules, check_related_keys};
 use anyhow::Context;
 pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;
 pub use backend::Scope;
-pub use bridges::{DeadArrival, Derived, Fingerprint};
+pub use bridges::{DeadArrival, Derived};
 pub use clock::{SAVE_TIME_EVERY, WrongClock};
 pub use cursors::{Impact, Loaded, Version};
 pub use erasures::Erasure;
@@ -81,6 +87,7 @@ pub use revoked::RevokedBacklog;
 pub use seals::{StoredSeal, Stream};
 pub use search::LogFilter;
 pub use signals::Signals;
+pub use sources::{Fingerprint, HopId, HopProgress};
 pub use step::{Attempt, Effect, Settled, Stepped};
 use threads::Threads;
 pub use tickets::Ticket;
@@ -148,6 +155,7 @@ struct Shared {
     /// Cancelled once the database has gone back in time, since all that this process remembers may then be wrong.
     superseded: CancellationToken,
     wal_holds_removed: AtomicBool,
+    min_free_space: AtomicU64,
 }
 
 impl Store {
@@ -191,6 +199,7 @@ impl Store {
             superseded,
             // The last run may have ended before it could empty it.
             wal_holds_removed: AtomicBool::new(true),
+            min_free_space: AtomicU64::new(0),
         });
         let threads = Threads::start(state_dir, writer, checkpointer, readers, mark, &shared)?;
         Ok(Self { threads: Arc::new(threads), shared })

@@ -63,10 +63,10 @@ impl Db<'_> {
 
     pub fn holdings(&mut self) -> Result<Vec<Holding>> {
         self.all(
-            "SELECT c.id, h.name, c.node, c.revision, CASE WHEN c.target LIKE 'bridge:%'
+            "SELECT c.id, h.name, c.node, c.revision, CASE WHEN c.kind = 'bridge'
                     THEN (SELECT MIN(id) FROM cursors WHERE target = c.target) ELSE c.id END
              FROM cursors c JOIN channels h ON h.id = c.channel
-             WHERE c.state = 'active' AND h.held = 0 AND (c.target LIKE '%/%' OR c.target LIKE 'bridge:%')",
+             WHERE c.state = 'active' AND h.held = 0 AND c.kind IN ('service', 'bridge')",
             &[],
             |row| {
                 Ok(Holding {

@@ -2,7 +2,7 @@
 
 use super::{Result, Tx, Version, cursors::health_json};
 use crate::model::{
-    ChannelId, ChannelName, Draft, Event, Failure, Health, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
+    ChannelName, Draft, Event, Failure, Health, MessageId, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
 };
 
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub enum Settled {
     },
     /// The reply to a call, for this channel of its sender.
     Reply {
-        call: (ChannelId, Sequence),
+        call: MessageId,
         into: ChannelName,
         draft: Box<Draft>,
     },
@@ -146,17 +146,13 @@ impl Tx<'_> {
                 record.as_deref().map(|record| self.log(record)).transpose()?;
             }
             Settled::Replayed { run, dead } => self.end_replay(cursor, *run, dead.as_ref())?,
-            Settled::Reply { call: (queue, sequence), into: (sender, kind), draft } => {
+            Settled::Reply { call, into: (sender, kind), draft } => {
                 // The reply to a call that was erased meanwhile may quote it.
-                let call = self.heading_at(*queue, *sequence)?;
-                if call.as_ref().is_some_and(|call| call.withdrawn) {
+                if self.heading(*call)?.is_some_and(|call| call.withdrawn) {
                     return Ok(());
                 }
                 let replies = self.named_channel(sender, kind)?;
-                let receipts = self.append(replies, std::slice::from_ref(draft), None)?;
-                for (call, reply) in call.iter().zip(receipts) {
-                    self.link(call.id, reply.id)?;
-                }
+                self.add_reply(replies, *call, draft)?;
             }
             Settled::Health(health) => {
                 self.execute("UPDATE cursors SET health_json = $2 WHERE id = $1", &[&cursor, &health_json(health)?])?;

@@ -79,7 +79,7 @@ impl Tx<'_> {
         let mut channel = channel.clone();
         channel.rules.quota = None;
         let id = channel.id;
-        for (receipt, (_, member)) in self.append(channel, &drafts, None)?.iter().zip(members) {
+        for (receipt, (_, member)) in self.append_own(channel, &drafts)?.iter().zip(members) {
             member.source.map_or(Ok(()), |source| self.link(source, receipt.id))?;
         }
         self.drop_letters_at(id, whole.sequence)

@@ -24,10 +24,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     delivery::Delivery,
-    log::Evidence,
     protocol::{certificate::Fingerprint, xroad::ClientId},
-    rooms::Rooms,
-    store::Store,
+    rooms::{Publishing, Rooms, Subscriptions},
+    store::{Admission, Store},
 };
 
 #[derive(Clone)]
@@ -46,7 +45,9 @@ pub struct Streams {
     store: Store,
     rooms: Rooms,
     delivery: Arc<Delivery>,
-    evidence: Arc<Evidence>,
+    admission: Admission,
+    publishing: Publishing,
+    subscriptions: Subscriptions,
     settings: ArcSwap<Settings>,
     /// Cancelled by the next reload.
     reload: Mutex<CancellationToken>,
@@ -58,11 +59,21 @@ impl Streams {
         store: Store,
         rooms: Rooms,
         delivery: Arc<Delivery>,
-        evidence: Arc<Evidence>,
+        admission: Admission,
         settings: Settings,
     ) -> Arc<Self> {
         let settings = ArcSwap::from_pointee(settings);
-        Arc::new(Self { store, rooms, delivery, evidence, settings, reload: Mutex::default(), open: Mutex::default() })
+        Arc::new(Self {
+            publishing: Publishing::new(store.clone(), admission.clone()),
+            subscriptions: Subscriptions::new(store.clone(), rooms.clone()),
+            store,
+            rooms,
+            delivery,
+            admission,
+            settings,
+            reload: Mutex::default(),
+            open: Mutex::default(),
+        })
     }
 
     /// Voids the tickets and ends the open streams, since whoever got them may no longer be listed.

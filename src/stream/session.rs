@@ -21,7 +21,7 @@ use crate::{
         NO_GUEST,
         relay::{self, GuestBatch},
     },
-    store::{self, Ticket},
+    store::{self, MemoryPermit, Ticket},
 };
 
 /// A new ticket is a new X-Road call, so a right that was taken away on the gateway counts by then.
@@ -111,9 +111,9 @@ impl Streams {
             return Err(Ended::Refused(format!("`nonce` must be up to {NONCE_BYTES_MAX} visible ASCII characters")));
         }
         let name = name.unwrap_or(DEFAULT_NAME.into());
-        let subscription = self.rooms.pull_subscription(&self.rooms.room(&room)?, client, name, from).await?;
+        let subscription = self.subscriptions.pull_subscription(&self.rooms.room(&room)?, client, name, from).await?;
         if let Some(from) = from {
-            let notice = self.rooms.notice_of_start(&subscription, from).await?;
+            let notice = self.subscriptions.notice_of_start(&subscription, from).await?;
             link.with(|machine| machine.give_notice(&room, notice));
         }
         let mut stream_cursor = self.delivery.stream_cursor(subscription, nonce).await?;
@@ -167,12 +167,12 @@ impl Streams {
     }
 
     async fn take_batch(&self, payload: &Payload, tickets: &[Ticket]) -> store::Result<()> {
-        self.evidence.check_publishing()?;
+        self.admission.check_publishing()?;
         let room = self.rooms.room(&payload.room)?;
         let guest = tickets.iter().map(|ticket| &ticket.client).find(|client| room.publishers.includes(client));
         let guest = guest.ok_or(NO_GUEST)?;
         let batch =
             GuestBatch { room, guest: guest.clone(), headers: payload.header_map(), body: payload.body.clone() };
-        batch.store(&self.rooms).await.map(drop)
+        self.publishing.publish_batch(batch, MemoryPermit::default()).await.map(drop)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         printable,
     },
     protocol::Digest,
-    store::{DeadArrival, Error, Fingerprint, Loaded, Result, Scope, Tx},
+    store::{Admitted, DeadArrival, Error, Fingerprint, Loaded, NoRules, Result, Scope, Tx},
 };
 
 const POSITION: &str = "position";
@@ -63,16 +63,21 @@ pub struct Ledger {
 }
 
 /// Messages for one channel, and the records that go with ranges of them.
-#[derive(Default)]
-struct Load {
-    drafts: Vec<Draft>,
+struct Load<T = Admitted> {
+    drafts: Vec<T>,
     /// One for each draft.
     origins: Vec<Option<String>>,
     records: Vec<(Range<usize>, Record)>,
 }
 
-impl Load {
-    fn add<'a>(&mut self, drafts: impl IntoIterator<Item = Draft>, sources: impl IntoIterator<Item = &'a Held>) {
+impl<T> Default for Load<T> {
+    fn default() -> Self {
+        Self { drafts: Vec::new(), origins: Vec::new(), records: Vec::new() }
+    }
+}
+
+impl<T> Load<T> {
+    fn add<'a>(&mut self, drafts: impl IntoIterator<Item = T>, sources: impl IntoIterator<Item = &'a Held>) {
         let first = self.drafts.len();
         self.drafts.extend(drafts);
         let sources: Vec<_> = sources.into_iter().collect();
@@ -82,7 +87,9 @@ impl Load {
         let records = sources.into_iter().flat_map(|held| &held.arrival.records);
         self.records.extend(records.map(|record| (first..self.drafts.len(), record.clone())));
     }
+}
 
+impl Load {
     fn append(
         &self,
         tx: &mut Tx<'_>,
@@ -125,7 +132,7 @@ impl Ledger {
     /// in vain, and drops it in the end, so nothing is taken until this passes.
     pub async fn check_space(&self) -> Result<()> {
         let Needs { in_room, in_dead_letters } = self.position.needs;
-        self.intake.check_storing(in_room.max(in_dead_letters))?;
+        self.intake.clear(in_room.max(in_dead_letters))?;
         let (intake, hidden) = (self.intake.clone(), self.hidden);
         let check = self.intake.core.store.read(move |db| {
             if let Some(quota) = full_quota(&intake.channel(db)?, in_room) {
@@ -192,7 +199,8 @@ impl Ledger {
             dead.add([draft], [held]);
             dead_arrivals.push(DeadArrival { reason: reason.clone(), lost: Some(count) });
         }
-        dead.drafts = with_keys(dead.drafts).await?;
+        let drafts = self.admit_dead_letters(dead.drafts).await?;
+        let dead = Load { drafts, origins: dead.origins, records: dead.records };
         let in_dead_letters = dead.drafts.iter().map(|draft| draft.body.len() as u64).sum();
         let warning = dead_arrivals
             .first()
@@ -253,6 +261,15 @@ impl Ledger {
         write.await
     }
 
+    async fn admit_dead_letters(&self, drafts: Vec<Draft>) -> Result<Vec<Admitted>> {
+        if drafts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let size = drafts.iter().map(|draft| draft.body.len() as u64).sum();
+        let clearance = self.intake.core.admission.clear_hidden(size)?;
+        with_keys(drafts).await?.into_iter().map(|draft| Ok(clearance.admit(&NoRules, draft)?)).collect()
+    }
+
     /// A dead letter is known by a message's sequence, so what was lost needs one too.
     fn placeholder(&self) -> Draft {
         let envelope = Envelope { digest: Some(Digest::of(&[])), ..Envelope::new(self.intake.into.0.clone()) };
@@ -267,9 +284,6 @@ fn full_quota(channel: &Channel, size: u64) -> Option<u64> {
 
 /// A room notes a CloudEvent's keys only when it admits it. Erasure must find one that it refused too.
 async fn with_keys(mut drafts: Vec<Draft>) -> Result<Vec<Draft>> {
-    if drafts.is_empty() {
-        return Ok(drafts);
-    }
     let noted = spawn_blocking(move || {
         for draft in &mut drafts {
             draft.envelope.relate(cloud_event::keys_of(&draft.envelope, &draft.body));

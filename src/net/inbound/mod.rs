@@ -4,6 +4,7 @@ mod admission;
 mod body;
 mod names;
 mod problem;
+mod span;
 
 use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -20,6 +21,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 pub use names::{check_names, check_query, query_names};
 pub use problem::Problem;
 use rustls::ServerConfig;
+pub use span::{note_room, note_route, note_subscription};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -30,6 +32,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_service::Service;
+use tracing::Instrument;
 
 use crate::{model::Refusal, net::tls::Peer};
 
@@ -142,7 +145,8 @@ impl Server {
             if let Some(peer) = &peer {
                 request.extensions_mut().insert(peer.clone());
             }
-            answer(router.clone(), request)
+            let span = span::of_request(request.method());
+            answer(router.clone(), request).instrument(span)
         });
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(WRITE_TIMEOUT));

@@ -3,16 +3,15 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use super::Room;
-use crate::model::{
-    Draft, Envelope, Refusal,
-    cloud_event::{self, Attributes, Format, JsonEvent},
-    without_bom,
+use crate::{
+    model::{
+        Draft, Envelope, Refusal,
+        cloud_event::{self, Attributes, Format, JsonEvent},
+        without_bom,
+    },
+    rooms::Room,
+    store::check_related_keys,
 };
-
-/// They are stored with the message, and indexed in its commit.
-const RELATED_KEYS_MAX: usize = 10_000;
-const RELATED_KEY_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct EventType {
@@ -142,17 +141,6 @@ fn add_keys(envelope: &mut Envelope, in_headers: &Attributes, in_body: &[Attribu
     }
     envelope.relate(in_body.iter().chain([in_headers]).flat_map(Attributes::keys).cloned());
     check_related_keys(envelope)
-}
-
-pub(super) fn check_related_keys(envelope: &Envelope) -> Result<(), Refusal> {
-    let keys = &envelope.related_keys;
-    if keys.len() > RELATED_KEYS_MAX || keys.iter().map(String::len).sum::<usize>() > RELATED_KEY_BYTES_MAX {
-        return Err(Refusal::InvalidEvent(format!(
-            "the message has over {RELATED_KEYS_MAX} subjects and partition keys, or over 1 MiB of them; \
-             send it in smaller pieces"
-        )));
-    }
-    Ok(())
 }
 
 /// Refuses a type that the room has not declared.

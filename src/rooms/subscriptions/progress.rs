@@ -1,6 +1,6 @@
 //! Moving a cursor by choice, as its owner or the operator does: acknowledging, seeking, skipping, and dealing with dead letters.
 
-use super::{Rooms, Subscription, SubscriptionView, seek::position_before};
+use super::{Subscription, SubscriptionView, Subscriptions, seek::position_before};
 use crate::{
     model::{
         Actor, Change, Channel, CursorRow, DeadLetter, DeadState, Event, Failure, Page, PageQuery, Place, Record,
@@ -13,8 +13,8 @@ const SKIP_SCAN_MAX: u64 = 1000;
 const LOOK_BACK: u64 = 32;
 const REPLAYS_PER_CALL_MAX: usize = 1000;
 
-impl Rooms {
-    /// Runs `change` on the caller's subscription, and returns that as it then stands.
+impl Subscriptions {
+    /// Runs `change` on the caller's subscription, and returns that as it then is.
     async fn alter<F>(&self, subscription: Subscription, change: F) -> Result<SubscriptionView>
     where
         F: Fn(&mut Tx<'_>, &Channel, &mut CursorRow) -> Result<()> + Send + 'static,
@@ -107,7 +107,7 @@ impl Rooms {
 pub fn seek(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, to: StartAt, by: Actor) -> Result<()> {
     let from = cursor.place.position;
     cursor.start_run(position_before(tx, channel, to)?);
-    // Those that are due again in the new run stand no longer.
+    // Those that are due again in the new run are dead letters no longer.
     let (letters, filter) = (tx.dead_letters_after(cursor)?, &cursor.options.event_types);
     for stretch in letters.split(|(_, event_type)| !filter.passes(event_type.as_deref())) {
         if let Some(((first, _), (last, _))) = stretch.first().zip(stretch.last()) {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{Room, events::declared_types};
-use crate::model::{BATCH_MAX, Interval, Mode, Options, Refusal, Target, check_event_type};
+use crate::{
+    model::{BATCH_MAX, Interval, Mode, Options, Refusal, Target, check_event_type},
+    rooms::{Room, events::declared_types},
+};
 
 const EVENT_TYPES_MAX: usize = 64;
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=10_000.0;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Rooms, Subscription, SubscriptionView, progress};
+use super::{Subscription, SubscriptionView, Subscriptions, progress};
 use crate::{
     model::{Actor, Channel, CursorRow, Refusal, Sequence, StartAt},
     store::{Db, Result, Tx},
@@ -23,7 +23,7 @@ pub struct Started {
     pub notice: Option<String>,
 }
 
-impl Rooms {
+impl Subscriptions {
     pub async fn seek(&self, subscription: Subscription, to: StartAt) -> Result<Started> {
         let seek = self.store.write(move |tx| {
             let (channel, mut cursor) = subscription.find_admitted(tx)?;
@@ -67,7 +67,7 @@ fn nearest(db: &mut Db<'_>, channel: &Channel, start: StartAt) -> Result<Sequenc
     }
 }
 
-/// Why a reader with this `floor` does not get everything from `start` on.
+/// Why a reader with this `readable_after` does not get everything from `start` on.
 pub fn shortfall(
     db: &mut Db<'_>,
     channel: &Channel,

@@ -1,14 +1,16 @@
 //! Calls that are stored first and delivered later: a queue for each sender and service.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use uuid::Uuid;
 
-use super::{Rooms, Settings};
 use crate::{
     model::{Channel, ChannelKind, ChannelRules, Draft, MessageId, Refusal, Sequence, Target},
     protocol::xroad::{ClientId, ServiceId},
-    store::{Error, Result, Scope, Tx},
+    store::{Admitted, Error, Result, Scope, Store, Tx},
 };
 
 /// Destinations come from the configuration, but the services for replies are the sender's choice.
@@ -38,39 +40,41 @@ impl Sender {
     }
 }
 
-impl Settings {
-    /// Gives the queues that exist the retention and quota that are now configured.
-    pub(super) fn apply_queues(&self, tx: &mut Tx<'_>) -> Result<()> {
-        for Channel { name, kind, .. } in tx.all_channels()? {
-            if let (Some(sender), ChannelKind::Queue(_) | ChannelKind::Replies(_)) = (self.senders.get(&name), &kind) {
-                tx.put_channel(&name, &kind, &sender.rules_for(&kind))?;
-            }
+/// Gives the queues that exist the retention and quota that are now configured.
+pub fn apply_queue_rules(tx: &mut Tx<'_>, senders: &BTreeMap<ClientId, Arc<Sender>>) -> Result<()> {
+    for Channel { name, kind, .. } in tx.all_channels()? {
+        if let (Some(sender), ChannelKind::Queue(_) | ChannelKind::Replies(_)) = (senders.get(&name), &kind) {
+            tx.put_channel(&name, &kind, &sender.rules_for(&kind))?;
         }
-        Ok(())
     }
+    Ok(())
 }
 
-impl Rooms {
-    pub fn sender(&self, id: &ClientId) -> Option<Arc<Sender>> {
-        self.settings.load().senders.get(id).cloned()
+/// Stores calls, for `delivery` to make.
+#[derive(Clone)]
+pub struct Queues {
+    store: Store,
+}
+
+impl Queues {
+    pub fn new(store: Store) -> Self {
+        Self { store }
     }
 
     /// Returns once the call is synced to disk.
-    pub async fn enqueue(&self, sender: Arc<Sender>, service: ServiceId, call: Draft) -> Result<MessageId> {
+    pub async fn enqueue(&self, sender: Arc<Sender>, service: ServiceId, call: Admitted) -> Result<MessageId> {
         self.open_queues(&sender, std::slice::from_ref(&service), &call).await?;
-        let (queue, calls) = (ChannelKind::Queue(service), [call]);
-        let receipts = self.store.write_within(Scope::Append, move |tx| {
-            tx.named_channel(&sender.id, &queue).and_then(|queue| tx.append(queue, &calls, None))
+        let kind = ChannelKind::Queue(service);
+        let append = self.store.write_within(Scope::Append, move |tx| {
+            let queue = tx.named_channel(&sender.id, &kind)?;
+            tx.append(queue, std::slice::from_ref(&call))
         });
-        receipts
-            .await?
-            .first()
-            .map(|receipt| receipt.id)
-            .ok_or_else(|| Error::Failed("an append gave no receipt".into()))
+        let receipt = append.await?.pop().ok_or_else(|| Error::Failed("an append gave no receipt".into()))?;
+        Ok(receipt.id)
     }
 
     /// Queues the call for all of `services`, or for none.
-    pub async fn fan_out(&self, sender: Arc<Sender>, services: Vec<ServiceId>, call: Draft) -> Result<Uuid> {
+    pub async fn fan_out(&self, sender: Arc<Sender>, services: Vec<ServiceId>, call: Admitted) -> Result<Uuid> {
         self.open_queues(&sender, &services, &call).await?;
         let fan_out = self.store.write_within(Scope::Append, move |tx| {
             let queues =
@@ -83,7 +87,6 @@ impl Rooms {
 
     /// Apart from the append, which then need not stop the other nodes.
     async fn open_queues(&self, sender: &Arc<Sender>, services: &[ServiceId], call: &Draft) -> Result<()> {
-        self.check_space(call.body.len() as u64)?;
         let replies = [None, call.envelope.reply_to()].map(ChannelKind::Replies);
         let kinds: BTreeSet<_> = services.iter().cloned().map(ChannelKind::Queue).chain(replies).collect();
         let (id, sender) = (sender.id.clone(), sender.clone());

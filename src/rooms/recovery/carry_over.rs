@@ -5,16 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use super::{Rooms, access::enforce};
+use super::Recovery;
 use crate::{
     model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, Sequence, State, Target},
+    rooms::{access::enforce, revoked},
     store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
 };
 
 /// One transaction takes no more than this, so that publishers are not held up.
 const MESSAGES_MAX: usize = 200;
 
-impl Rooms {
+impl Recovery {
     /// It is safe to repeat. Returns why something may still come back, if it may.
     pub async fn carry_over(&self) -> Result<Option<String>> {
         let mut gap = None;
@@ -62,10 +63,11 @@ fn end_access_again(tx: &mut Tx<'_>, restore: &Restore, replaced: &Replaced) -> 
 }
 
 fn narrow_grants(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &[Grant]) -> Result<()> {
-    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source as u8), it.readable_after)).collect();
+    let later_limits: HashMap<_, _> =
+        later.iter().map(|it| ((&it.grantee, it.source as u8), it.readable_after)).collect();
     for grant in tx.grants(room.id)?.iter().filter(|grant| brought_back.has_grant(room.id, grant)) {
         // Sequences after the head are given out again, to messages that are new.
-        let readable_after = match floors.get(&(&grant.grantee, grant.source as u8)) {
+        let readable_after = match later_limits.get(&(&grant.grantee, grant.source as u8)) {
             Some(readable_after) => room.head.min(*readable_after),
             // The configuration lists it today, so it only loses what came before that.
             None if grant.source == GrantSource::Listed => {
@@ -111,7 +113,7 @@ fn unsubscribe(tx: &mut Tx<'_>, room: &Channel, cursor: &CursorRow) -> Result<()
 
 /// For one that was let in again, but had not subscribed again.
 fn revoke(tx: &mut Tx<'_>, room: &Channel, mut cursor: CursorRow) -> Result<()> {
-    super::revoked::set_aside(tx, &cursor, Sequence::MAX, Actor::Operator)?;
+    revoked::set_aside(tx, &cursor, Sequence::MAX, Actor::Operator)?;
     cursor.state = State::Revoked;
     tx.save_cursor(&cursor, Impact::Fence)?;
     tx.log(&Record::of_change(room, &cursor, Change::Revoke, Actor::Operator)).map(drop)

@@ -1,20 +1,26 @@
 //! Making, reading, changing and ending subscriptions.
 
+mod changes;
+mod named;
+pub mod progress;
+pub mod seek;
+pub mod view;
+
 use std::sync::Arc;
 
+pub use changes::Changes;
+use seek::{Started, position_before, shortfall};
 use uuid::Uuid;
+use view::SubscriptionView;
 
-use super::{
-    Changes, Room, Rooms, SubscriptionView, revoked,
-    seek::{Started, position_before, shortfall},
-};
+use super::{Room, Rooms, revoked};
 use crate::{
     model::{
         Actor, Change, Channel, CursorRow, GrantSource, Options, Page, PageQuery, Record, Refusal, Sequence, StartAt,
         State, Target,
     },
     protocol::xroad::ClientId,
-    store::{Db, Impact, Result, Tx},
+    store::{Db, Impact, Result, Store, Tx},
 };
 
 const NAME_BYTES_MAX: usize = 64;
@@ -29,19 +35,30 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn find(&self, db: &mut Db<'_>) -> Result<(Channel, CursorRow)> {
+    fn find(&self, db: &mut Db<'_>) -> Result<(Channel, CursorRow)> {
         let channel = db.room(&self.room.id)?;
         let cursor = db.own_cursor(channel.id, &self.owner, self.id)?;
         Ok((channel, cursor))
     }
 
-    pub(super) fn find_admitted(&self, db: &mut Db<'_>) -> Result<(Channel, CursorRow)> {
+    fn find_admitted(&self, db: &mut Db<'_>) -> Result<(Channel, CursorRow)> {
         let (channel, cursor) = self.find(db)?;
         if cursor.state.is_admitted() { Ok((channel, cursor)) } else { Err(Refusal::NotAdmitted(cursor.owner).into()) }
     }
 }
 
-impl Rooms {
+/// What a member may do with its own subscriptions.
+#[derive(Clone)]
+pub struct Subscriptions {
+    store: Store,
+    rooms: Rooms,
+}
+
+impl Subscriptions {
+    pub fn new(store: Store, rooms: Rooms) -> Self {
+        Self { store, rooms }
+    }
+
     /// A repeat returns the same subscription with its backlog, and resumes it after a 410.
     pub async fn subscribe(
         &self,
@@ -52,7 +69,7 @@ impl Rooms {
         changes: Changes,
     ) -> Result<Started> {
         check_target(owner, &target)?;
-        let (room, owner, bounds) = (room.clone(), owner.clone(), self.settings.load().retry_bounds);
+        let (room, owner, bounds) = (room.clone(), owner.clone(), self.rooms.settings().retry_bounds);
         let subscribe = self.store.write(move |tx| {
             let channel = tx.room(&room.id)?;
             let readable_after = tx.readable_after(&channel, &owner)?;
@@ -83,7 +100,7 @@ impl Rooms {
                 from
             };
             let position = position_before(tx, &channel, from)?;
-            if existing.is_none() && tx.cursors_held_by(channel.id, &owner.member())? >= room.max_subscriptions {
+            if existing.is_none() && tx.count_cursors_of(channel.id, &owner.member())? >= room.max_subscriptions {
                 return Err(Refusal::TooManySubscriptions(room.max_subscriptions).into());
             }
             if readable_after.is_none() && channel.rules.public {
@@ -144,7 +161,7 @@ impl Rooms {
         Ok(Page::new(views.await?, limit, SubscriptionView::key))
     }
 
-    /// Setting `active` also ends a back-off, so that a subscriber that is mended need not wait.
+    /// Setting `active` also ends a back-off, so that a subscriber that is fixed need not wait.
     pub async fn update(
         &self,
         subscription: Subscription,
@@ -152,7 +169,7 @@ impl Rooms {
         active: Option<bool>,
         changes: Changes,
     ) -> Result<SubscriptionView> {
-        let bounds = self.settings.load().retry_bounds;
+        let bounds = self.rooms.settings().retry_bounds;
         let update = self.store.write(move |tx| {
             let (channel, old) = subscription.find_admitted(tx)?;
             let mut cursor = CursorRow { target: target.clone().unwrap_or(old.target.clone()), ..old.clone() };

@@ -1,15 +1,16 @@
-//! How one message stands with each subscriber, as its publisher is told.
+//! One message's state for each subscriber, as its publisher is told.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Room, Rooms};
+use super::Publishing;
 use crate::{
     log::{Evidence, Lane, progress_towards},
     model::{MessageId, Page, PageQuery, Refusal, Sequence, Timestamp, history::DeliveryState},
     protocol::xroad::ClientId,
+    rooms::Room,
     store::Result,
 };
 
@@ -31,7 +32,7 @@ pub struct DeliveryStatus {
     deliveries: Option<serde_json::Value>,
 }
 
-impl Rooms {
+impl Publishing {
     pub async fn delivery_status(
         &self,
         evidence: &Evidence,

@@ -5,10 +5,9 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::SystemTime};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, Request};
-use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
-    model::{BATCH_MAX, Draft, Envelope, Erasable, Event, Kind, Origin, Receipt, Record, Refusal, via},
+    model::{BATCH_MAX, Draft, Envelope, Erasable, Event, Kind, Origin, Record, Refusal, via},
     protocol::{
         Digest,
         batch::Decoded,
@@ -18,12 +17,8 @@ use crate::{
         verify::{self, Delivery, Message, Verifier},
         xroad::{CARRIED_BYTES_MAX, ClientId, header},
     },
-    rooms::{Room, Rooms},
-    store,
+    rooms::Room,
 };
-
-/// A batch takes several times its size while it is checked.
-static CHECKERS: Semaphore = Semaphore::const_new(2);
 
 /// The largest batch that a room takes: the usual limit, or one of its largest messages in base64.
 pub fn batch_bytes_max(room: &Room) -> u64 {
@@ -101,15 +96,7 @@ pub struct GuestBatch {
 }
 
 impl GuestBatch {
-    /// Stores all of it or nothing, less tombstones and what has been in the room before.
-    pub async fn store(self, rooms: &Rooms) -> store::Result<Vec<Receipt>> {
-        let (room, checker) = (self.room.clone(), CHECKERS.acquire().await);
-        let checked = spawn_blocking(move || (self.check(), drop(checker)).0).await;
-        rooms
-            .publish_relayed(&room, checked.map_err(|_| Refusal::Unavailable("the batch could not be checked"))??)
-            .await
-    }
-
+    /// Checks the signature. Returns the messages that are new to the room, each with the record of its origin.
     pub(crate) fn check(self) -> Result<Vec<(Draft, Record)>, Refusal> {
         let (room, mut checked) = (self.room.clone(), Vec::new());
         for relayed in self.verify()? {
@@ -119,7 +106,7 @@ impl GuestBatch {
                 room.screen(&mut draft.envelope);
                 let source = draft.envelope.publisher.clone();
                 via::leave(&mut draft.envelope, source.as_str()).map_err(Refusal::Invalid)?;
-                checked.push((room.admit(Draft { idempotency_key: Some(id), ..draft })?, origin));
+                checked.push((Draft { idempotency_key: Some(id), ..draft }, origin));
             }
         }
         Ok(checked)

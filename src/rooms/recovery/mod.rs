@@ -1,9 +1,10 @@
 //! What a restore does to the rooms, and undoing its hold.
 
-use super::Rooms;
+mod carry_over;
+
 use crate::{
     model::{Actor, Change, Event, Record, Refusal},
-    store::{Impact, Operator, Result, Tx},
+    store::{Impact, Operator, Result, Store, Tx},
 };
 
 /// Logs the break at the start of a new stream, and holds every room: the backup may bring back
@@ -24,7 +25,17 @@ pub fn mark_restored(tx: &mut Tx<'_>, backup: &str) -> Result<()> {
     Ok(())
 }
 
-impl Rooms {
+/// Makes the rooms safe to deliver from again, after a restore.
+#[derive(Clone)]
+pub struct Recovery {
+    store: Store,
+}
+
+impl Recovery {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
     /// Carries over what it can, and tells what a release may still bring back.
     pub async fn release_warning(&self) -> Result<Option<String>> {
         Ok(self.carry_over().await?.map(|gap| {
@@ -35,7 +46,7 @@ impl Rooms {
         }))
     }
 
-    /// Returns how many rooms were held. `is_confirmed` accepts [`Rooms::release_warning`].
+    /// Returns how many rooms were held. `is_confirmed` accepts [`Recovery::release_warning`].
     pub async fn release(&self, operator: &Operator, is_confirmed: bool) -> Result<usize> {
         if let Some(warning) = self.release_warning().await?.filter(|_| !is_confirmed) {
             return Err(Refusal::Conflict(format!("{warning}; put those right, then send `confirmed`")).into());

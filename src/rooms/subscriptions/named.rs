@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Changes, Room, Rooms, Subscription};
+use super::{Changes, Room, Subscription, Subscriptions};
 use crate::{
     model::{CursorRow, Refusal, StartAt, Target},
     protocol::xroad::ClientId,
     store::Result,
 };
 
-impl Rooms {
+impl Subscriptions {
     pub async fn named_subscription(&self, room: &Room, owner: &ClientId, name: String) -> Result<Option<CursorRow>> {
         let (room, owner) = (room.id.clone(), owner.clone());
         let read = self

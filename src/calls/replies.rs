@@ -1,4 +1,4 @@
-//! How a queued call stands, and waiting for its reply. Only its sender may ask.
+//! The state of a queued call, and waiting for its reply. Only its sender may ask.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -7,14 +7,13 @@ use serde::Serialize;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::Rooms;
 use crate::{
     model::{
         Channel, ChannelKind, DeadState, Failure, MessageId, Refusal, Sequence, Target, Timestamp, batch::Limits,
         call::Reply,
     },
     protocol::xroad::{ClientId, ServiceId},
-    store::{Db, Found, Result, Wanted},
+    store::{Db, Found, Result, Store, Wanted},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -70,7 +69,7 @@ impl CallStatus {
         let (mut reply_channels, mut replies) = (Vec::new(), Vec::new());
         for service in call.envelope.reply_to().map(Some).into_iter().chain([None]) {
             let channel = db.named_channel(sender, &ChannelKind::Replies(service))?;
-            if let Some(reply) = db.reply_to(channel.id, &provider, id)? {
+            if let Some(reply) = db.reply_to(channel.id, id)? {
                 replies.push((db.message(channel.id, reply)?, channel.clone()));
             }
             reply_channels.push(channel);
@@ -110,7 +109,17 @@ impl CallStatus {
     }
 }
 
-impl Rooms {
+/// Tells a sender what became of its queued calls.
+#[derive(Clone)]
+pub struct Replies {
+    store: Store,
+}
+
+impl Replies {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
     /// The earliest and the latest that the time of day may really be.
     pub fn time_bounds(&self) -> RangeInclusive<Timestamp> {
         self.store.clock().now().bounds()
