@@ -42,7 +42,11 @@ pub async fn until(is_done: impl Fn() -> bool) {
 /// Of the next `count` calls to the sink, which `work` brings about.
 pub async fn rate(sink: &Subscriber, count: usize, work: impl Future) -> f64 {
     let goal = sink.count() + count;
-    per_second(count, async { (work.await, until(|| sink.count() >= goal).await) }).await
+    let until_delivered = async {
+        work.await;
+        until(|| sink.count() >= goal).await;
+    };
+    per_second(count, until_delivered).await
 }
 
 /// The server's, in all its threads and in the kernel.

@@ -42,5 +42,7 @@ pub async fn run() -> bool {
     let publish = async { drop(heir.publish_request(&world).send().await.expect(200)) };
     let takeover = SUBSCRIBERS as f64 / rate(&sink, SUBSCRIBERS, publish).await;
     println!("  a killed node's work moved in {takeover:.1} s");
-    at_least(0.5, "SQLite", ratios) & verdict(takeover < 10.0, "under 10 s")
+    let keeps_up = at_least(0.5, "SQLite", ratios);
+    let recovers = verdict(takeover < 10.0, "under 10 s");
+    keeps_up && recovers
 }

@@ -35,7 +35,9 @@ pub async fn fan_out() -> bool {
         rounds.push((ours / bare, ours / theirs));
     }
     report_upkeep(&stage.world);
-    at_least(0.75, "the loop", rounds.iter().map(|it| it.0)) & at_least(2.0, "RabbitMQ", rounds.iter().map(|it| it.1))
+    let keeps_up = at_least(0.75, "the loop", rounds.iter().map(|it| it.0));
+    let beats_rabbit = at_least(2.0, "RabbitMQ", rounds.iter().map(|it| it.1));
+    keeps_up && beats_rabbit
 }
 
 #[derive(Deserialize)]
@@ -70,7 +72,10 @@ pub async fn batched() -> bool {
     for round in 1..=ROUNDS {
         let theirs = nats.fan_out(MESSAGES, 64);
         let all_received = until(|| received.load(Relaxed) >= round * SUBSCRIBERS * MESSAGES);
-        let work = async { (publish_many(&stage.world, MESSAGES, 64).await, all_received.await) };
+        let work = async {
+            publish_many(&stage.world, MESSAGES, 64).await;
+            all_received.await;
+        };
         let ours = per_second(SUBSCRIBERS * MESSAGES, work).await;
         println!("  messageroom {ours:.0}/s, NATS {theirs:.0}/s");
         ratios.push(ours / theirs);

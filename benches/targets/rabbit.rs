@@ -85,7 +85,10 @@ impl Quorum {
         let count = messages * self.consumers.len();
         let received = self.received.clone();
         let goal = received.load(Relaxed) + count;
-        let work = async { (self.publish(messages, at_once).await, until(|| received.load(Relaxed) >= goal).await) };
+        let work = async {
+            self.publish(messages, at_once).await;
+            until(|| received.load(Relaxed) >= goal).await;
+        };
         per_second(count, work).await
     }
 }

@@ -57,10 +57,14 @@ pub async fn check_listener(mut listen: SocketAddr, ours: &Certificate) -> anyho
         listen.set_ip(if listen.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let endpoint = Endpoint::new(format!("https://{listen}").parse()?, None, Trust::pinning([ours]))?;
-    let headers = HeaderMap::new();
-    let body = Bytes::new();
-    let timeout = LISTENER_TIMEOUT;
-    let call = Call { method: Method::GET, path: "/", headers, body, timeout, reading: Reading::Excerpt };
+    let call = Call {
+        method: Method::GET,
+        path: "/",
+        headers: HeaderMap::new(),
+        body: Bytes::new(),
+        timeout: LISTENER_TIMEOUT,
+        reading: Reading::Excerpt,
+    };
     let result = match endpoint.call(call).await {
         // The server shows its certificate, and then turns us away for having none.
         Ok(_) | Err(Unreachable::Broken(_)) => Ok(()),

@@ -1,4 +1,6 @@
 //! Spacing calls out.
+//!
+//! No minute may have more than its quota. A token bucket, such as governor's, lets a burst and its refill into one minute.
 
 use std::{collections::VecDeque, time::Duration};
 

@@ -10,8 +10,10 @@ use ring::digest::{SHA256, SHA384, digest};
 use token::Token;
 pub use token::retry_refused_pins;
 
-use crate::protocol::certificate::Certificate;
-use crate::protocol::signature::{Algorithm, PublicKey};
+use crate::protocol::{
+    certificate::Certificate,
+    signature::{Algorithm, PublicKey},
+};
 
 /// What precedes the hash in a PKCS#1 signature (RFC 8017, section 9.2).
 const SHA256_DIGEST_INFO: &[u8] = b"\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";

@@ -49,7 +49,12 @@ pub fn read(root: &Section<'_>) -> Settings {
 
 /// The listener's certificate, for a command to pin.
 pub fn load_certificate(path: &Path) -> anyhow::Result<Certificate> {
-    let read = |root: &Section<'_>| root.section("admin").and_then(|it| (it.identity(), it.skip_rest()).0);
+    let read = |root: &Section<'_>| {
+        let section = root.section("admin")?;
+        let identity = section.identity();
+        section.skip_rest();
+        identity
+    };
     Ok(Source::read_part(path, read)?.context("[admin] has no certificate")?.certificate().clone())
 }
 

@@ -54,5 +54,10 @@ fn https(section: &Section<'_>, key: &'static str, remedy: &str) -> Option<Url> 
 
 /// Reads no more than this, so that a configuration that is not yet filled in has an answer too.
 pub fn names_api_key(path: &Path) -> anyhow::Result<bool> {
-    Source::read_part(path, |root| root.section("gateway").is_some_and(|it| (it.has("api-key-file"), it.skip_rest()).0))
+    Source::read_part(path, |root| {
+        let Some(section) = root.section("gateway") else { return false };
+        let has_key = section.has("api-key-file");
+        section.skip_rest();
+        has_key
+    })
 }

@@ -65,7 +65,12 @@ impl Source {
 
     /// Minds only the keys that `read` asks for.
     fn read_part<T>(path: &Path, read: impl FnOnce(&Section<'_>) -> T) -> anyhow::Result<T> {
-        Ok(Self::read(path)?.interpret(|root| Some((read(&root), root.skip_rest()).0))?.0)
+        let (part, _notes) = Self::read(path)?.interpret(|root| {
+            let part = read(&root);
+            root.skip_rest();
+            Some(part)
+        })?;
+        Ok(part)
     }
 
     /// Runs `read` on the top table, and fails with every fault that it noted.

@@ -17,7 +17,9 @@ const REMEDY: &str = "give the address to listen on, like \"0.0.0.0:8742\"";
 /// Looks at no other key, which [`read`] does.
 pub fn listen(root: &Section<'_>) -> Option<SocketAddr> {
     let section = root.section("streams")?;
-    (section.required("listen", REMEDY), section.skip_rest()).0
+    let address = section.required("listen", REMEDY);
+    section.skip_rest();
+    address
 }
 
 pub fn read(root: &Section<'_>, listen: Option<SocketAddr>, identity: Option<&Identity>) -> Option<stream::Settings> {
