@@ -53,7 +53,7 @@ impl Api {
         if manner == Manner::Waiting {
             // From here the provider sets the pace, and must not hold up publishers.
             let call = call.into_draft();
-            let (id, reply) = self.delivery.proxy(service, call).await?;
+            let (id, reply) = self.proxy.call(service, call).await?;
             return Ok(relayed(id, reply, is_head));
         }
         let id = self.queues.enqueue(sender, service, call).await?;
@@ -85,7 +85,7 @@ impl Api {
         let target = head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
         let now = *self.replies.time_bounds().end();
         let envelope = envelope(&sender.id, &head.method, &target, &head.headers, manner, now)?;
-        for service in services.iter().filter(|service| !self.delivery.is_direct(service)) {
+        for service in services.iter().filter(|service| !self.delivery.http_sender.is_direct(service)) {
             envelope.check_carried_to(service)?;
         }
         let idempotency_key =

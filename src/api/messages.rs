@@ -93,7 +93,7 @@ impl Api {
         let receipt @ Receipt { id, sequence, .. } = self.publishing.publish(room, draft, memory).await?;
         if head.headers.contains_key("accept-signature") {
             // The message is stored, so the publisher must hear that even if the key is away.
-            match self.delivery.sign_receipt(&room.id, caller.id(), receipt, digest, nonce).await {
+            match self.delivery.receipts.sign(&room.id, caller.id(), receipt, digest, nonce).await {
                 Ok(signed) => return Ok(signed.into_response()),
                 Err(error) => tracing::warn!("the receipt for message {id} is not signed: {error}"),
             }

@@ -32,7 +32,7 @@ use http::HeaderMap;
 use route::{Call, Route, ServicePath};
 
 use crate::{
-    calls::{Queues, Replies},
+    calls::{Proxy, Queues, Replies},
     delivery::Delivery,
     log::Evidence,
     model::Refusal,
@@ -62,6 +62,7 @@ pub struct Api {
     delivery: Arc<Delivery>,
     evidence: Arc<Evidence>,
     streams: Option<Arc<Streams>>,
+    proxy: Proxy,
     turns: turns::Turns,
     body_memory: body_memory::BodyMemory,
 }
@@ -84,6 +85,7 @@ impl Api {
             replies: Replies::new(store.clone()),
             rooms,
             admission,
+            proxy: Proxy::new(&delivery),
             delivery,
             evidence,
             streams,

@@ -130,10 +130,10 @@ impl Api {
             Action::Replay(first) => subscriptions.replay(subscription, first).await?,
             Action::Discard(first) => subscriptions.discard(subscription, first).await?,
             Action::Delete => return Ok(ended(subscriptions.delete(subscription).await?)),
-            Action::Test => return Ok(Json(self.delivery.test(cursor).await?).into_response()),
+            Action::Test => return Ok(Json(self.delivery.on_demand.test(cursor).await?).into_response()),
             Action::Pull => {
                 let request = pull_request(&head, cursor.options.batch)?;
-                return Ok(self.delivery.pull(&cursor, request).await?.into_response());
+                return Ok(self.delivery.on_demand.pull(&cursor, request).await?.into_response());
             }
             Action::DeadLetters => {
                 let page = subscriptions.dead_letters(subscription, parse_query(&head.uri)?).await?;

@@ -60,7 +60,7 @@ struct Consumed<'a> {
     topic: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
-    value: Payload<'a>,
+    value: RecordValue<'a>,
     /// Ours alone, for a body that `value` cannot hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     value_base64: Option<String>,
@@ -70,7 +70,7 @@ struct Consumed<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Payload<'a> {
+enum RecordValue<'a> {
     Object(&'a RawValue),
     Text(&'a str),
 }
@@ -124,7 +124,8 @@ impl Api {
             }
             ("subscriptions", _) => Err(Refusal::WrongMethod("POST, DELETE").into()),
             (_, "GET") => {
-                let records = self.delivery.take(&subscribed().await?, POLL, |batch| render(&room.id, batch)).await?;
+                let records =
+                    self.delivery.on_demand.take(&subscribed().await?, POLL, |batch| render(&room.id, batch)).await?;
                 Ok(([(CONTENT_TYPE, JSON)], records).into_response())
             }
             (_, "POST") => self.produce(room, &caller, request).await,
@@ -226,12 +227,13 @@ fn consumed<'a>(topic: &'a str, Message { sequence, envelope, body, .. }: &'a Me
     let decoded = |key: &String| String::from_utf8(key_bytes(key)).unwrap_or_else(|_| key.clone());
     // JSON may take six bytes for one, and an answer that no gateway carries would be lost.
     let fits = |text: &&str| 6 * text.len() <= CONTENT_BYTES_MAX || json!(text).to_string().len() <= CONTENT_BYTES_MAX;
-    let value = object.map(Payload::Object).or_else(|| str::from_utf8(body).ok().filter(fits).map(Payload::Text));
+    let value =
+        object.map(RecordValue::Object).or_else(|| str::from_utf8(body).ok().filter(fits).map(RecordValue::Text));
     Consumed {
         topic,
         key: envelope.key.as_ref().map(decoded),
         value_base64: value.is_none().then(|| STANDARD.encode(body)),
-        value: value.unwrap_or(Payload::Text("")),
+        value: value.unwrap_or(RecordValue::Text("")),
         partition: 0,
         offset: sequence.0,
     }

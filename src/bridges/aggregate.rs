@@ -35,7 +35,8 @@ impl Aggregate {
     /// How many go into the first aggregate. They must have come the same way, since an aggregate has
     /// one `X-Road-Room-Via`: a mixed one would either loop, or be kept from where some of it is due.
     pub(super) fn first_group<'a>(&self, messages: impl Iterator<Item = (&'a Envelope, usize)>) -> usize {
-        let (mut size, mut way) = (1, None);
+        let mut size = 1;
+        let mut way = None;
         let fits = |(index, (envelope, length)): &(usize, (&'a Envelope, usize))| {
             size += length + 1;
             (*way.get_or_insert(envelope.header(&VIA)) == envelope.header(&VIA)) && (size <= self.size || *index == 0)
@@ -104,7 +105,9 @@ mod tests {
 
     #[test]
     fn count_size_time_or_another_way_closes_an_aggregate() {
-        let (here, mut afar, now) = (&draft("").envelope, draft("").envelope, Duration::ZERO);
+        let here = &draft("").envelope;
+        let mut afar = draft("").envelope;
+        let now = Duration::ZERO;
         via::leave(&mut afar, "elsewhere").unwrap();
         assert_eq!(ripe(&[(here, 1); 2], now), None);
         assert_eq!(ripe(&[(here, 1); 2], SECOND), Some(2));

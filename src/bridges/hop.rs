@@ -11,13 +11,13 @@ use uuid::Uuid;
 
 use super::{aggregate::Waiting, intake::Intake, outward::Outward};
 use crate::{
-    delivery::{Blame, Outlet, Portion, Prepared, Report},
+    delivery::{Portion, Prepared, Report, Sink, Unavailable},
     model::{
-        BATCH_MAX, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Sequence, Timestamp,
+        BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Sequence, Timestamp,
         batch::{Batch, Entry},
         via,
     },
-    store::{Admitted, Derived, HopId, HopProgress, Result, Scope, Tx},
+    store::{Admitted, Derived, HopId, HopProgress, Logged, Result, Scope, Tx},
 };
 
 /// In a cluster, nothing tells of another node's progress.
@@ -48,7 +48,9 @@ impl Hop {
         let done = stored.filter(|stored| stored.run == batch.run).map_or(Sequence::ZERO, |stored| stored.sequence);
         let mut rest = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
         while !rest.is_empty() {
-            let (mut derived, mut taken, mut refusal) = (Vec::new(), 0, None);
+            let mut derived = Vec::new();
+            let mut taken = 0;
+            let mut refusal = None;
             for piece in self.intake.shape(self.drafts_of(rest)?).await? {
                 match piece.drafts {
                     Ok(drafts) => derived.push(self.derived(drafts, &rest[piece.sources.clone()])),
@@ -107,7 +109,8 @@ impl Hop {
     async fn await_space(&self) -> Result<()> {
         let Some((cursor, onward)) = &self.onward else { return Ok(()) };
         loop {
-            let (cursor, progress) = (*cursor, onward.progress());
+            let cursor = *cursor;
+            let progress = onward.progress();
             let loaded = self.intake.core.store.read(move |db| db.load_cursor(cursor)).await?;
             if loaded.is_none_or(|it| it.channel.head.since(it.cursor.place.position) <= BATCH_MAX.into()) {
                 return Ok(());
@@ -117,13 +120,13 @@ impl Hop {
     }
 }
 
-impl Outlet for Hop {
-    fn send<'a>(&'a self, batch: &'a Batch, _: Prepared) -> BoxFuture<'a, Report> {
+impl Sink for Hop {
+    fn send<'a>(&'a self, batch: &'a Batch, _: Logged<Prepared>) -> BoxFuture<'a, Report> {
         self.take(batch).map(|taken| taken.unwrap_or_else(|error| Report::outage(Blame::Unknown, error))).boxed()
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
-        self.await_space().map_err(|error| Report::outage(Blame::Unknown, error)).boxed()
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+        self.await_space().err_into().boxed()
     }
 
     fn wants(&self, message: &Message) -> bool {

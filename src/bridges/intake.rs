@@ -49,7 +49,8 @@ impl Intake {
             return Ok(Vec::new());
         }
         let clearance = self.clear(messages.iter().map(|message| message.body.len() as u64).sum())?;
-        let (this, room) = (self.clone(), self.room()?);
+        let this = self.clone();
+        let room = self.room()?;
         let shape = spawn_blocking(move || {
             let passage = Passage { from: &this.from, owner: &this.into.0, room: room.as_deref(), clearance };
             this.shaping.pieces(&messages, &passage)

@@ -1,6 +1,6 @@
 //! Bridges: between a room and another room, here or at another site, or a broker.
 //!
-//! A bridge has no queue or retry loop of its own. Each hop out of a channel is a cursor with an outlet:
+//! A bridge has no queue or retry loop of its own. Each hop out of a channel is a cursor with a sink:
 //!
 //! ```text
 //! room ──Hop──▶ room
@@ -11,7 +11,6 @@
 
 mod aggregate;
 pub mod broker;
-mod endpoint;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod hop;
@@ -21,6 +20,7 @@ mod outward;
 mod settings;
 mod shape;
 pub mod site;
+mod source;
 mod split;
 
 use std::{
@@ -32,15 +32,14 @@ pub use aggregate::{Aggregate, Format};
 use hop::Hop;
 use intake::Intake;
 use inward::Inward;
-use outward::Outward;
-pub use settings::{Bridge, Mode, Remote, Route, Start, StreamCursor};
+pub use settings::{Bridge, FromRoom, Mode, Remote, Route, Start};
 pub use shape::{Shaping, Transform};
 pub use site::Site;
 pub use split::Split;
 use tokio::sync::Mutex;
 
 use crate::{
-    delivery::{Delivery, Outlet},
+    delivery::{Delivery, Sink},
     model::{ChannelKind, ChannelRules, CursorId, CursorRow, Filter, Target},
     protocol::xroad::ClientId,
     rooms::Rooms,
@@ -59,11 +58,11 @@ pub struct Core {
     pub admission: Admission,
 }
 
-type Outlets = Vec<(CursorId, Arc<dyn Outlet>)>;
+type Sinks = Vec<(CursorId, Arc<dyn Sink>)>;
 
 pub struct Bridges {
     core: Core,
-    running: Mutex<BTreeMap<String, (Bridge, Outlets)>>,
+    running: Mutex<BTreeMap<String, (Bridge, Sinks)>>,
 }
 
 pub struct Plan(Vec<(Bridge, Cursors)>);
@@ -88,15 +87,15 @@ impl Bridges {
         let mut running = self.running.lock().await;
         let mut next = BTreeMap::new();
         for (bridge, cursors) in &plan.0 {
-            let is_same = |(old, outlets): &&(Bridge, Outlets)| {
-                old == bridge && outlets.iter().map(|(id, _)| *id).eq(cursors.all().map(|cursor| cursor.id))
+            let is_same = |(old, sinks): &&(Bridge, Sinks)| {
+                old == bridge && sinks.iter().map(|(id, _)| *id).eq(cursors.all().map(|cursor| cursor.id))
             };
             let kept = running.get(&bridge.name).filter(is_same);
-            let outlets = kept.map_or_else(|| cursors.outlets(bridge, &self.core), |(.., outlets)| outlets.clone());
-            next.insert(bridge.name.clone(), (bridge.clone(), outlets));
+            let sinks = kept.map_or_else(|| cursors.sinks(bridge, &self.core), |(.., sinks)| sinks.clone());
+            next.insert(bridge.name.clone(), (bridge.clone(), sinks));
         }
-        let outlets: HashMap<_, _> = next.values().flat_map(|(.., outlets)| outlets.iter().cloned()).collect();
-        self.core.delivery.set_outlets(outlets);
+        let sinks: HashMap<_, _> = next.values().flat_map(|(.., sinks)| sinks.iter().cloned()).collect();
+        self.core.delivery.dispatcher.set_bridge_sinks(sinks);
         *running = next;
     }
 }
@@ -111,12 +110,12 @@ struct Cursors {
 
 impl Cursors {
     fn put(tx: &mut Tx<'_>, bridge: &Bridge) -> Result<Self> {
-        let (target, kind) = (Target::bridge(&bridge.name), ChannelKind::Bridge(bridge.name.clone()));
-        let on_room = |tx: &mut Tx<'_>, stream_cursor: &StreamCursor| {
-            let room = tx.room(&stream_cursor.room)?;
-            let position = if stream_cursor.start == Start::Earliest { room.expired_through } else { room.head };
-            tx.put_cursor(&room, &stream_cursor.room, &target, position)
-                .map(|cursor| filtered(cursor, &stream_cursor.event_types))
+        let target = Target::bridge(&bridge.name);
+        let kind = ChannelKind::Bridge(bridge.name.clone());
+        let on_room = |tx: &mut Tx<'_>, from: &FromRoom| {
+            let room = tx.room(&from.room)?;
+            let position = if from.start == Start::Earliest { room.expired_through } else { room.head };
+            tx.put_cursor(&room, &from.room, &target, position).map(|cursor| filtered(cursor, &from.event_types))
         };
         let on_hidden = |tx: &mut Tx<'_>, room: &ClientId, quota| {
             let rules = ChannelRules::closed(tx.room(room)?.rules.retention, quota);
@@ -141,7 +140,7 @@ impl Cursors {
         std::iter::once(&self.first).chain(&self.second)
     }
 
-    fn outlets(&self, bridge: &Bridge, core: &Core) -> Outlets {
+    fn sinks(&self, bridge: &Bridge, core: &Core) -> Sinks {
         let Self { first, second } = self;
         let intake = |from: String, room: &ClientId, kind| Intake::new(core, from, (room.clone(), kind), bridge);
         match &bridge.route {
@@ -155,7 +154,7 @@ impl Cursors {
                 vec![(first.id, Arc::new(Inward::new(bridge, source, intake, first)))]
             }
             Route::Out { from, to } => {
-                let outward = || Arc::new(Outward::new(to.destination(bridge, &from.room, core), bridge.mode));
+                let outward = || Arc::new(to.sink(bridge, &from.room, core));
                 let Some(second) = second else { return vec![(first.id, outward())] };
                 let onward = outward();
                 let intake = intake(from.room.to_string(), &from.room, ChannelKind::Bridge(bridge.name.clone()));

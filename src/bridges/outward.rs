@@ -1,20 +1,23 @@
-//! From a channel to a destination outside this server.
+//! From a channel to a sink outside this server: what a broker and another site have in common.
 
 use std::collections::HashSet;
 
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, futures::Notified};
 
-use super::{Mode, endpoint::Destination};
+use super::Mode;
 use crate::{
-    delivery::{Blame, Outlet, Prepared, Report},
+    delivery::{Prepared, Report, Sink, Unavailable},
     model::{Message, Run, Sequence, batch::Batch, via},
     protocol::xroad::ServiceId,
+    store::Logged,
 };
 
 pub struct Outward {
-    destination: Box<dyn Destination>,
+    remote: Box<dyn Sink>,
+    /// Its name in `X-Road-Room-Via`. A message that lists it is not sent.
+    place: String,
     mode: Mode,
     /// Taken from batches that failed as a whole. Looking for one refused message must not repeat the others.
     arrived: Mutex<HashSet<(Run, Sequence)>>,
@@ -22,12 +25,12 @@ pub struct Outward {
 }
 
 impl Outward {
-    pub fn new(destination: Box<dyn Destination>, mode: Mode) -> Self {
-        Self { destination, mode, arrived: Mutex::default(), progress: Notify::new() }
+    pub fn new(remote: Box<dyn Sink>, place: String, mode: Mode) -> Self {
+        Self { remote, place, mode, arrived: Mutex::default(), progress: Notify::new() }
     }
 
     pub fn place(&self) -> &str {
-        self.destination.place()
+        &self.place
     }
 
     /// Ends when the next attempt does.
@@ -35,36 +38,37 @@ impl Outward {
         self.progress.notified()
     }
 
-    async fn hand_over(&self, batch: &Batch, signed: Prepared) -> Report {
-        let (mut rest, run) = (batch.clone(), batch.run);
+    async fn hand_over(&self, batch: &Batch, signed: Logged<Prepared>) -> Report {
+        let run = batch.run;
+        let mut rest = batch.clone();
         {
-            let (mut arrived, first) = (self.arrived.lock(), batch.entries.first().map(|entry| entry.message.sequence));
+            let first = batch.entries.first().map(|entry| entry.message.sequence);
+            let mut arrived = self.arrived.lock();
             arrived.retain(|(of, sequence)| *of == run && Some(*sequence) >= first);
             rest.entries.retain(|entry| !arrived.contains(&(run, entry.message.sequence)));
         }
-        let report =
-            if rest.entries.is_empty() { Report::delivered() } else { self.destination.send(&rest, signed).await };
+        let report = if rest.entries.is_empty() { Report::delivered() } else { self.remote.send(&rest, signed).await };
         self.arrived.lock().extend(report.arrived.iter().map(|sequence| (run, *sequence)));
         self.progress.notify_waiters();
         report
     }
 }
 
-impl Outlet for Outward {
-    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {
+impl Sink for Outward {
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Logged<Prepared>) -> BoxFuture<'a, Report> {
         self.hand_over(batch, signed).boxed()
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<(), Report>> {
-        self.destination.ready().map_err(|outage| Report::outage(Blame::Unknown, outage)).boxed()
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+        self.remote.ready()
     }
 
     fn recipient(&self) -> Option<ServiceId> {
-        self.destination.recipient()
+        self.remote.recipient()
     }
 
     fn batch_max(&self) -> u32 {
-        self.destination.batch_max()
+        self.remote.batch_max()
     }
 
     fn wants(&self, message: &Message) -> bool {

@@ -2,11 +2,7 @@
 
 use std::fmt;
 
-use super::{
-    Core, Shaping, Site,
-    broker::Broker,
-    endpoint::{Destination, Source},
-};
+use super::{Core, Shaping, Site, broker::Broker, outward::Outward, source::Source};
 use crate::{model::Filter, protocol::xroad::ClientId};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -20,14 +16,14 @@ pub struct Bridge {
 /// One end is always a room of ours.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Route {
-    Local { from: StreamCursor, to: ClientId },
-    Out { from: StreamCursor, to: Remote },
+    Local { from: FromRoom, to: ClientId },
+    Out { from: FromRoom, to: Remote },
     In { from: Remote, to: ClientId },
 }
 
 /// What is taken from a room.
 #[derive(Clone, PartialEq, Eq)]
-pub struct StreamCursor {
+pub struct FromRoom {
     pub room: ClientId,
     pub start: Start,
     pub event_types: Filter,
@@ -63,10 +59,10 @@ impl Remote {
         }
     }
 
-    pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId, core: &Core) -> Box<dyn Destination> {
+    pub(super) fn sink(&self, bridge: &Bridge, room: &ClientId, core: &Core) -> Outward {
         match self {
-            Self::Broker(broker) => broker.destination(bridge, room),
-            Self::Site(site) => site.destination(bridge, core, room),
+            Self::Broker(broker) => broker.sink(bridge, room),
+            Self::Site(site) => site.sink(bridge, core, room),
         }
     }
 }

@@ -64,7 +64,9 @@ impl Shaping {
 
     /// The pieces for as many of `messages` as suit one commit, and for at least one.
     pub(super) fn pieces(&self, messages: &[Draft], passage: &Passage<'_>) -> Vec<Piece> {
-        let (mut pieces, mut next, mut made) = (Vec::new(), 0, 0);
+        let mut pieces = Vec::new();
+        let mut next = 0;
+        let mut made = 0;
         while let Some(first) = messages.get(next).filter(|_| made < DRAFTS_MAX) {
             let (used, drafts) = match &self.transform {
                 None => (1, Ok(vec![self.labelled(first)])),
@@ -89,7 +91,7 @@ impl Shaping {
     fn give_type(&self, envelope: &mut Envelope) {
         let Some(event_type) = &self.event_type else { return };
         if matches!(Format::of(envelope), Some(Format::Json | Format::JsonBatch)) {
-            // The body is never altered, so the type in it stands.
+            // The body is never altered, so the type in it is kept.
             return;
         }
         if self.transform.is_some() {

@@ -44,7 +44,8 @@ impl Split {
             for name in ["ce-id", "x-road-id"] {
                 headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));
             }
-            let (content_type, digest) = (content_type.map(str::to_owned), Some(Digest::of(part)));
+            let content_type = content_type.map(str::to_owned);
+            let digest = Some(Digest::of(part));
             // Splitting an aggregate gives its members back. Any other part of it goes with the whole.
             let members = &whole.envelope.members;
             let members = if members.len() == parts.len() { vec![members[index].clone()] } else { Vec::new() };

@@ -1,8 +1,10 @@
 //! Calls from a local client to a service: those that it waits for, those that are queued, and their replies.
 
+mod proxy;
 mod queues;
 mod replies;
 
+pub use proxy::Proxy;
 pub use queues::{Queues, Sender, apply_queue_rules};
 pub use replies::{CallState, CallStatus, Replies};
 

@@ -125,7 +125,7 @@ impl Tail {
 async fn say_goodbye(link: Link) {
     link.with(|machine| machine.finish(Role::Receiver));
     let drained = link.until(|machine| {
-        while machine.take_parcel().is_some() {}
+        while machine.take_payload().is_some() {}
         machine.is_drained().then_some(())
     });
     timeout(GOODBYE, drained).await.ok();

@@ -79,7 +79,7 @@ impl Follower {
     /// The next batch, verified; `None` once the sender is done.
     pub async fn next(&self, link: &Link, keys: &Keys) -> Result<Option<Verified>> {
         let next =
-            link.until(|machine| machine.take_parcel().map(Some).or_else(|| machine.is_drained().then_some(None)));
+            link.until(|machine| machine.take_payload().map(Some).or_else(|| machine.is_drained().then_some(None)));
         let payload = match next.await {
             Ok(Some(payload)) => payload,
             Ok(None) | Err(Ended::Finished) => return Ok(None),

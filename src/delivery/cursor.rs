@@ -1,26 +1,29 @@
-//! A consumer's hold on a channel: what is next, and the one write that settles what went before.
+//! A consumer's place in a channel: what is next, and the one write that settles what went before.
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::Delivery;
+use super::{
+    Context,
+    signing::{Form, Prepared, UNSIGNED},
+};
 use crate::{
     model::{
-        Channel, CursorId, CursorRow, Event, Failure, Health, NodeId, Place, Record, Sequence,
+        Channel, CursorId, CursorRow, Event, Failure, Health, NodeId, Place, Record, Refusal, Sequence,
         batch::{Batch, Entry, Limits},
     },
-    store::{Attempt, Effect, Feed, Found, Loaded, Result, Scope, Settled, Stepped, Version, Wanted},
+    store::{Effect, Feed, Found, Loaded, Logged, Result, Settled, Step, Unlogged, Version, Wanted},
     telemetry::alarms::Subject,
 };
 
 pub struct Cursor<'a> {
-    delivery: &'a Delivery,
+    context: &'a Context,
     pub channel: Channel,
     /// Runs ahead of the store by what is `unwritten`.
     pub row: CursorRow,
     /// Set while what was sent awaits its acknowledgement: a step then goes only this far.
-    pub held_at: Option<Place>,
+    pub acknowledged: Option<Place>,
     pub holder: Option<NodeId>,
     /// How far [`Cursor::next`] last looked, which with a filter may be beyond what it found.
     pub scanned: Sequence,
@@ -36,21 +39,22 @@ pub struct Cursor<'a> {
 pub struct Outdated;
 
 impl<'a> Cursor<'a> {
-    pub async fn open(delivery: &'a Delivery, id: CursorId) -> Result<Option<Self>> {
-        let signals = delivery.store.signals();
+    pub async fn open(context: &'a Context, id: CursorId) -> Result<Option<Self>> {
+        let signals = context.store.signals();
         let change = signals.next_change(id);
         let Some(Loaded { cursor, channel, version, has_replays, holder }) =
-            delivery.store.read(move |db| db.load_cursor(id)).await?
+            context.store.read(move |db| db.load_cursor(id)).await?
         else {
             signals.forget(id);
             return Ok(None);
         };
-        let (head, written) = (signals.head(channel.id, channel.head), cursor.place);
+        let head = signals.head(channel.id, channel.head);
+        let written = cursor.place;
         Ok(Some(Self {
-            delivery,
+            context,
             channel,
             row: cursor,
-            held_at: None,
+            acknowledged: None,
             scanned: Sequence::ZERO,
             version,
             written,
@@ -60,6 +64,16 @@ impl<'a> Cursor<'a> {
             head,
             change,
         }))
+    }
+
+    /// Refuses unless the subscription's owner may read it just now.
+    pub async fn open_for_owner(context: &'a Context, id: CursorId) -> Result<Self> {
+        match Self::open(context, id).await? {
+            None => Err(Refusal::NoSubscription.into()),
+            Some(cursor) if !cursor.row.state.is_admitted() => Err(Refusal::NotAdmitted(cursor.row.owner).into()),
+            Some(cursor) if cursor.channel.held => Err(Refusal::Held.into()),
+            Some(cursor) => Ok(cursor),
+        }
     }
 
     pub fn head(&self) -> Sequence {
@@ -124,11 +138,13 @@ impl<'a> Cursor<'a> {
     /// The messages after `after` that pass the filter, without moving.
     pub async fn look(&self, after: Sequence, last: Sequence, limits: Limits) -> Result<Feed> {
         let wanted = Wanted { after, last, filter: self.row.options.event_types.clone(), limits };
-        self.delivery.store.feed(&self.channel, wanted).await
+        self.context.store.feed(&self.channel, wanted).await
     }
 
     async fn next_replay(&mut self) -> Result<Batch> {
-        let (id, store, nothing) = (self.row.id, &self.delivery.store, Batch::empty(self.row.run));
+        let id = self.row.id;
+        let store = &self.context.store;
+        let nothing = Batch::empty(self.row.run);
         // Until the last replay's end is written, the store would offer it again.
         if !self.has_replays || self.must_step_first() {
             return Ok(nothing);
@@ -195,48 +211,66 @@ impl<'a> Cursor<'a> {
 
     /// Writes what is settled, if anything is.
     pub async fn flush(&mut self) -> Result<Result<(), Outdated>> {
-        let is_clean = self.unwritten.is_empty() && self.written == self.held_at.unwrap_or(self.row.place);
+        let is_clean = self.unwritten.is_empty() && self.written == self.acknowledged.unwrap_or(self.row.place);
+        if is_clean {
+            return Ok(Ok(()));
+        }
+        let step = self.begin_step();
         // Boxed, to keep an idle subscription's task small.
-        Ok(if is_clean { Ok(()) } else { Box::pin(self.write(None)).await?.map(drop) })
+        let stepped = Box::pin(self.context.store.step(step.clone())).await;
+        self.end_step(&step, stepped.map(|version| version.map(|version| (version, ()))))
     }
 
-    /// Writes what is settled and logs `attempt`, in one commit. Only with the record's number may it leave.
-    pub async fn step(&mut self, attempt: Attempt) -> Result<Result<u64, Outdated>> {
-        Ok(self.write(Some(attempt)).await?.and_then(|number| number.ok_or(Outdated)))
+    /// Writes what is settled and logs the next attempt, in one commit.
+    pub async fn step<T>(
+        &mut self,
+        signed: Unlogged<T>,
+        effect: Option<Effect>,
+    ) -> Result<Result<Logged<T>, Outdated>> {
+        let step = self.begin_step();
+        let stepped = self.context.store.step_and_log(step.clone(), signed, effect).await;
+        self.end_step(&step, stepped)
     }
 
     /// For at most once: passes `batch` in the commit that logs its attempt, and not at all if that is refused.
-    pub async fn step_past(&mut self, batch: &Batch, record: Record) -> Result<Result<u64, Outdated>> {
+    pub async fn step_past<T>(&mut self, batch: &Batch, signed: Unlogged<T>) -> Result<Result<Logged<T>, Outdated>> {
         let effect =
             if batch.is_replay { Some(Effect::EndsReplay(batch.run)) } else { batch.end().map(Effect::Passes) };
-        let stepped = self.step(Attempt { record, effect }).await?;
+        let stepped = self.step(signed, effect).await?;
         Ok(stepped.inspect(|_| self.row.place = self.written))
     }
 
+    /// Signs and logs `batch` as the answer to a pull, or for a stream. It may then be acknowledged.
+    pub async fn serve(&mut self, batch: &Batch, nonce: Option<&str>) -> Result<Result<Logged<Prepared>, Outdated>> {
+        let signed = self.sign_answer(batch, nonce).await?;
+        self.step(signed, batch.end().map(|end| Effect::Serves(batch.run, end.position))).await
+    }
+
+    pub async fn sign_answer(&self, batch: &Batch, nonce: Option<&str>) -> Result<Unlogged<Prepared>, Refusal> {
+        let form = Form::Answer(batch, nonce);
+        self.context.signer.sign(&self.channel, self.row.addressee(), form).await.map_err(|_| UNSIGNED)
+    }
+
+    fn begin_step(&mut self) -> Step {
+        let settled = Arc::new(std::mem::take(&mut self.unwritten));
+        Step { from: self.version, to: self.acknowledged.unwrap_or(self.row.place), settled }
+    }
+
     /// After an error, what was settled is still kept.
-    async fn write(&mut self, attempt: Option<Attempt>) -> Result<Result<Option<u64>, Outdated>> {
-        let (from, to, settled) =
-            (self.version, self.held_at.unwrap_or(self.row.place), Arc::new(std::mem::take(&mut self.unwritten)));
-        let shared = settled.clone();
-        let scope = if settled.iter().any(|settled| matches!(settled, Settled::Reply { .. })) {
-            Scope::Append
-        } else {
-            Scope::Own
-        };
-        let stepped =
-            self.delivery.store.write_within(scope, move |tx| tx.step(from, to, &shared, attempt.as_ref())).await;
-        let stepped = stepped.inspect_err(|_| self.unwritten = settled.to_vec())?;
-        self.written = to;
-        let Stepped::Done { version, attempt } = stepped else { return Ok(Err(Outdated)) };
-        (self.version, self.written) = (version, version.place());
+    fn end_step<T>(&mut self, step: &Step, stepped: Result<Option<(Version, T)>>) -> Result<Result<T, Outdated>> {
+        let stepped = stepped.inspect_err(|_| self.unwritten = step.settled.to_vec())?;
+        self.written = step.to;
+        let Some((version, logged)) = stepped else { return Ok(Err(Outdated)) };
+        self.version = version;
+        self.written = version.place();
         // Only now is it certain that retention did not simply remove the message under our feet.
-        for settled in settled.iter() {
+        for settled in step.settled.iter() {
             if let Settled::Dead { sequence, record: Some(_), .. } = settled {
                 let alarm =
                     format!("message {sequence} is damaged on disk; check the disk, and have it published again");
-                self.delivery.alarms.raise(Subject::Damage(self.channel.name.clone()), alarm);
+                self.context.alarms.raise(Subject::Damage(self.channel.name.clone()), alarm);
             }
         }
-        Ok(Ok(attempt))
+        Ok(Ok(logged))
     }
 }

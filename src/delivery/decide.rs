@@ -17,7 +17,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// With a subscriber's own choices, held within the operator's, which may have changed since.
+    /// With a subscriber's own choices, kept within the operator's, which may have changed since.
     pub(super) fn with(self, retry: Retry) -> Self {
         let within = |chosen: Duration| chosen.min(self.max_retry).max(self.first_retry);
         let first_retry = retry.first.map_or(self.first_retry, |first| within(first.0));
@@ -42,7 +42,7 @@ impl Policy {
 
 pub struct Progress<'a> {
     pub health: &'a Health,
-    /// How many messages the attempt held. A notice holds none.
+    /// How many messages the attempt carried. A notice carries none.
     pub messages: usize,
     pub is_replay: bool,
     /// Since the attempt before this one ended, by the monotonic clock. Zero for the first after a start.
@@ -55,7 +55,7 @@ pub enum Next {
     /// Send no more than this many, to find the one that is refused.
     Narrow(usize),
     /// A dead letter, because it was refused.
-    Bury,
+    DeadLetter,
     /// Dead letters, because the outage has outlasted `give_up_after`.
     GiveUp,
     Suspend,
@@ -68,8 +68,8 @@ pub fn decide(policy: &Policy, progress: &Progress<'_>, outcome: Outcome, now: T
         Outcome::Delivered => return Next::Advance,
         Outcome::Gone => return Next::Suspend,
         Outcome::Refused | Outcome::Declined if messages > 1 => return Next::Narrow(messages / 2),
-        Outcome::Declined if messages == 1 => return Next::Bury,
-        Outcome::Refused if messages == 1 && (is_replay || health.refusals < REFUSALS_MAX) => return Next::Bury,
+        Outcome::Declined if messages == 1 => return Next::DeadLetter,
+        Outcome::Refused if messages == 1 && (is_replay || health.refusals < REFUSALS_MAX) => return Next::DeadLetter,
         Outcome::Refused | Outcome::Declined => (Blame::Subscriber, None),
         Outcome::Outage { blame, retry_after } => (blame, retry_after),
     };
@@ -163,7 +163,7 @@ mod tests {
             match decide(&POLICY, &progress, outcome, Timestamp(now), jitter) {
                 Next::Advance => prop_assert_eq!(outcome, Outcome::Delivered),
                 Next::Suspend => prop_assert_eq!(outcome, Outcome::Gone),
-                Next::Bury => prop_assert!(outcome == Outcome::Refused && messages == 1 && refusals < 10),
+                Next::DeadLetter => prop_assert!(outcome == Outcome::Refused && messages == 1 && refusals < 10),
                 Next::Narrow(to) => prop_assert!(outcome == Outcome::Refused && (1..messages).contains(&to)),
                 Next::GiveUp => prop_assert!(false, "nobody chose to give up"),
                 Next::Retry(Outage { wait, attempts: counted, .. }) => {

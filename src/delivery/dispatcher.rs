@@ -3,11 +3,18 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
+    sync::Notify,
     task::{self, JoinSet},
     time::sleep,
 };
 
-use super::{Delivery, driver::Driver};
+use super::{
+    Context,
+    driver::Drivers,
+    http_sender::HttpSender,
+    leases::Leases,
+    sink::{BridgeSinks, Sink},
+};
 use crate::{model::CursorId, telemetry::alarms::Subject};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -62,41 +69,61 @@ impl<F: Fn(CursorId) -> T, T: Future<Output = ()> + Send + 'static> Supervisor<F
     }
 }
 
-impl Delivery {
-    /// Delivers until the server stops, then until the attempts under way are settled.
-    pub async fn run(self: Arc<Self>) {
-        self.with_lease(self.dispatch()).await;
+pub struct Dispatcher {
+    context: Arc<Context>,
+    drivers: Arc<Drivers>,
+    rescan: Notify,
+}
+
+impl Dispatcher {
+    pub(super) fn new(context: Arc<Context>, http_sender: Arc<HttpSender>) -> Self {
+        let leases = Leases::new(context.clone());
+        let drivers = Drivers { context: context.clone(), http_sender, leases, bridge_sinks: BridgeSinks::default() };
+        Self { context, drivers: Arc::new(drivers), rescan: Notify::new() }
     }
 
-    async fn dispatch(self: &Arc<Self>) {
-        let mut drivers = Supervisor::new(|cursor| {
-            let delivery = self.clone();
-            async move { Driver::drive(&delivery, cursor).await }
-        });
-        self.reconfigured.notify_one();
+    /// Replaces them all. One that is the same `Arc` as before goes on undisturbed.
+    pub fn set_bridge_sinks(&self, sinks: HashMap<CursorId, Arc<dyn Sink>>) {
+        for cursor in self.drivers.bridge_sinks.replace(sinks) {
+            self.context.store.signals().touch(cursor);
+        }
+    }
+
+    /// Looks again for cursors that need a driver.
+    pub(super) fn rescan(&self) {
+        self.rescan.notify_one();
+    }
+
+    pub(super) async fn run(&self) {
+        self.drivers.leases.share_during(self.dispatch()).await;
+    }
+
+    async fn dispatch(&self) {
+        let mut drivers = Supervisor::new(|cursor| self.drivers.clone().drive(cursor));
+        self.rescan();
         loop {
             tokio::select! {
-                () = self.stop.cancelled() => break,
-                () = self.reconfigured.notified() => {
+                () = self.context.stop.cancelled() => break,
+                () = self.rescan.notified() => {
                     self.active_cursors().await.into_iter().for_each(|cursor| drivers.call_for(cursor));
                 }
-                touched = self.store.signals().touched() => touched.into_iter().for_each(|cursor| drivers.call_for(cursor)),
+                touched = self.context.store.signals().touched() => touched.into_iter().for_each(|cursor| drivers.call_for(cursor)),
                 Some(()) = drivers.reap() => {}
             }
         }
-        self.store.signals().nodes.notify_one();
+        self.context.store.signals().nodes.notify_one();
         while drivers.tasks.join_next().await.is_some() {}
-        // Outlets refer back to us, and would keep the store from closing.
-        self.set_outlets(HashMap::new());
+        // Bridges' sinks refer back to us, and would keep the store from closing.
+        self.set_bridge_sinks(HashMap::new());
     }
 
     async fn active_cursors(&self) -> Vec<CursorId> {
-        match self.store.read(|db| db.active_cursors()).await {
+        match self.context.store.read(|db| db.active_cursors()).await {
             Ok(cursors) => cursors,
             Err(error) => {
-                self.alarms.raise(Subject::Store, error);
+                self.context.alarms.raise(Subject::Store, error);
                 sleep(RESTART_DELAY).await;
-                self.reconfigured.notify_one();
+                self.rescan();
                 Vec::new()
             }
         }

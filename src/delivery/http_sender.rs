@@ -7,46 +7,36 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, Method, header::ACCEPT};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
-    Delivery,
+    LiveSettings,
     diagnosis::{Sent, Way, needs_probe, with_probe},
     outcome::{Outcome, Report},
-    prepare::Prepared,
     schedule::Priority,
     scheduler::{Scheduler, Slot},
+    signing::Prepared,
+    sink::Sink,
 };
 use crate::{
     model::{Blame, Code, Failure, batch::Batch, call::BODY_BYTES_MAX},
     net::outbound::{Answer, Call, Endpoint, Gateway, Reading, Unreachable},
     protocol::xroad::{ClientId, ServiceId, header},
+    store::Logged,
     telemetry::alarms::{Alarms, Subject},
 };
 
-/// A direct client is the only member in its budget, and so gets half of these.
+/// A direct client is the only member in its schedule, and so gets half of these.
 const DIRECT_SLOTS: usize = 256;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Or a gateway may write its fault in XML.
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-/// Somewhere that a driver can send. Holding one is leave to send once.
-pub trait Sink {
-    /// Whom to sign for, if that is not the cursor's own target.
-    fn recipient(&self) -> Option<ServiceId> {
-        None
-    }
-
-    fn is_at_most_once(&self) -> bool {
-        false
-    }
-
-    async fn send(&self, batch: &Batch, prepared: Prepared) -> Report;
-}
-
 pub struct HttpSender {
+    settings: LiveSettings,
     gateway: Arc<Scheduler>,
     direct: Mutex<HashMap<ClientId, Arc<Scheduler>>>,
     /// The room that last met a fault of our gateway, and when.
@@ -55,8 +45,45 @@ pub struct HttpSender {
 }
 
 impl HttpSender {
-    pub fn new(alarms: Alarms) -> Self {
-        Self { gateway: Arc::default(), direct: Mutex::default(), gateway_fault: Mutex::default(), alarms }
+    pub(super) fn new(settings: LiveSettings, alarms: Alarms) -> Self {
+        Self { settings, gateway: Arc::default(), direct: Mutex::default(), gateway_fault: Mutex::default(), alarms }
+    }
+
+    /// Whether calls to `service` go straight to its owner, with no Security Server between.
+    pub fn is_direct(&self, service: &ServiceId) -> bool {
+        self.settings.load().routes.direct.contains_key(&service.owner())
+    }
+
+    /// Waits for the owner's turn.
+    pub async fn sink(&self, room: ClientId, service: ServiceId, priority: Priority) -> HttpSink<'_> {
+        let owner = service.owner();
+        let (scheduler, slots, rate) = {
+            let routes = &self.settings.load().routes;
+            match routes.gateway.as_ref().filter(|_| !routes.direct.contains_key(&owner)) {
+                Some(gateway) => (self.gateway.clone(), gateway.max_in_flight, gateway.max_rate),
+                None => (self.direct.lock().entry(owner.clone()).or_default().clone(), DIRECT_SLOTS, None),
+            }
+        };
+        let slot = scheduler.acquire(slots, rate, owner.member(), priority).await;
+        HttpSink { sender: self, room, service, owner, slot: Mutex::new(Some(slot)), timeout: Duration::MAX }
+    }
+
+    /// Sends a bridge's batch to a room at another site, within the same slots as any delivery.
+    pub async fn relay_batch(&self, room: ClientId, service: ServiceId, signed: Logged<Prepared>) -> Report {
+        let Ok(sink) = timeout(self.settings.load_full().timeout, self.sink(room, service, Priority::Live)).await
+        else {
+            return Report::failed(Failure::NoSlot);
+        };
+        let report = sink.call(signed).await;
+        // Its message may quote ours, but the type is a code.
+        let problem = report.reply.as_deref().and_then(|reply| serde_json::from_str::<serde_json::Value>(reply).ok());
+        let problem = problem.as_ref().and_then(|problem| Code::new(problem["type"].as_str()?));
+        let failure = match (report.failure, problem) {
+            (Some(Failure::Answered { status }), Some(problem)) => Some(Failure::RoomAnswered { status, problem }),
+            (failure, _) => failure,
+        };
+        let outcome = if report.outcome == Outcome::Refused { Outcome::Declined } else { report.outcome };
+        Report { outcome, failure, ..report }
     }
 
     fn gateway_failed(&self, room: &ClientId, failure: &Failure) {
@@ -74,47 +101,15 @@ impl HttpSender {
     }
 }
 
-/// A slot to call one service.
+/// A slot for one call to one service.
 pub struct HttpSink<'a> {
-    delivery: &'a Delivery,
+    sender: &'a HttpSender,
     room: ClientId,
     service: ServiceId,
     owner: ClientId,
-    slot: Slot,
-}
-
-impl Delivery {
-    /// Waits for the owner's turn.
-    pub(super) async fn sink(&self, room: ClientId, service: ServiceId, priority: Priority) -> HttpSink<'_> {
-        let owner = service.owner();
-        let (scheduler, slots, rate) = {
-            let routes = &self.settings.load().routes;
-            match routes.gateway.as_ref().filter(|_| !routes.direct.contains_key(&owner)) {
-                Some(gateway) => (self.http_sender.gateway.clone(), gateway.max_in_flight, gateway.max_rate),
-                None => (self.http_sender.direct.lock().entry(owner.clone()).or_default().clone(), DIRECT_SLOTS, None),
-            }
-        };
-        let slot = scheduler.acquire(slots, rate, owner.member(), priority).await;
-        HttpSink { delivery: self, room, service, owner, slot }
-    }
-
-    /// Sends a bridge's batch to a room at another site, within the same budgets as any delivery.
-    pub async fn relay_batch(&self, room: ClientId, service: ServiceId, signed: Prepared) -> Report {
-        let Ok(sink) = timeout(self.settings.load_full().timeout, self.sink(room, service, Priority::Live)).await
-        else {
-            return Report::failed(Failure::NoSlot);
-        };
-        let report = sink.send_within(signed, Duration::MAX).await;
-        // Its message may quote ours, but the type is a code.
-        let problem = report.reply.as_deref().and_then(|reply| serde_json::from_str::<serde_json::Value>(reply).ok());
-        let problem = problem.as_ref().and_then(|problem| Code::new(problem["type"].as_str()?));
-        let failure = match (report.failure, problem) {
-            (Some(Failure::Answered { status }), Some(problem)) => Some(Failure::RoomAnswered { status, problem }),
-            (failure, _) => failure,
-        };
-        let outcome = if report.outcome == Outcome::Refused { Outcome::Declined } else { report.outcome };
-        Report { outcome, failure, ..report }
-    }
+    /// The call takes it, so that it is free again before the outcome is logged.
+    slot: Mutex<Option<Slot>>,
+    timeout: Duration,
 }
 
 /// What came back, and what it means.
@@ -125,9 +120,15 @@ struct Exchange {
 }
 
 impl HttpSink<'_> {
-    pub async fn send_within(&self, prepared: Prepared, timeout: Duration) -> Report {
-        let settings = self.delivery.settings.load_full();
-        let Prepared { mut headers, body, path, call: request, is_uncarriable, .. } = prepared;
+    /// Waits no longer than this, even if the delivery time-out allows it.
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    async fn call(&self, signed: Logged<Prepared>) -> Report {
+        let Some(slot) = self.slot.lock().take() else { return Report::failed(Failure::NoSlot) };
+        let settings = self.sender.settings.load_full();
+        let Prepared { mut headers, body, path, call: request, is_uncarriable, .. } = signed.into_inner();
         if request.is_none() {
             headers.insert(ACCEPT, JSON);
         }
@@ -137,12 +138,12 @@ impl HttpSink<'_> {
             path: &["/r1/", self.service.as_str(), &path].concat(),
             headers,
             body,
-            timeout: timeout.min(settings.timeout),
+            timeout: self.timeout.min(settings.timeout),
             reading: if sent.is_call { Reading::WholeIfAble { bytes_max: BODY_BYTES_MAX } } else { Reading::Excerpt },
         };
         let exchange = match (settings.routes.direct.get(&self.owner), &settings.routes.gateway) {
-            (Some(endpoint), _) => self.slot.run(call_directly(endpoint, call, sent)).await,
-            (None, Some(gateway)) => self.slot.run(self.call_through(gateway, call, sent)).await,
+            (Some(endpoint), _) => slot.run(call_directly(endpoint, call, sent)).await,
+            (None, Some(gateway)) => slot.run(self.call_through(gateway, call, sent)).await,
             (None, None) => return Report::failed(Failure::NoRoute),
         };
         match (exchange, request) {
@@ -163,13 +164,12 @@ impl HttpSink<'_> {
             let probe = Box::pin(probe(endpoint, &self.room, probe_timeout)).await;
             report = report.because(with_probe(failure, &probe));
         }
-        let http_sender = &self.delivery.http_sender;
         match report.failure.as_ref().filter(|failure| failure.blame() == Blame::Gateway) {
             Some(failure) => {
-                http_sender.gateway_failed(&self.room, failure);
+                self.sender.gateway_failed(&self.room, failure);
                 endpoint.inspect(|endpoint| gateway.fail_over(endpoint));
             }
-            None => http_sender.gateway_worked(&self.room, self.delivery.settings.load().policy.max_retry * 2),
+            None => self.sender.gateway_worked(&self.room, self.sender.settings.load().policy.max_retry * 2),
         }
         Exchange { result, way: Way::Gateway, report }
     }
@@ -192,7 +192,7 @@ async fn probe(gateway: &Endpoint, room: &ClientId, timeout: Duration) -> Result
 }
 
 impl Sink for HttpSink<'_> {
-    async fn send(&self, _: &Batch, prepared: Prepared) -> Report {
-        self.send_within(prepared, Duration::MAX).await
+    fn send<'a>(&'a self, _: &'a Batch, signed: Logged<Prepared>) -> BoxFuture<'a, Report> {
+        self.call(signed).boxed()
     }
 }

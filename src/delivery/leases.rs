@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Delivery;
+use super::Context;
 use crate::{
     model::{CursorId, NodeId},
     store::{Holding, Node, Result, Scope},
@@ -25,12 +26,15 @@ const GAP: Duration = Duration::from_millis(20);
 /// One transaction moves no more cursors than this, since it stops every other writer.
 const MOVES_MAX: usize = 500;
 
-/// The drivers that run here, each with the means to stop it.
-#[derive(Default)]
-pub struct Running(Mutex<HashMap<CursorId, CancellationToken>>);
+/// This node's share of the cursors.
+pub struct Leases {
+    context: Arc<Context>,
+    /// The drivers that run here, each with the means to stop it.
+    running: Mutex<HashMap<CursorId, CancellationToken>>,
+}
 
 pub struct Lease<'a> {
-    delivery: &'a Delivery,
+    leases: &'a Leases,
     cursor: CursorId,
     /// The driver finishes the attempt that it is making, and ends.
     pub stop: CancellationToken,
@@ -38,9 +42,9 @@ pub struct Lease<'a> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.delivery.running.0.lock().remove(&self.cursor);
+        self.leases.running.lock().remove(&self.cursor);
         if self.stop.is_cancelled() {
-            self.delivery.store.signals().nodes.notify_one();
+            self.leases.context.store.signals().nodes.notify_one();
         }
     }
 }
@@ -76,39 +80,45 @@ struct Seen {
     revisions: HashSet<(CursorId, u64)>,
 }
 
-impl Delivery {
-    pub(super) fn begin_shift(&self, cursor: CursorId) -> Lease<'_> {
-        let stop = self.stop.child_token();
-        self.running.0.lock().insert(cursor, stop.clone());
-        Lease { delivery: self, cursor, stop }
+impl Leases {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, running: Mutex::default() }
+    }
+
+    pub fn begin(&self, cursor: CursorId) -> Lease<'_> {
+        let stop = self.context.stop.child_token();
+        self.running.lock().insert(cursor, stop.clone());
+        Lease { leases: self, cursor, stop }
     }
 
     /// Holds this node's lease and its share for as long as `work` runs, then gives both up.
-    pub(super) async fn with_lease(&self, work: impl Future<Output = ()>) {
-        if !self.store.is_shared() {
+    pub async fn share_during(&self, work: impl Future<Output = ()>) {
+        if !self.context.store.is_shared() {
             return work.await;
         }
         let share = async {
             let mut seen = Seen::default();
             loop {
                 if let Err(error) = self.take_share(&mut seen).await {
-                    self.alarms.raise(Subject::Store, error);
+                    self.context.alarms.raise(Subject::Store, error);
                 }
                 sleep(GAP).await;
-                timeout(TICK, self.store.signals().nodes.notified()).await.ok();
+                timeout(TICK, self.context.store.signals().nodes.notified()).await.ok();
             }
         };
         tokio::select! {
             () = work => {}
             () = share => {}
         }
-        if let Err(error) = self.store.write(|tx| tx.end_lease()).await {
+        if let Err(error) = self.context.store.write(|tx| tx.end_lease()).await {
             tracing::warn!("cannot hand over, so the other nodes must wait for the lease to end: {error}");
         }
     }
 
     async fn take_share(&self, seen: &mut Seen) -> Result<()> {
-        let (store, me, is_leaving) = (&self.store, self.store.node(), self.stop.is_cancelled());
+        let store = &self.context.store;
+        let me = store.node();
+        let is_leaving = self.context.stop.is_cancelled();
         let now = store.write_within(Scope::Own, move |tx| tx.renew_lease(is_leaving).map(|()| tx.now())).await?;
         let (nodes, holdings) = store.read(move |db| Ok((db.live_nodes(me, now)?, db.holdings()?))).await?;
         let Plan { mut claim, keep, mut hand_over } = plan(me, &nodes, &holdings);
@@ -119,7 +129,7 @@ impl Delivery {
         seen.revisions = revisions;
 
         // A cursor is let go only once its driver has ended, so that a hand-over repeats nothing.
-        hand_over.retain(|cursor| self.running.0.lock().get(cursor).map(CancellationToken::cancel).is_none());
+        hand_over.retain(|cursor| self.running.lock().get(cursor).map(CancellationToken::cancel).is_none());
         if claim.len().max(hand_over.len()) > MOVES_MAX {
             store.signals().nodes.notify_one();
         }
@@ -134,14 +144,14 @@ impl Delivery {
             moves.await?;
         }
         match nodes.iter().zip(nodes.iter().skip(1)).find(|(a, b)| a.offer.access != b.offer.access) {
-            Some((a, b)) => self.alarms.raise(
+            Some((a, b)) => self.context.alarms.raise(
                 Subject::Cluster,
                 format!(
                     "{} and {} differ in their rooms or who may use them; give them the same, and reload",
                     a.offer.name, b.offer.name
                 ),
             ),
-            None => self.alarms.clear(&Subject::Cluster),
+            None => self.context.alarms.clear(&Subject::Cluster),
         }
         seen.nodes = nodes;
         Ok(())

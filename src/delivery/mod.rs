@@ -1,7 +1,8 @@
 //! Moving cursors: push, batches, notices and pull, all on one [`cursor::Cursor`].
 //!
-//! `diagnosis`, `outcome`, `decide` and `schedule` are plain functions of their arguments. The rest carries them out.
+//! `diagnosis`, `outcome`, `decide`, `schedule` and `driver::state` need no clock and no I/O. The rest carries them out.
 
+mod attempt;
 mod cursor;
 mod decide;
 mod diagnosis;
@@ -9,32 +10,38 @@ mod dispatcher;
 mod driver;
 mod http_sender;
 mod leases;
+mod member_limits;
 mod on_demand;
 pub mod outcome;
-mod outlet;
-mod prepare;
-mod proxy;
 mod queued;
 mod receipt;
 mod schedule;
 mod scheduler;
+mod signing;
+mod sink;
 mod source_health;
 mod stream_cursor;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+pub use attempt::SingleAttempt;
 pub use decide::Policy;
-use http_sender::HttpSender;
+use dispatcher::Dispatcher;
+pub use http_sender::HttpSender;
+pub use member_limits::{BUSY, MemberLimits};
+use on_demand::OnDemand;
 pub use on_demand::PullRequest;
 pub use outcome::Report;
-pub use outlet::{Outlet, Portion};
-pub use prepare::Prepared;
+use receipt::ReceiptSigner;
+pub use schedule::Priority;
+use signing::AttemptSigner;
+pub use signing::{Form, Prepared};
+pub use sink::{Portion, Sink, Unavailable};
 pub use source_health::SourceHealth;
-use tokio::sync::Notify;
+pub use stream_cursor::StreamCursor;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::model::Blame;
 use crate::{
     keys::Keyring,
     model::{Channel, ChannelKind},
@@ -66,42 +73,54 @@ impl Settings {
     }
 }
 
-pub struct Delivery {
-    store: Store,
+/// The settings in force. A reload swaps them.
+type LiveSettings = Arc<ArcSwap<Settings>>;
+
+/// What whoever moves a cursor or makes an attempt works with.
+pub struct Context {
+    pub store: Store,
     alarms: Alarms,
-    settings: ArcSwap<Settings>,
-    reconfigured: Notify,
-    http_sender: HttpSender,
-    lanes: on_demand::Lanes,
-    outlets: outlet::Outlets,
-    running: leases::Running,
+    settings: LiveSettings,
+    signer: AttemptSigner,
     stop: CancellationToken,
+}
+
+/// The parts of delivery, wired together.
+pub struct Delivery {
+    pub context: Arc<Context>,
+    pub dispatcher: Dispatcher,
+    pub on_demand: Arc<OnDemand>,
+    pub http_sender: Arc<HttpSender>,
+    pub limits: Arc<MemberLimits>,
+    pub receipts: ReceiptSigner,
 }
 
 impl Delivery {
     /// After `stop`, no attempt starts and waiting pulls are answered.
     pub fn new(store: Store, alarms: Alarms, settings: Settings, stop: CancellationToken) -> Arc<Self> {
-        let (http_sender, settings) = (HttpSender::new(alarms.clone()), ArcSwap::from_pointee(settings));
-        Arc::new(Self {
-            store,
-            alarms,
-            settings,
-            reconfigured: Notify::new(),
-            http_sender,
-            lanes: Default::default(),
-            outlets: Default::default(),
-            running: Default::default(),
-            stop,
-        })
+        let settings = Arc::new(ArcSwap::from_pointee(settings));
+        let signer = AttemptSigner::new(settings.clone(), alarms.clone());
+        let receipts = ReceiptSigner::new(settings.clone());
+        let http_sender = Arc::new(HttpSender::new(settings.clone(), alarms.clone()));
+        let context = Arc::new(Context { store, alarms, settings, signer, stop });
+        let limits = Arc::new(MemberLimits::default());
+        let dispatcher = Dispatcher::new(context.clone(), http_sender.clone());
+        let on_demand = Arc::new(OnDemand::new(context.clone(), http_sender.clone(), limits.clone()));
+        Arc::new(Self { context, dispatcher, on_demand, http_sender, limits, receipts })
+    }
+
+    /// Delivers until the server stops, then until the attempts under way are settled.
+    pub async fn run(self: Arc<Self>) {
+        self.dispatcher.run().await;
     }
 
     /// `None` if the server stops first, which must not wait for a long poll.
     pub async fn unless_stopping<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        self.stop.run_until_cancelled(wait).await
+        self.context.stop.run_until_cancelled(wait).await
     }
 
     pub fn configure(&self, settings: Settings) {
-        self.settings.store(Arc::new(settings));
-        self.reconfigured.notify_one();
+        self.context.settings.store(Arc::new(settings));
+        self.dispatcher.rescan();
     }
 }

@@ -1,98 +1,36 @@
 //! Deliveries that a subscriber asks for and waits on: pulls and tests.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
-    Delivery,
+    Context,
+    attempt::SingleAttempt,
     cursor::Cursor,
+    http_sender::HttpSender,
+    member_limits::{BUSY, MemberLimits, TURN_WAIT},
     outcome::{Outcome, Report},
-    prepare::{Payload, Prepared, outcome_record},
     schedule::Priority,
+    signing::{Form, Prepared, UNSIGNED},
 };
 use crate::{
     model::{
         CursorRow, Failure, Mode, Refusal, State, Target, Verdict,
         batch::{Batch, Limits},
     },
-    protocol::xroad::{ClientId, Party},
-    store::{Attempt, Effect, Result, Scope},
+    protocol::xroad::Party,
+    store::Result,
 };
 
-const CALLS_PER_MEMBER: usize = 64;
-/// Well under the connections that the gateway may have, which all its callers share.
-const WAITS_MAX: usize = 384;
-/// Answers held in memory until the member has read them.
-const ANSWERS_PER_MEMBER: usize = 4;
-const ANSWERS_MAX: usize = 64;
-/// With the longest long poll, or a test and its probe, this must stay under a gateway's 60 s.
-const TURN_WAIT: Duration = Duration::from_secs(5);
 const TEST_TIMEOUT: Duration = Duration::from_secs(45);
 
-pub(super) const BUSY: Refusal = Refusal::Unavailable("the server is busy");
-pub(super) const UNSIGNED: Refusal = Refusal::Unavailable("the signing key is unusable");
-
-/// What each member may have under way, so that none crowds out another.
-pub struct Lanes {
-    members: Mutex<HashMap<ClientId, Lane>>,
-    waits: Semaphore,
-    answers: Arc<Semaphore>,
-}
-
-#[derive(Clone)]
-struct Lane {
-    calls: Arc<Semaphore>,
-    answers: Arc<Semaphore>,
-}
-
-impl Default for Lanes {
-    fn default() -> Self {
-        Self {
-            members: Mutex::default(),
-            waits: Semaphore::new(WAITS_MAX),
-            answers: Arc::new(Semaphore::new(ANSWERS_MAX)),
-        }
-    }
-}
-
-impl Lanes {
-    fn of(&self, owner: &ClientId) -> Lane {
-        let new = || Lane {
-            calls: Semaphore::new(CALLS_PER_MEMBER).into(),
-            answers: Semaphore::new(ANSWERS_PER_MEMBER).into(),
-        };
-        self.members.lock().entry(owner.member()).or_insert_with(new).clone()
-    }
-
-    pub(super) fn call(&self, owner: &ClientId) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.of(owner).calls.try_acquire_owned().map_err(|_| Refusal::TooManyCalls)
-    }
-
-    async fn answer(&self, owner: &ClientId) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
-        let permits = async {
-            Some([self.of(owner).answers.acquire_owned().await.ok()?, self.answers.clone().acquire_owned().await.ok()?])
-        };
-        timeout(TURN_WAIT, permits).await.ok().flatten().ok_or(BUSY)
-    }
-}
-
-/// A body that holds its permits for as long as it is in memory.
-struct Counted {
-    body: Bytes,
-    _permits: [OwnedSemaphorePermit; 2],
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.body
-    }
+pub struct OnDemand {
+    context: Arc<Context>,
+    http_sender: Arc<HttpSender>,
+    limits: Arc<MemberLimits>,
 }
 
 pub struct PullRequest {
@@ -136,14 +74,18 @@ impl From<Report> for TestResult {
     }
 }
 
-impl Delivery {
+impl OnDemand {
+    pub(super) fn new(context: Arc<Context>, http_sender: Arc<HttpSender>, limits: Arc<MemberLimits>) -> Self {
+        Self { context, http_sender, limits }
+    }
+
     /// A signed batch of what is due, which moves nothing until it is acknowledged.
     pub async fn pull(&self, subscription: &CursorRow, request: PullRequest) -> Result<(http::HeaderMap, Bytes)> {
-        let _call = self.lanes.call(&subscription.owner)?;
-        let may_wait = self.lanes.waits.try_acquire();
-        let deadline = Instant::now() + if may_wait.is_ok() { request.wait } else { Duration::ZERO };
+        let _call = self.limits.call(&subscription.owner)?;
+        let may_wait = self.limits.long_wait();
+        let deadline = Instant::now() + if may_wait.is_some() { request.wait } else { Duration::ZERO };
         while Instant::now() < deadline + TURN_WAIT {
-            let mut cursor = self.open_for_owner(subscription).await?;
+            let mut cursor = Cursor::open_for_owner(&self.context, subscription.id).await?;
             match (cursor.row.state, cursor.row.options.mode) {
                 (_, Mode::Push) => {
                     return Err(Refusal::Conflict(
@@ -154,36 +96,33 @@ impl Delivery {
                 (State::Active, _) => {}
                 (state, _) => return Err(Refusal::NotActive(state).into()),
             }
-            let permits = self.lanes.answer(&subscription.owner).await?;
+            let permit = self.limits.answer(&subscription.owner).await?;
             let batch = next_due(&mut cursor, Limits::of(request.limit), deadline + TURN_WAIT).await?;
             if batch.entries.is_empty() {
                 let must_go_on = cursor.must_step_first();
                 if cursor.flush().await?.is_err() || must_go_on {
                     continue;
                 }
-                if Instant::now() < deadline && !self.stop.is_cancelled() {
-                    drop(permits);
+                if Instant::now() < deadline && !self.context.stop.is_cancelled() {
+                    drop(permit);
                     tokio::select! {
                         () = cursor.arrival(cursor.row.place.position) => {}
                         () = cursor.change() => {}
                         () = sleep_until(deadline) => {}
-                        () = self.stop.cancelled() => {}
+                        () = self.context.stop.cancelled() => {}
                     }
                     continue;
                 }
             }
-            let payload = Payload::Answer(&batch, request.nonce.as_deref());
-            let (Prepared { headers, body, .. }, record) =
-                self.prepare(&cursor.channel, cursor.row.addressee(), payload).await.map_err(|_| UNSIGNED)?;
-            // An empty answer shows nothing, so idle polling does not grow the log.
-            let attempt =
-                batch.end().map(|end| Attempt { record, effect: Some(Effect::Serves(batch.run, end.position)) });
-            if let Some(attempt) = attempt
-                && cursor.step(attempt).await?.is_err()
-            {
-                continue;
-            }
-            return Ok((headers, Bytes::from_owner(Counted { body, _permits: permits })));
+            let nonce = request.nonce.as_deref();
+            let Prepared { headers, body, .. } = if batch.entries.is_empty() {
+                let signed = self.context.signer.sign_empty_answer(&cursor.channel, cursor.row.addressee(), nonce);
+                signed.await.map_err(|_| UNSIGNED)?
+            } else {
+                let Ok(logged) = cursor.serve(&batch, nonce).await? else { continue };
+                logged.into_inner()
+            };
+            return Ok((headers, permit.attach_to(body)));
         }
         Err(BUSY.into())
     }
@@ -195,24 +134,23 @@ impl Delivery {
         limits: Limits,
         render: impl Fn(&Batch) -> Bytes,
     ) -> Result<Bytes> {
-        let (_call, deadline) = (self.lanes.call(&subscription.owner)?, Instant::now() + TURN_WAIT);
-        let permits = self.lanes.answer(&subscription.owner).await?;
+        let _call = self.limits.call(&subscription.owner)?;
+        let deadline = Instant::now() + TURN_WAIT;
+        let permit = self.limits.answer(&subscription.owner).await?;
         while Instant::now() < deadline {
-            let mut cursor = self.open_for_owner(subscription).await?;
+            let mut cursor = Cursor::open_for_owner(&self.context, subscription.id).await?;
             if cursor.row.state != State::Active {
                 return Err(Refusal::NotActive(cursor.row.state).into());
             }
             let batch = next_due(&mut cursor, limits, deadline).await?;
-            let written = if batch.entries.is_empty() {
-                cursor.flush().await?
+            let shown = if batch.entries.is_empty() {
+                cursor.flush().await?.map(|()| &batch)
             } else {
-                let payload = Payload::Answer(&batch, None);
-                let (_, record) =
-                    self.prepare(&cursor.channel, cursor.row.addressee(), payload).await.map_err(|_| UNSIGNED)?;
-                cursor.step_past(&batch, record).await?.map(drop)
+                let signed = cursor.sign_answer(&batch, None).await?;
+                cursor.step_past(&batch, signed.sent_as(&batch)).await?.map(|logged| logged.into_inner())
             };
-            if written.is_ok() {
-                return Ok(Bytes::from_owner(Counted { body: render(&batch), _permits: permits }));
+            if let Ok(shown) = shown {
+                return Ok(permit.attach_to(render(shown)));
             }
         }
         Err(BUSY.into())
@@ -220,38 +158,34 @@ impl Delivery {
 
     /// Calls the subscriber's service once with a signed `test`, and tells what came back.
     pub async fn test(self: &Arc<Self>, subscription: CursorRow) -> Result<TestResult> {
-        let _wait = self.lanes.waits.try_acquire().map_err(|_| BUSY)?;
-        let (call, delivery) = (self.lanes.call(&subscription.owner)?, self.clone());
+        let _wait = self.limits.long_wait().ok_or(BUSY)?;
+        let permit = self.limits.call(&subscription.owner)?;
+        let this = self.clone();
         // Its own task, so that a caller who hangs up cannot leave the attempt without an outcome.
-        let task = tokio::spawn(async move { delivery.send_test(&subscription).await.inspect(|_| drop(call)) });
+        let task = tokio::spawn(async move {
+            let _permit = permit;
+            this.send_test(&subscription).await
+        });
         task.await.map_err(|_| BUSY)?
     }
 
     async fn send_test(&self, subscription: &CursorRow) -> Result<TestResult> {
-        let Cursor { channel, row, .. } = self.open_for_owner(subscription).await?;
+        let Cursor { channel, row, .. } = Cursor::open_for_owner(&self.context, subscription.id).await?;
         let Target::Service(service) = &row.target else {
             return Err(Refusal::Conflict("a pull subscription has no service to test".into()).into());
         };
-        let sink = self.sink(channel.name.clone(), service.clone(), Priority::Retry);
-        let sink = timeout(TURN_WAIT, sink).await.map_err(|_| BUSY)?;
-        let (prepared, record) = self.prepare(&channel, row.addressee(), Payload::Test).await.map_err(|_| UNSIGNED)?;
-        let attempt = self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
-        let report = sink.send_within(prepared, TEST_TIMEOUT).await;
-        drop(sink);
-
-        let verdict = if report.outcome == Outcome::Delivered { Verdict::Delivered } else { Verdict::Failed };
-        let record = outcome_record(&channel, row.addressee(), None, attempt, verdict, &report);
-        self.store.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
-        Ok(report.into())
-    }
-
-    pub(super) async fn open_for_owner(&self, subscription: &CursorRow) -> Result<Cursor<'_>> {
-        match Cursor::open(self, subscription.id).await? {
-            None => Err(Refusal::NoSubscription.into()),
-            Some(cursor) if !cursor.row.state.is_admitted() => Err(Refusal::NotAdmitted(cursor.row.owner).into()),
-            Some(cursor) if cursor.channel.held => Err(Refusal::Held.into()),
-            Some(cursor) => Ok(cursor),
-        }
+        let sink = self.http_sender.sink(channel.name.clone(), service.clone(), Priority::Retry);
+        let sink = timeout(TURN_WAIT, sink).await.map_err(|_| BUSY)?.within(TEST_TIMEOUT);
+        let attempt = SingleAttempt {
+            context: &self.context,
+            channel: &channel,
+            to: row.addressee(),
+            form: Form::Test,
+            judge: |report| if report.outcome == Outcome::Delivered { Verdict::Delivered } else { Verdict::Failed },
+        };
+        let ended = attempt.send(&sink).await?;
+        ended.logged?;
+        Ok(ended.report.into())
     }
 }
 

@@ -67,7 +67,7 @@ pub struct Report {
     pub reply: Option<String>,
     /// All that came back from a call, whether from the provider or from a gateway.
     pub answer: Option<Reply>,
-    /// The messages that an outlet took, of a batch that failed.
+    /// The messages that a sink took, of a batch that failed.
     pub arrived: Vec<Sequence>,
 }
 
@@ -94,12 +94,18 @@ impl Report {
         Self { outcome: Outcome::of(&failure), failure: Some(failure), ..self }
     }
 
-    /// For an outlet. `error` is kept for good, so it must quote nothing of the message; `reply` may.
+    /// For a bridge. `error` is kept for good, so it must quote nothing of the message; `reply` may.
     pub fn declined(error: impl ToString) -> Self {
         Self { outcome: Outcome::Declined, ..Self::outage(Blame::Unknown, error) }
     }
 
-    /// For an outlet, like [`Report::declined`].
+    /// Unlike one that is declined, too many of these in a row count as an outage.
+    #[cfg_attr(not(any(feature = "kafka", feature = "amqp")), allow(dead_code))]
+    pub fn refused(error: impl ToString) -> Self {
+        Self { outcome: Outcome::Refused, ..Self::declined(error) }
+    }
+
+    /// For a bridge, like [`Report::declined`].
     pub fn outage(blame: Blame, error: impl ToString) -> Self {
         Self { outcome: Outcome::Outage { blame, retry_after: None }, ..Self::failed(Failure::Text(error.to_string())) }
     }

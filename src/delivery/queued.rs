@@ -56,8 +56,8 @@ impl Cursor<'_> {
     }
 
     fn keep(&mut self, call: &Message, reply: &Reply) {
-        let (into, draft) =
-            ((self.channel.name.clone(), reply.channel(call)), reply.to_draft(call, &self.row.owner).into());
+        let into = (self.channel.name.clone(), reply.channel(call));
+        let draft = reply.to_draft(call, &self.row.owner).into();
         self.settle(Settled::Reply { call: call.id, into, draft });
     }
 }

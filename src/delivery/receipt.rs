@@ -5,7 +5,7 @@ use chrono::Utc;
 use http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE};
 use serde_json::json;
 
-use super::{Delivery, prepare::Unprepared};
+use super::{LiveSettings, signing::Unprepared};
 use crate::{
     model::{Receipt, signed::Headers},
     protocol::{
@@ -15,9 +15,17 @@ use crate::{
     },
 };
 
-impl Delivery {
+pub struct ReceiptSigner {
+    settings: LiveSettings,
+}
+
+impl ReceiptSigner {
+    pub(super) fn new(settings: LiveSettings) -> Self {
+        Self { settings }
+    }
+
     /// Says that `room` took the bytes with this digest from `publisher`.
-    pub async fn sign_receipt(
+    pub async fn sign(
         &self,
         room: &ClientId,
         publisher: &ClientId,
@@ -25,7 +33,8 @@ impl Delivery {
         digest: Digest,
         nonce: Option<&str>,
     ) -> Result<(HeaderMap, Bytes), Unprepared> {
-        let (Receipt { id, sequence, published }, now) = (receipt, Utc::now());
+        let Receipt { id, sequence, published } = receipt;
+        let now = Utc::now();
         let signer = self.settings.load().signers.get(room).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
         let body = json!({ "id": id, "room": room, "sequence": sequence, "published": published, "digest": digest })
             .to_string();

@@ -205,7 +205,8 @@ mod tests {
 
     #[test]
     fn one_member_takes_half_at_most_and_live_traffic_goes_first() {
-        let (mut schedule, now) = (Schedule { slots: 4, ..Schedule::default() }, Instant::now());
+        let mut schedule = Schedule { slots: 4, ..Schedule::default() };
+        let now = Instant::now();
         (0..10).for_each(|ticket| schedule.enqueue(ticket, &member(1), Priority::Live, now));
         assert_eq!(start_all(&mut schedule, now), [0, 1]);
         schedule.enqueue(10, &member(2), Priority::Replay, now);
@@ -215,7 +216,8 @@ mod tests {
 
     #[test]
     fn forty_members_that_hang_at_once_delay_a_prompt_one_by_about_a_second_and_only_once() {
-        let (mut schedule, start) = (Schedule { slots: 16, ..Schedule::default() }, Instant::now());
+        let mut schedule = Schedule { slots: 16, ..Schedule::default() };
+        let start = Instant::now();
         let queued = |ticket: Ticket| start + Duration::from_micros(ticket);
         (0..=40).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, queued(ticket)));
         let mut now = start;
@@ -237,7 +239,8 @@ mod tests {
 
     #[test]
     fn a_retry_gets_its_turn_under_any_live_load() {
-        let (mut schedule, start) = (Schedule { slots: 2, ..Schedule::default() }, Instant::now());
+        let mut schedule = Schedule { slots: 2, ..Schedule::default() };
+        let start = Instant::now();
         (1..=5).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, start));
         schedule.enqueue(0, &member(0), Priority::Retry, start);
         let mut now = start;
@@ -256,7 +259,8 @@ mod tests {
     #[test]
     fn a_member_that_was_slow_once_does_not_wait_for_those_that_hang() {
         for hanging in [8, 15, 30] {
-            let (mut schedule, mut now) = (Schedule { slots: 16, ..Schedule::default() }, Instant::now());
+            let mut schedule = Schedule { slots: 16, ..Schedule::default() };
+            let mut now = Instant::now();
             schedule.enqueue(0, &member(0), Priority::Live, now);
             start_all(&mut schedule, now);
             now += PATIENCE;
@@ -277,7 +281,8 @@ mod tests {
 
     #[test]
     fn waits_that_are_given_up_use_none_of_the_rate() {
-        let (mut schedule, now) = (Schedule { slots: 16, gap: TICK, ..Schedule::default() }, Instant::now());
+        let mut schedule = Schedule { slots: 16, gap: TICK, ..Schedule::default() };
+        let now = Instant::now();
         for ticket in 0..200 {
             schedule.enqueue(ticket, &member(1), Priority::Live, now);
             assert_eq!(start_all(&mut schedule, now).len(), usize::from(ticket == 0));
@@ -289,7 +294,8 @@ mod tests {
 
     #[test]
     fn a_long_queue_of_ordinary_calls_cuts_none() {
-        let (mut schedule, mut now) = (Schedule { slots: 4, ..Schedule::default() }, Instant::now());
+        let mut schedule = Schedule { slots: 4, ..Schedule::default() };
+        let mut now = Instant::now();
         (0..100).for_each(|ticket| schedule.enqueue(ticket, &member(ticket), Priority::Live, now));
         while schedule.has_waiters() {
             let calls = start_all(&mut schedule, now);

@@ -37,7 +37,7 @@ impl State {
     }
 }
 
-/// Leave to make one call.
+/// Permission to make one call.
 pub struct Slot {
     scheduler: Arc<Scheduler>,
     ticket: Ticket,
@@ -63,7 +63,8 @@ impl Scheduler {
         state.tickets += 1;
         let slot = Slot { scheduler: self.clone(), ticket: state.tickets, member, bell: Arc::default() };
         state.bells.insert(slot.ticket, slot.bell.clone());
-        (state.schedule.slots, state.schedule.gap) = (slots, gap);
+        state.schedule.slots = slots;
+        state.schedule.gap = gap;
         state.schedule.enqueue(slot.ticket, &slot.member, priority, now());
         state.grant();
         if state.schedule.has_waiters() && !std::mem::replace(&mut state.is_watched, true) {

@@ -1,24 +1,19 @@
 //! A cursor as a stream moves it: reading runs ahead, and the position follows the acknowledgements.
 
-use super::{
-    Delivery,
-    cursor::Cursor,
-    on_demand::UNSIGNED,
-    prepare::{Payload, Prepared},
-};
+use super::{Context, cursor::Cursor, signing::Prepared};
 use crate::{
     model::{
-        BATCH_MAX, CursorRow, Event, Failure, Mode, Place, Refusal, Run, Sequence, State,
+        BATCH_MAX, CursorId, Event, Failure, Mode, Place, Refusal, Run, Sequence, State,
         batch::{Batch, Limits},
     },
-    store::{Attempt, Effect, Result, Settled},
+    store::{Logged, Result, Settled},
 };
 
 /// Small, since each open stream may hold a few batches.
 const WEIGHT_MAX: usize = 1 << 20;
 
 pub struct StreamCursor<'a> {
-    delivery: &'a Delivery,
+    context: &'a Context,
     cursor: Cursor<'a>,
     nonce: Option<String>,
     /// How far this run has been sent.
@@ -26,24 +21,23 @@ pub struct StreamCursor<'a> {
     /// The replay that waits to be acknowledged. The store offers no other until it is.
     replay: Option<Run>,
     /// Settled by the receiver but not yet written, so as to settle it again if the cursor is reopened.
-    unwritten: Vec<Word>,
+    unwritten: Vec<Reaction>,
 }
 
+/// The receiver's acknowledgement or refusal of one message.
 #[derive(Clone, Copy)]
-struct Word {
+struct Reaction {
     run: Run,
     sequence: Sequence,
     is_refusal: bool,
 }
 
-impl Delivery {
-    pub async fn stream_cursor(&self, subscription: CursorRow, nonce: Option<String>) -> Result<StreamCursor<'_>> {
-        let cursor = self.open_for_owner(&subscription).await?;
-        Ok(StreamCursor { delivery: self, sent: cursor.row.place, cursor, nonce, replay: None, unwritten: Vec::new() })
+impl<'a> StreamCursor<'a> {
+    pub async fn open(context: &'a Context, id: CursorId, nonce: Option<String>) -> Result<Self> {
+        let cursor = Cursor::open_for_owner(context, id).await?;
+        Ok(Self { context, sent: cursor.row.place, cursor, nonce, replay: None, unwritten: Vec::new() })
     }
-}
 
-impl StreamCursor<'_> {
     pub fn head(&self) -> Sequence {
         self.cursor.head()
     }
@@ -54,53 +48,51 @@ impl StreamCursor<'_> {
         self.cursor.row.state == State::Active && (self.cursor.is_behind() || may_replay)
     }
 
-    /// A batch that is signed and logged, and so may leave. After `None`, ask [`StreamCursor::is_ready`] again.
-    pub async fn next(&mut self, count: usize) -> Result<Option<(Batch, Prepared)>> {
+    /// After `None`, ask [`StreamCursor::is_ready`] again.
+    pub async fn next(&mut self, count: usize) -> Result<Option<(Batch, Logged<Prepared>)>> {
         let batch = self.cursor.next(Limits { messages: count.min(BATCH_MAX as usize), weight: WEIGHT_MAX }).await?;
         let Some(end) = batch.end() else { return self.flush().await.map(|()| None) };
-        let (cursor, payload) = (&mut self.cursor, Payload::Answer(&batch, self.nonce.as_deref()));
-        let (signed, record) =
-            self.delivery.prepare(&cursor.channel, cursor.row.addressee(), payload).await.map_err(|_| UNSIGNED)?;
-        if cursor.step(Attempt { record, effect: Some(Effect::Serves(batch.run, end.position)) }).await?.is_err() {
+        let Ok(signed) = self.cursor.serve(&batch, self.nonce.as_deref()).await? else {
             return self.reopen().await.map(|()| None);
-        }
+        };
         self.unwritten.clear();
         if batch.is_replay {
             self.replay = Some(batch.run);
         } else {
-            cursor.held_at.get_or_insert(cursor.row.place);
-            (cursor.row.place, self.sent) = (end, end);
+            self.cursor.acknowledged.get_or_insert(self.cursor.row.place);
+            self.cursor.row.place = end;
+            self.sent = end;
         }
         Ok(Some((batch, signed)))
     }
 
-    /// Takes the receiver's word on messages that were sent, in their order.
+    /// Takes the receiver's acknowledgement or refusal of messages that were sent, in their order.
     pub fn settle(&mut self, messages: impl Iterator<Item = (Run, Sequence)>, is_refusal: bool) {
-        let words: Vec<_> = messages.map(|(run, sequence)| Word { run, sequence, is_refusal }).collect();
-        for words in words.chunk_by(|a, b| a.run == b.run) {
-            let event = match words.first() {
-                Some(&Word { run, .. }) if !is_refusal => Event::Ack { run },
-                _ => Failure::RefusedOnStream.dead_letters(words.len() as u64),
+        let reactions: Vec<_> = messages.map(|(run, sequence)| Reaction { run, sequence, is_refusal }).collect();
+        for reactions in reactions.chunk_by(|a, b| a.run == b.run) {
+            let event = match reactions.first() {
+                Some(&Reaction { run, .. }) if !is_refusal => Event::Ack { run },
+                _ => Failure::RefusedOnStream.dead_letters(reactions.len() as u64),
             };
-            let record = self.cursor.record(event).about_each(words.iter().map(|word| word.sequence));
+            let record = self.cursor.record(event).about_each(reactions.iter().map(|reaction| reaction.sequence));
             self.cursor.settle(Settled::Outcome(Box::new(record)));
         }
-        words.iter().for_each(|word| self.apply(*word));
-        self.unwritten.extend(words);
+        reactions.iter().for_each(|reaction| self.apply(*reaction));
+        self.unwritten.extend(reactions);
     }
 
-    fn apply(&mut self, Word { run, sequence, is_refusal }: Word) {
+    fn apply(&mut self, Reaction { run, sequence, is_refusal }: Reaction) {
         let cursor = &mut self.cursor;
         if run != cursor.row.run {
             // A replay, or a run that a seek has ended, for which this changes nothing.
             if self.replay.take_if(|replay| *replay == run).is_some() {
                 cursor.settle(Settled::Replayed { run, dead: is_refusal.then_some(Failure::RefusedOnStream) });
             }
-        } else if cursor.held_at.is_some_and(|held| held.position < sequence) {
+        } else if cursor.acknowledged.is_some_and(|place| place.position < sequence) {
             if is_refusal {
                 cursor.settle(Settled::Dead { sequence, reason: Failure::RefusedOnStream, record: None });
             }
-            cursor.held_at =
+            cursor.acknowledged =
                 (sequence < self.sent.position).then_some(Place { position: sequence, previous: sequence });
         }
     }
@@ -126,17 +118,17 @@ impl StreamCursor<'_> {
 
     /// Fails if the subscriber has lost its access.
     async fn reopen(&mut self) -> Result<()> {
-        let mut cursor = self.delivery.open_for_owner(&self.cursor.row).await?;
+        let mut cursor = Cursor::open_for_owner(self.context, self.cursor.row.id).await?;
         if cursor.row.options.mode != Mode::Pull {
             return Err(Refusal::Conflict("the subscription is no longer one to pull from".into()).into());
         }
         if cursor.row.run == self.cursor.row.run && cursor.row.place.position < self.sent.position {
-            cursor.held_at = Some(std::mem::replace(&mut cursor.row.place, self.sent));
+            cursor.acknowledged = Some(std::mem::replace(&mut cursor.row.place, self.sent));
         } else {
             self.sent = cursor.row.place;
         }
         self.cursor = cursor;
-        self.unwritten.clone().into_iter().for_each(|word| self.apply(word));
+        self.unwritten.clone().into_iter().for_each(|reaction| self.apply(reaction));
         Ok(())
     }
 }

@@ -149,7 +149,7 @@ pub fn frames(bytes: &[u8]) -> Option<()> {
         frame.encode().expect("a frame can be written");
         machine.receive(frame).ok()?;
         machine.take_opening();
-        if let Some(payload) = machine.take_parcel() {
+        if let Some(payload) = machine.take_payload() {
             payload.header_map();
             machine.settle(&payload.room, payload.marks().next_back()?, None);
             // So that there is something for the peer to acknowledge.

@@ -48,7 +48,7 @@ impl Batch {
         Self { run, entries: Vec::new(), is_replay: false }
     }
 
-    /// Where the run stands once this batch is settled.
+    /// How far the run has come once this batch is settled.
     pub fn end(&self) -> Option<Place> {
         let last = self.entries.last()?.message.sequence;
         Some(Place { position: last, previous: last })
@@ -57,7 +57,8 @@ impl Batch {
     pub fn spans(&self) -> Vec<Span> {
         let follows = |a: &Entry, b: &Entry| b.message.sequence == a.message.sequence + 1;
         let span = |entries: &[Entry]| {
-            let (first, last) = (entries.first()?, entries.last()?);
+            let first = entries.first()?;
+            let last = entries.last()?;
             Some(Span { first: first.message.sequence, last: last.message.sequence, previous: Some(first.previous) })
         };
         self.entries.chunk_by(follows).filter_map(span).collect()

@@ -75,7 +75,7 @@ pub fn recipient(client: impl fmt::Display, target: &str) -> String {
     if target.contains(['/', ':']) { target.to_owned() } else { format!("{client} ({target})") }
 }
 
-/// Where a run stands.
+/// How far a run has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     /// Everything up to here is settled.

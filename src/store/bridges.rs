@@ -34,15 +34,18 @@ impl Tx<'_> {
     pub fn keep_bridge_cursors(&mut self, wanted: &[CursorRow]) -> Result<()> {
         for id in self.all("SELECT id FROM cursors WHERE kind = 'bridge'", &[], |row| row.take())? {
             let Some(loaded) = self.load_cursor(id)? else { continue };
-            let (mut cursor, channel) = (loaded.cursor, loaded.channel);
+            let mut cursor = loaded.cursor;
+            let channel = loaded.channel;
             let change = match wanted.iter().find(|wanted| wanted.id == id) {
                 None if cursor.state == State::Revoked => continue,
                 None => {
-                    (cursor.state, cursor.health) = (State::Revoked, Health::default());
+                    cursor.state = State::Revoked;
+                    cursor.health = Health::default();
                     Change::Revoke
                 }
                 Some(wanted) if cursor.state == State::Revoked => {
-                    (cursor.state, cursor.options) = (State::Active, wanted.options.clone());
+                    cursor.state = State::Active;
+                    cursor.options = wanted.options.clone();
                     self.catch_up(&channel, &mut cursor)?;
                     Change::Subscribe
                 }
@@ -60,7 +63,8 @@ impl Tx<'_> {
 
     /// Retention passes a revoked cursor by, so what it took meanwhile is accounted for here.
     fn catch_up(&mut self, channel: &Channel, cursor: &mut CursorRow) -> Result<()> {
-        let (first, last) = (cursor.place.position + 1, channel.expired_through);
+        let first = cursor.place.position + 1;
+        let last = channel.expired_through;
         if first <= last {
             let count = self.count_expired(channel.id, first, last, &cursor.options.event_types)?;
             if count > 0 {

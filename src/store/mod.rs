@@ -88,7 +88,7 @@ pub use seals::{StoredSeal, Stream};
 pub use search::LogFilter;
 pub use signals::Signals;
 pub use sources::{Fingerprint, HopId, HopProgress};
-pub use step::{Attempt, Effect, Settled, Stepped};
+pub use step::{Effect, Logged, Settled, Step, Unlogged};
 use threads::Threads;
 pub use tickets::Ticket;
 pub use tokens::{Holder, NamedToken, Operator, Role};

@@ -1,6 +1,8 @@
 //! A cursor's step: the outcome of one delivery, the new position and the record of the next, in one write.
 
-use super::{Result, Tx, Version, cursors::health_json};
+use std::{ops::Deref, sync::Arc};
+
+use super::{Result, Scope, Store, Tx, Version, cursors::health_json};
 use crate::model::{
     ChannelName, Draft, Event, Failure, Health, MessageId, Place, Record, Run, Sequence, Span, Verdict, call::Reply,
 };
@@ -30,11 +32,63 @@ pub enum Settled {
     Suspended,
 }
 
-/// Something signed that is about to leave.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub record: Record,
-    pub effect: Option<Effect>,
+/// A cursor's move, and what was settled on the way.
+#[derive(Clone)]
+pub struct Step {
+    pub from: Version,
+    pub to: Place,
+    pub settled: Arc<Vec<Settled>>,
+}
+
+/// Something signed, and the record of the attempt to send it. Its content is out of reach until that is committed.
+pub struct Unlogged<T> {
+    record: Record,
+    content: T,
+}
+
+impl<T> Unlogged<T> {
+    pub fn new(record: Record, content: T) -> Self {
+        Self { record, content }
+    }
+
+    /// For a recipient who gets the same messages in another form.
+    pub fn sent_as<U>(self, content: U) -> Unlogged<U> {
+        Unlogged { record: self.record, content }
+    }
+}
+
+/// Something whose attempt is in the log, and which may therefore leave. Only the commit makes one.
+pub struct Logged<T> {
+    attempt: u64,
+    content: T,
+}
+
+impl<T> Logged<T> {
+    /// The number of the attempt's record.
+    pub fn attempt(&self) -> u64 {
+        self.attempt
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Logged<U> {
+        Logged { attempt: self.attempt, content: change(self.content) }
+    }
+
+    pub fn into_inner(self) -> T {
+        self.content
+    }
+}
+
+impl<T> Deref for Logged<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.content
+    }
+}
+
+struct Attempt {
+    record: Record,
+    effect: Option<Effect>,
 }
 
 /// What an attempt does to its cursor before it leaves. Unlike what is settled, it is void if the attempt is refused.
@@ -48,15 +102,51 @@ pub enum Effect {
     EndsReplay(Run),
 }
 
-pub enum Stepped {
-    /// With the number of the attempt's record, if there was one. Only now may it leave.
+enum Stepped {
+    /// With the number of the attempt's record, if there was one.
     Done { version: Version, attempt: Option<u64> },
-    /// Someone else changed the cursor. The attempt was not logged and must not leave.
+    /// Someone else changed the cursor. The attempt was not logged.
     Outdated,
 }
 
+impl Store {
+    /// `None` if someone else has changed the cursor.
+    pub async fn step(&self, step: Step) -> Result<Option<Version>> {
+        Ok(match self.write_step(step, None).await? {
+            Stepped::Done { version, .. } => Some(version),
+            Stepped::Outdated => None,
+        })
+    }
+
+    /// As [`Store::step`], and logs the next attempt in the same commit.
+    pub async fn step_and_log<T>(
+        &self,
+        step: Step,
+        Unlogged { record, content }: Unlogged<T>,
+        effect: Option<Effect>,
+    ) -> Result<Option<(Version, Logged<T>)>> {
+        Ok(match self.write_step(step, Some(Attempt { record, effect })).await? {
+            Stepped::Done { version, attempt } => attempt.map(|attempt| (version, Logged { attempt, content })),
+            Stepped::Outdated => None,
+        })
+    }
+
+    /// For an attempt that moves no cursor.
+    pub async fn log_attempt<T>(&self, Unlogged { record, content }: Unlogged<T>) -> Result<Logged<T>> {
+        let attempt = self.write_within(Scope::Own, move |tx| tx.log(&record)).await?;
+        Ok(Logged { attempt, content })
+    }
+
+    fn write_step(&self, step: Step, attempt: Option<Attempt>) -> impl Future<Output = Result<Stepped>> {
+        let Step { from, to, settled } = step;
+        let has_reply = settled.iter().any(|settled| matches!(settled, Settled::Reply { .. }));
+        let scope = if has_reply { Scope::Append } else { Scope::Own };
+        self.write_within(scope, move |tx| tx.step(from, to, &settled, attempt.as_ref()))
+    }
+}
+
 impl Tx<'_> {
-    pub fn step(
+    fn step(
         &mut self,
         from: Version,
         mut place: Place,

@@ -7,11 +7,13 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::machine::Breach;
+use super::breach::Breach;
 use crate::{
+    delivery::Prepared,
     model::{BATCH_MAX, Run, Sequence, batch::Batch},
     net::inbound::check_names,
     protocol::{verify, xroad::ClientId},
+    store::Logged,
 };
 
 /// For a text frame, and for the first line of a batch.
@@ -60,7 +62,8 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub fn signed(room: ClientId, batch: &Batch, headers: &HeaderMap, body: Bytes) -> Self {
+    pub fn signed(room: ClientId, batch: &Batch, signed: Logged<Prepared>) -> Self {
+        let Prepared { headers, body, .. } = signed.into_inner();
         let headers =
             headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
         let sequences = batch.entries.iter().map(|entry| entry.message.sequence).collect();

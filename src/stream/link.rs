@@ -20,10 +20,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{
-    frame::Frame,
-    machine::{Breach, Machine},
-};
+use super::{breach::Breach, frame::Frame, machine::Machine};
 use crate::model::{Interval, excerpt};
 
 /// Reading stops while this many batches wait to be taken.

@@ -41,27 +41,34 @@ struct Seat<'a>(&'a Streams, ClientId);
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut open = self.0.open.lock();
-        if let Some(held @ 2..) = open.remove(&self.1) {
-            open.insert(self.1.clone(), held - 1);
+        if let Some(count @ 2..) = open.remove(&self.1) {
+            open.insert(self.1.clone(), count - 1);
         }
     }
 }
 
-type Admitted<'a> = (OnUpgrade, Vec<Ticket>, Seat<'a>);
+/// A connection whose tickets were good.
+struct Accepted<'a> {
+    upgrade: OnUpgrade,
+    tickets: Vec<Ticket>,
+    _seat: Seat<'a>,
+}
 
 impl Streams {
     /// Serves until `stop`, then until the streams have ended.
     pub async fn listen(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
         let admission = Arc::new(Admission::default());
         let connection = |tcp, _| {
-            let (streams, admission, stop) = (self.clone(), admission.clone(), stop.clone());
+            let streams = self.clone();
+            let admission = admission.clone();
+            let stop = stop.clone();
             async move {
                 // Before the ticket is looked at, so that no reload can fall in between unnoticed.
                 let reload = streams.reload.lock().clone();
                 let stranger = admission.arrive(&stop);
-                let admitted = stranger.unless_evicted(timeout(OPENING_TIMEOUT, streams.admit(tcp))).await;
+                let accepted = stranger.unless_evicted(timeout(OPENING_TIMEOUT, streams.handshake(tcp))).await;
                 drop(stranger);
-                if let Some(Ok(Some((upgrade, tickets, _seat)))) = admitted
+                if let Some(Ok(Some(Accepted { upgrade, tickets, _seat }))) = accepted
                     && let Ok(socket) = upgrade.await
                 {
                     let until = async { stop.run_until_cancelled(reload.cancelled()).await.unwrap_or_default() };
@@ -72,27 +79,31 @@ impl Streams {
         inbound::accept(listener, &stop, connection).await;
     }
 
-    async fn admit(&self, tcp: TcpStream) -> Option<Admitted<'_>> {
+    async fn handshake(&self, tcp: TcpStream) -> Option<Accepted<'_>> {
         tcp.set_nodelay(true).ok();
         let tls = TlsAcceptor::from(self.settings.load().tls.clone()).accept(tcp).await.ok()?;
-        let (peer, admitted) = (Fingerprint::of(tls.get_ref().1.peer_certificates()?.first()?), Mutex::new(None));
+        let peer = Fingerprint::of(tls.get_ref().1.peer_certificates()?.first()?);
+        let accepted = Mutex::new(None);
         let service = service_fn(async |request| {
             Ok::<_, Infallible>(match self.upgrade(request, peer).await {
-                Ok((response, granted)) => (response, *admitted.lock() = Some(granted)).0,
+                Ok((response, granted)) => {
+                    *accepted.lock() = Some(granted);
+                    response
+                }
                 Err(problem) => ([(http::header::CONNECTION, "close")], problem).into_response(),
             })
         });
         let connection =
             http1::Builder::new().max_buf_size(HEAD_BYTES_MAX).serve_connection(TokioIo::new(tls), service);
         connection.with_upgrades().await.ok()?;
-        admitted.into_inner()
+        accepted.into_inner()
     }
 
     async fn upgrade(
         &self,
         mut request: Request<Incoming>,
         peer: Fingerprint,
-    ) -> Result<(Response, Admitted<'_>), Problem> {
+    ) -> Result<(Response, Accepted<'_>), Problem> {
         let response = create_response_with_body(&request, Body::empty)
             .map_err(|error| Refusal::Invalid(format!("this listener takes WebSockets only: {error}")))?;
         let secrets = inbound::bearer(request.headers())
@@ -101,20 +112,21 @@ impl Streams {
         let tickets = self.redeem(secrets, peer).await?;
         drop(turn);
         let seat = self.seat(tickets.first().ok_or(Refusal::NoRoute)?.client.member())?;
-        Ok((response, (hyper::upgrade::on(&mut request), tickets, seat)))
+        Ok((response, Accepted { upgrade: hyper::upgrade::on(&mut request), tickets, _seat: seat }))
     }
 
     fn seat(&self, member: ClientId) -> Result<Seat<'_>, Problem> {
-        let (mut open, limit) = (self.open.lock(), self.settings.load().max_per_member);
+        let mut open = self.open.lock();
+        let limit = self.settings.load().max_per_member;
         if open.values().sum::<usize>() >= STREAMS_MAX {
             return Err(Refusal::Unavailable("there are too many open streams").into());
         }
-        let held = open.entry(member.clone()).or_default();
-        if *held >= limit {
+        let count = open.entry(member.clone()).or_default();
+        if *count >= limit {
             let message = format!("a member may have {limit} streams open; end one first");
             return Err(Problem::new(http::StatusCode::TOO_MANY_REQUESTS, "Client.TooManyStreams", &message));
         }
-        *held += 1;
+        *count += 1;
         Ok(Seat(self, member))
     }
 }

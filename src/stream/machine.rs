@@ -5,36 +5,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::frame::{Frame, Mark, Opening, Payload, Role};
+use super::{
+    breach::{Breach, ROOMS_MAX},
+    frame::{Frame, Mark, Opening, Payload, Role},
+};
 use crate::{model::Sequence, protocol::xroad::ClientId};
 
-pub const ROOMS_MAX: usize = 16;
 const NOTICE_BYTES_MAX: usize = 300;
 /// A sender waits once this many messages of a room are not acknowledged.
 const UNSETTLED_MAX: usize = 50_000;
 
-/// What the peer did wrong. It ends the stream.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Breach {
-    #[error("a frame is not understood: {0}")]
-    Json(String),
-    #[error("a batch, and nothing else, is a binary frame: a line of JSON with 1 to 1000 `sequences`, then the body")]
-    Form,
-    #[error("a frame is over the size limit")]
-    TooLarge,
-    #[error("a frame follows `done`")]
-    AfterDone,
-    #[error("a stream carries {ROOMS_MAX} rooms at most")]
-    TooManyRooms,
-    #[error("nothing was requested of {0}")]
-    NotRequested(ClientId),
-    #[error("a batch has more messages than were requested")]
-    OverCredit,
-    #[error("message {0} is not one of that run that is waiting to be acknowledged")]
-    NotSent(Sequence),
-}
-
-/// The receiver's word on some messages.
+/// The receiver's acknowledgement or refusal of some messages.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Settlement {
     pub marks: Vec<Mark>,
@@ -161,7 +142,8 @@ impl Machine {
         }
         for (room, incoming) in &mut self.incoming {
             if !self.receiving.is_wanted && (incoming.wanted > 0 || incoming.credit.is_none()) {
-                let (count, opening) = (std::mem::take(&mut incoming.wanted), std::mem::take(&mut incoming.opening));
+                let count = std::mem::take(&mut incoming.wanted);
+                let opening = std::mem::take(&mut incoming.opening);
                 incoming.credit = Some(incoming.credit.unwrap_or(0).saturating_add(count as usize));
                 return Some(Frame::Request { room: room.clone(), count, opening });
             }
@@ -273,7 +255,7 @@ impl Machine {
         self.received.len()
     }
 
-    pub fn take_parcel(&mut self) -> Option<Payload> {
+    pub fn take_payload(&mut self) -> Option<Payload> {
         self.received.pop_front()
     }
 

@@ -3,6 +3,7 @@
 //! `docs/streams.md` has the protocol. `machine` is that as a state machine with no I/O, and `link`
 //! runs it on a socket, at either end. The rest is the server's end.
 
+mod breach;
 pub mod frame;
 mod link;
 mod listener;

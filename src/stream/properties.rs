@@ -8,9 +8,9 @@ use proptest::{
 };
 
 use super::{
-    Opening, Payload, Role,
-    frame::{Frame, Mark},
-    machine::{Breach, Machine},
+    breach::Breach,
+    frame::{Frame, Mark, Opening, Payload, Role},
+    machine::Machine,
 };
 use crate::{
     model::{Run, Sequence},
@@ -75,7 +75,8 @@ struct Pair {
 
 impl Pair {
     fn act(&mut self, side: usize, step: Step) {
-        let (end, kept) = (&mut self.ends[side], &mut self.kept[side]);
+        let end = &mut self.ends[side];
+        let kept = &mut self.kept[side];
         for (number, acknowledged) in kept.acknowledged.iter_mut().enumerate() {
             let marks = end.machine.take_settlements(&room(number)).into_iter().flat_map(|settled| settled.marks);
             marks.for_each(|mark| assert_eq!(mark.sequence.0 - 1, std::mem::replace(acknowledged, mark.sequence.0)));
@@ -154,7 +155,7 @@ impl End {
     }
 
     fn store(&mut self, kept: &mut Kept, is_whole: bool) {
-        if let Some(payload) = self.machine.take_parcel() {
+        if let Some(payload) = self.machine.take_payload() {
             let number = (0..ROOMS).position(|number| room(number) == payload.room).unwrap();
             let stored = &mut kept.stored[number];
             // As a subscriber does, it drops what it has had and keeps the rest as it comes.

@@ -8,13 +8,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_tungstenite::{WebSocketStream, tungstenite::protocol};
+use tracing::Instrument;
 
 use super::{
-    Ended, Link, Opening, Payload, Role, Streams,
-    frame::HEAD_BYTES_MAX,
+    Streams,
+    frame::{HEAD_BYTES_MAX, Opening, Payload, Role},
+    link::{Ended, Link},
     machine::{Machine, Settlement},
 };
 use crate::{
+    delivery::StreamCursor,
     model::{BATCH_MAX, Refusal, StartAt},
     protocol::xroad::ClientId,
     rooms::{
@@ -69,7 +72,10 @@ impl Streams {
         let frames = tokio::spawn(frames);
         let wind_up = async {
             timeout(AGE_MAX, until).await.ok();
-            link.with(|machine| [Role::Sender, Role::Receiver].map(|role| machine.finish(role)));
+            link.with(|machine| {
+                machine.finish(Role::Sender);
+                machine.finish(Role::Receiver);
+            });
             sleep(DRAIN).await;
             link.end(Ended::Finished);
         };
@@ -116,41 +122,15 @@ impl Streams {
             let notice = self.subscriptions.notice_of_start(&subscription, from).await?;
             link.with(|machine| machine.give_notice(&room, notice));
         }
-        let mut stream_cursor = self.delivery.stream_cursor(subscription, nonce).await?;
-
-        loop {
-            let head = stream_cursor.head();
-            let (settlements, allowance) = link.with(|machine| {
-                machine.advertise(&room, head);
-                (machine.take_settlements(&room), machine.allowance(&room))
-            });
-            for Settlement { marks, refusal } in settlements {
-                stream_cursor.settle(marks.iter().map(|mark| (mark.run, mark.sequence)), refusal.is_some());
-            }
-            if link.has_ended() && !link.with(|machine| machine.has_settlements(&room)) {
-                return Ok(stream_cursor.flush().await?);
-            }
-            if allowance > 0 && stream_cursor.is_ready() {
-                if let Some((batch, signed)) = stream_cursor.next(allowance).await? {
-                    link.with(|machine| {
-                        machine.send(Payload::signed(room.clone(), &batch, &signed.headers, signed.body))
-                    });
-                }
-                continue;
-            }
-            stream_cursor.flush().await?;
-            let may_send = |machine: &Machine| machine.allowance(&room) > 0;
-            let is_ready = stream_cursor.is_ready();
-            let news =
-                link.until(|machine| (machine.has_settlements(&room) || (is_ready && may_send(machine))).then_some(()));
-            stream_cursor.idle(head, news).await?;
-        }
+        let span = tracing::error_span!("cursor", %room, subscription = %subscription.public_id);
+        let cursor = StreamCursor::open(&self.delivery.context, subscription.id, nonce).await?;
+        follow(link, &room, cursor).instrument(span).await
     }
 
     /// Returns why the stream is to end.
     async fn take_batches(&self, link: &Link, tickets: &[Ticket]) -> Ended {
         loop {
-            let payload = match link.until(Machine::take_parcel).await {
+            let payload = match link.until(Machine::take_payload).await {
                 Ok(payload) => payload,
                 Err(ended) => return ended,
             };
@@ -174,5 +154,34 @@ impl Streams {
         let batch =
             GuestBatch { room, guest: guest.clone(), headers: payload.header_map(), body: payload.body.clone() };
         self.publishing.publish_batch(batch, MemoryPermit::default()).await.map(drop)
+    }
+}
+
+/// Sends one room and stores its acknowledgements, until the stream ends.
+async fn follow(link: &Link, room: &ClientId, mut cursor: StreamCursor<'_>) -> Result<(), Ended> {
+    loop {
+        let head = cursor.head();
+        let (settlements, allowance) = link.with(|machine| {
+            machine.advertise(room, head);
+            (machine.take_settlements(room), machine.allowance(room))
+        });
+        for Settlement { marks, refusal } in settlements {
+            cursor.settle(marks.iter().map(|mark| (mark.run, mark.sequence)), refusal.is_some());
+        }
+        if link.has_ended() && !link.with(|machine| machine.has_settlements(room)) {
+            return Ok(cursor.flush().await?);
+        }
+        if allowance > 0 && cursor.is_ready() {
+            if let Some((batch, signed)) = cursor.next(allowance).await? {
+                link.with(|machine| machine.send(Payload::signed(room.clone(), &batch, signed)));
+            }
+            continue;
+        }
+        cursor.flush().await?;
+        let may_send = |machine: &Machine| machine.allowance(room) > 0;
+        let is_ready = cursor.is_ready();
+        let news =
+            link.until(|machine| (machine.has_settlements(room) || (is_ready && may_send(machine))).then_some(()));
+        cursor.idle(head, news).await?;
     }
 }

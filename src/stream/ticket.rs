@@ -3,7 +3,7 @@
 use ring::rand::{self, SystemRandom};
 use serde::{Deserialize, Serialize};
 
-use super::{Streams, machine::ROOMS_MAX};
+use super::{Streams, breach::ROOMS_MAX};
 use crate::{
     model::{Event, Record, Refusal, Timestamp},
     protocol::{Digest, certificate::Fingerprint, xroad::ClientId},
@@ -39,7 +39,8 @@ impl Streams {
         }
         let secret = rand::generate::<[u8; 32]>(&SystemRandom::new());
         let secret = hex::encode(secret.map_err(|_| Refusal::Unavailable("there are no random numbers"))?.expose());
-        let (settings, hash) = (self.settings.load_full(), Digest::of(secret.as_bytes()));
+        let settings = self.settings.load_full();
+        let hash = Digest::of(secret.as_bytes());
         let ticket = Ticket {
             client: client.clone(),
             room: room.id.clone(),
@@ -79,8 +80,8 @@ impl Streams {
                         Refusal::Forbidden("the tickets must be one client's, and each for another room").into()
                     );
                 }
-                let (channel, event) =
-                    (tx.room(&ticket.room)?, Event::Stream { fingerprint: fingerprint.clone(), sends: ticket.sends });
+                let channel = tx.room(&ticket.room)?;
+                let event = Event::Stream { fingerprint: fingerprint.clone(), sends: ticket.sends };
                 tx.log(&Record::of_channel(&channel, event).of_client(&ticket.client))?;
                 tickets.push(ticket);
             }

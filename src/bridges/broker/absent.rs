@@ -4,16 +4,17 @@ use futures_util::{FutureExt, future::BoxFuture};
 
 use super::Link;
 use crate::{
-    bridges::endpoint::{Destination, Marks, Outage, Reader, Source},
-    delivery::{Blame, Prepared, Report},
+    bridges::source::{Marks, Reader, Source},
+    delivery::{Prepared, Report, Sink, Unavailable},
     model::batch::Batch,
+    store::Logged,
 };
 
 pub struct Absent(pub(super) Link);
 
 impl Absent {
-    fn outage(&self) -> Outage {
-        Outage(format!("this build cannot reach {}", self.0.broker))
+    fn unavailable(&self) -> Unavailable {
+        Unavailable(format!("this build cannot reach {}", self.0.broker))
     }
 }
 
@@ -22,21 +23,17 @@ impl Source for Absent {
         &self.0.place
     }
 
-    fn open<'a>(&'a self, _: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>> {
-        async { Err(self.outage()) }.boxed()
+    fn open<'a>(&'a self, _: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Unavailable>> {
+        async { Err(self.unavailable()) }.boxed()
     }
 }
 
-impl Destination for Absent {
-    fn place(&self) -> &str {
-        &self.0.place
+impl Sink for Absent {
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+        async { Err(self.unavailable()) }.boxed()
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
-        async { Err(self.outage()) }.boxed()
-    }
-
-    fn send<'a>(&'a self, _: &'a Batch, _: Prepared) -> BoxFuture<'a, Report> {
-        async { Report::outage(Blame::Unknown, self.outage()) }.boxed()
+    fn send<'a>(&'a self, _: &'a Batch, _: Logged<Prepared>) -> BoxFuture<'a, Report> {
+        async { self.unavailable().into() }.boxed()
     }
 }

@@ -14,11 +14,11 @@ use std::fmt;
 #[cfg(all(feature = "amqp", any(test, fuzzing)))]
 pub use amqp::fuzz::amqp as fuzz_amqp;
 
-use super::{
-    Bridge, Mode, Start,
-    endpoint::{Destination, Source},
+use super::{Bridge, Mode, Start, outward::Outward, source::Source};
+use crate::{
+    delivery::Sink,
+    protocol::{Digest, xroad::ClientId},
 };
-use crate::protocol::{Digest, xroad::ClientId};
 
 /// It holds secrets, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq)]
@@ -80,8 +80,9 @@ struct Link {
 
 impl Protocol {
     pub fn is_built_in(&self) -> bool {
-        let (kafka, amqp) = (cfg!(feature = "kafka"), cfg!(feature = "amqp"));
-        if matches!(self, Self::Kafka { .. }) { kafka } else { amqp }
+        let has_kafka = cfg!(feature = "kafka");
+        let has_amqp = cfg!(feature = "amqp");
+        if matches!(self, Self::Kafka { .. }) { has_kafka } else { has_amqp }
     }
 }
 
@@ -98,11 +99,13 @@ impl Broker {
         }
     }
 
-    pub(super) fn destination(&self, bridge: &Bridge, room: &ClientId) -> Box<dyn Destination> {
-        self.producer(self.link(bridge, room))
+    pub(super) fn sink(&self, bridge: &Bridge, room: &ClientId) -> Outward {
+        let link = self.link(bridge, room);
+        let place = link.place.clone();
+        Outward::new(self.producer(link), place, bridge.mode)
     }
 
-    fn producer(&self, link: Link) -> Box<dyn Destination> {
+    fn producer(&self, link: Link) -> Box<dyn Sink> {
         match self.protocol {
             #[cfg(feature = "kafka")]
             Protocol::Kafka { .. } => Box::new(kafka::Producer::new(link)),
@@ -121,7 +124,9 @@ impl Broker {
             Protocol::Amqp { .. } if is_source => amqp::Queue::new(link, bridge).probe().await,
             _ => self.producer(link).ready().await,
         };
-        probed.map_err(|outage| format!("cannot {} {self}: {outage}", if is_source { "read" } else { "write to" }))
+        probed.map_err(|unavailable| {
+            format!("cannot {} {self}: {unavailable}", if is_source { "read" } else { "write to" })
+        })
     }
 
     /// The place names the room and the brokers too, though only by a hash: two sites may well each

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use crate::{
-    bridges::endpoint::{Arrival, Content},
-    delivery::{Blame, Report},
+    bridges::source::{Arrival, Content},
+    delivery::Report,
     model::{
-        Draft, Envelope, Message, Sequence,
+        Blame, Draft, Envelope, Message, Sequence,
         cloud_event::{self, Attributes},
         field, key_text, via,
     },
@@ -99,8 +99,10 @@ impl Incoming {
     /// A broker vouches for nobody, so the room is the publisher.
     pub fn into_arrival(mut self, body: Option<Bytes>, room: &ClientId) -> Arrival {
         let mut take = |name: &str| self.headers.remove(name).filter(|value| !value.is_empty());
-        let (id, key) = (take(header::MESSAGE_ID.as_str()), take(header::KEY.as_str()));
-        let (event_type, content_type) = (take(header::EVENT_TYPE.as_str()), take("content-type"));
+        let id = take(header::MESSAGE_ID.as_str());
+        let key = take(header::KEY.as_str());
+        let event_type = take(header::EVENT_TYPE.as_str());
+        let content_type = take("content-type");
         let mut headers = self.headers;
         headers.retain(|name, _| {
             !name.starts_with(header::ROOM_PREFIX) || name == header::VIA.as_str() || name == header::PART.as_str()
@@ -158,26 +160,26 @@ impl fmt::Display for Seen {
 }
 
 /// Why a broker did not take one message.
-pub enum Failure {
+pub enum NotTaken {
     /// No other message need fare the same.
     Unfit(String),
-    /// The broker said no, which may also be its own trouble.
+    /// The broker said no, which may also be its own problem.
     Refused(String),
-    Outage(String),
+    Unavailable(String),
 }
 
 /// Sums up a batch, and tells whether the connection is in doubt.
-pub fn report(results: Vec<(Sequence, Result<(), Failure>)>) -> (Report, bool) {
+pub fn report(results: Vec<(Sequence, Result<(), NotTaken>)>) -> (Report, bool) {
     let failures = || results.iter().filter_map(|(_, result)| result.as_ref().err());
-    let outage = failures().find(|failure| matches!(failure, Failure::Outage(_)));
-    let report = match outage.or(failures().next()) {
+    let unavailable = failures().find(|failure| matches!(failure, NotTaken::Unavailable(_)));
+    let report = match unavailable.or(failures().next()) {
         None => return (Report::delivered(), false),
-        Some(Failure::Unfit(reason)) => Report::declined(reason),
-        Some(Failure::Refused(reason)) => Report::refused(reason),
-        Some(Failure::Outage(reason)) => Report::outage(Blame::Unknown, reason),
+        Some(NotTaken::Unfit(reason)) => Report::declined(reason),
+        Some(NotTaken::Refused(reason)) => Report::refused(reason),
+        Some(NotTaken::Unavailable(reason)) => Report::outage(Blame::Unknown, reason),
     };
     let arrived = results.iter().filter(|(_, result)| result.is_ok()).map(|(sequence, _)| *sequence).collect();
-    (Report { arrived, ..report }, outage.is_some())
+    (Report { arrived, ..report }, unavailable.is_some())
 }
 
 #[cfg(test)]

@@ -8,9 +8,9 @@ use tokio::{task::spawn_blocking, time::Instant};
 
 use crate::{
     bridges::{
-        endpoint::{Arrival, Content, Marks},
         intake::Intake,
         shape::Piece,
+        source::{Arrival, Content, Marks},
     },
     model::{
         Channel, ChannelId, CursorId, Draft, Envelope, Receipt, Record, Refusal, SourcePosition, State, cloud_event,
@@ -26,13 +26,13 @@ const TOO_MANY_DEAD: Refusal = Refusal::Unavailable(DEAD_LETTERS_FULL);
 const GONE: Refusal = Refusal::Unavailable("the bridge has no cursor");
 
 /// An arrival that is not yet stored.
-pub struct Held {
+pub struct Pending {
     pub arrival: Arrival,
     pub fingerprint: Option<Fingerprint>,
     pub since: Instant,
 }
 
-impl Held {
+impl Pending {
     pub fn draft(&self) -> Option<&Draft> {
         if let Content::Message(draft) = &self.arrival.content { Some(draft) } else { None }
     }
@@ -77,14 +77,14 @@ impl<T> Default for Load<T> {
 }
 
 impl<T> Load<T> {
-    fn add<'a>(&mut self, drafts: impl IntoIterator<Item = T>, sources: impl IntoIterator<Item = &'a Held>) {
+    fn add<'a>(&mut self, drafts: impl IntoIterator<Item = T>, sources: impl IntoIterator<Item = &'a Pending>) {
         let first = self.drafts.len();
         self.drafts.extend(drafts);
         let sources: Vec<_> = sources.into_iter().collect();
-        let origin: Option<String> = sources.iter().map(|held| held.arrival.origin.as_deref()).collect();
+        let origin: Option<String> = sources.iter().map(|pending| pending.arrival.origin.as_deref()).collect();
         let parts = 0..self.drafts.len() - first;
         self.origins.extend(parts.map(|part| origin.as_ref().map(|origin| format!("{origin} {part}"))));
-        let records = sources.into_iter().flat_map(|held| &held.arrival.records);
+        let records = sources.into_iter().flat_map(|pending| &pending.arrival.records);
         self.records.extend(records.map(|record| (first..self.drafts.len(), record.clone())));
     }
 }
@@ -115,7 +115,8 @@ impl Load {
 
 impl Ledger {
     pub async fn read(intake: &Arc<Intake>, cursor: CursorId) -> Result<Self> {
-        let (store, intake) = (&intake.core.store, intake.clone());
+        let store = &intake.core.store;
+        let intake = intake.clone();
         let read = store.read(move |db| {
             let hidden = db.load_cursor(cursor)?.ok_or(GONE)?.channel.id;
             let position = parse(db.source_position(hidden, POSITION)?)?;
@@ -133,7 +134,8 @@ impl Ledger {
     pub async fn check_space(&self) -> Result<()> {
         let Needs { in_room, in_dead_letters } = self.position.needs;
         self.intake.clear(in_room.max(in_dead_letters))?;
-        let (intake, hidden) = (self.intake.clone(), self.hidden);
+        let intake = self.intake.clone();
+        let hidden = self.hidden;
         let check = self.intake.core.store.read(move |db| {
             if let Some(quota) = full_quota(&intake.channel(db)?, in_room) {
                 return Err(Refusal::OverQuota(quota).into());
@@ -163,10 +165,10 @@ impl Ledger {
         self.intake.core.store.read(move |db| db.known_arrivals(hidden, &fingerprints)).await
     }
 
-    /// Stores the first of `held`, and returns how many; `None` if someone else has moved the source on.
-    pub async fn commit(&mut self, held: &[Held]) -> Result<Option<usize>> {
+    /// Stores the first of `pending`, and returns how many; `None` if someone else has moved the source on.
+    pub async fn commit(&mut self, pending: &[Pending]) -> Result<Option<usize>> {
         let messages: Vec<_> =
-            held.iter().enumerate().filter_map(|(at, held)| Some((at, held, held.draft()?))).collect();
+            pending.iter().enumerate().filter_map(|(at, pending)| Some((at, pending, pending.draft()?))).collect();
         let pieces = self.intake.pieces(messages.iter().map(|(.., draft)| Draft::clone(draft)).collect()).await?;
         let in_room = pieces.first().map_or(0, Piece::size);
         let pieces = match self.intake.fit(pieces).await {
@@ -177,26 +179,28 @@ impl Ledger {
             pieces => pieces?,
         };
         let unshaped = messages.get(pieces.last().map_or(0, |piece| piece.sources.end));
-        let held = &held[..unshaped.map_or(held.len(), |(at, ..)| *at)];
+        let pending = &pending[..unshaped.map_or(pending.len(), |(at, ..)| *at)];
 
-        let (mut live, mut dead, mut dead_arrivals) = (Load::default(), Load::default(), Vec::new());
+        let mut live = Load::default();
+        let mut dead = Load::default();
+        let mut dead_arrivals = Vec::new();
         for piece in pieces {
             let sources = &messages[piece.sources];
             match piece.drafts {
-                Ok(drafts) => live.add(drafts, sources.iter().map(|(_, held, _)| *held)),
-                Err(reason) => sources.iter().for_each(|(_, held, draft)| {
-                    dead.add([Draft::clone(draft)], [*held]);
+                Ok(drafts) => live.add(drafts, sources.iter().map(|(_, pending, _)| *pending)),
+                Err(reason) => sources.iter().for_each(|(_, pending, draft)| {
+                    dead.add([Draft::clone(draft)], [*pending]);
                     dead_arrivals.push(DeadArrival { reason: reason.clone(), lost: None });
                 }),
             }
         }
-        for held in held {
-            let (draft, reason, count) = match &held.arrival.content {
+        for pending in pending {
+            let (draft, reason, count) = match &pending.arrival.content {
                 Content::Lost { reason, count } => (self.placeholder(), reason, *count),
                 Content::Unusable { reason, copy } => (Draft::clone(copy), reason, 1),
                 Content::Message(_) | Content::Nothing => continue,
             };
-            dead.add([draft], [held]);
+            dead.add([draft], [pending]);
             dead_arrivals.push(DeadArrival { reason: reason.clone(), lost: Some(count) });
         }
         let drafts = self.admit_dead_letters(dead.drafts).await?;
@@ -207,9 +211,9 @@ impl Ledger {
             .map(|first| format!("{}, the first: {}", dead_arrivals.len(), printable(&first.reason)));
 
         let mut position = Position { needs: Needs::default(), ..self.position.clone() };
-        position.arrivals += held.len() as u64;
-        position.marks.extend(held.iter().filter_map(|held| held.arrival.mark.clone()));
-        let fingerprints = held.iter().filter_map(|held| held.fingerprint).collect();
+        position.arrivals += pending.len() as u64;
+        position.marks.extend(pending.iter().filter_map(|pending| pending.arrival.mark.clone()));
+        let fingerprints = pending.iter().filter_map(|pending| pending.fingerprint).collect();
         match self.write(position.clone(), live, dead, dead_arrivals, fingerprints).await {
             Ok(true) => {}
             Ok(false) => return Ok(None),
@@ -221,7 +225,7 @@ impl Ledger {
         }
         warning.inspect(|warning| tracing::warn!("dead letters on the way into {}: {warning}", self.intake.into.0));
         self.position = position;
-        Ok(Some(held.len()))
+        Ok(Some(pending.len()))
     }
 
     async fn write(
@@ -232,7 +236,9 @@ impl Ledger {
         dead_arrivals: Vec<DeadArrival>,
         fingerprints: Vec<Fingerprint>,
     ) -> Result<bool> {
-        let (intake, cursor, from) = (self.intake.clone(), self.cursor, self.position.clone());
+        let intake = self.intake.clone();
+        let cursor = self.cursor;
+        let from = self.position.clone();
         let store = &self.intake.core.store;
         let me = store.is_shared().then(|| store.node());
         let position = SourcePosition { source: POSITION.into(), position: serde_json::to_string(&to)? };
@@ -246,15 +252,16 @@ impl Ledger {
             }
             let room = intake.channel(tx)?;
             live.append(tx, &room, None)?;
-            let buried = dead.append(tx, &hidden, Some(&position)).map_err(|error| match error {
+            let receipts = dead.append(tx, &hidden, Some(&position)).map_err(|error| match error {
                 Error::Refused(Refusal::OverQuota(_)) => TOO_MANY_DEAD.into(),
                 error => error,
             })?;
-            let kept = buried.into_iter().zip(&dead_arrivals).filter_map(|(receipt, DeadArrival { reason, lost })| {
-                Some((receipt?, DeadArrival { reason: reason.clone(), lost: *lost }))
-            });
-            let (buried, dead_arrivals): (Vec<_>, Vec<_>) = kept.unzip();
-            tx.dead_letter_arrivals(&hidden, cursor, &buried, &dead_arrivals)?;
+            let kept =
+                receipts.into_iter().zip(&dead_arrivals).filter_map(|(receipt, DeadArrival { reason, lost })| {
+                    Some((receipt?, DeadArrival { reason: reason.clone(), lost: *lost }))
+                });
+            let (receipts, dead_arrivals): (Vec<_>, Vec<_>) = kept.unzip();
+            tx.dead_letter_arrivals(&hidden, cursor, &receipts, &dead_arrivals)?;
             tx.remember_arrivals(hidden.id, &fingerprints, from.arrivals..to.arrivals)?;
             Ok(true)
         });

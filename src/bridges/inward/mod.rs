@@ -8,27 +8,27 @@ mod ledger;
 use std::{collections::HashSet, convert::Infallible, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use ledger::{Held, Ledger};
+use ledger::{Ledger, Pending};
 use tokio::time::{Instant, timeout};
 
 use super::{
     Bridge, Mode,
     aggregate::Waiting,
-    endpoint::{Arrival, Content, Outage, Source},
     hop::Hop,
     intake::Intake,
+    source::{Arrival, Content, Source},
 };
 use crate::{
-    delivery::{Outlet, Portion, Prepared, Report, SourceHealth},
+    delivery::{Portion, Prepared, Report, Sink, SourceHealth, Unavailable},
     model::{CursorId, CursorRow, batch::Batch, via},
     protocol::Digest,
-    store::{self, Fingerprint},
+    store::{self, Fingerprint, Logged},
 };
 
 /// A connection that lasts this long counts as sound, even if nothing arrives.
 const QUIET: Duration = Duration::from_secs(1);
 /// Repeats count too, so this can be reached before an aggregate is full.
-const HELD_MAX: usize = 2000;
+const PENDING_MAX: usize = 2000;
 
 pub struct Inward {
     name: String,
@@ -46,45 +46,45 @@ impl Inward {
     }
 
     async fn run(&self) {
-        let mut health = self.replays.intake.core.delivery.source_health(self.cursor, &self.name).await;
+        let mut health = SourceHealth::load(&self.replays.intake.core.delivery.context, self.cursor, &self.name).await;
         loop {
-            let Err(outage) = self.follow(&mut health).await;
-            health.back_off(&outage.0).await;
+            let Err(unavailable) = self.follow(&mut health).await;
+            health.back_off(&unavailable.0).await;
         }
     }
 
     /// One connection's life.
-    async fn follow(&self, health: &mut SourceHealth<'_>) -> Result<Infallible, Outage> {
+    async fn follow(&self, health: &mut SourceHealth<'_>) -> Result<Infallible, Unavailable> {
         let mut ledger = Ledger::read(&self.replays.intake, self.cursor).await?;
         let mut reader = self.source.open(ledger.marks()).await?;
         while let Err(error) = ledger.check_space().await {
             health.back_off(&error.to_string()).await;
         }
-        let mut held = Vec::new();
+        let mut pending = Vec::new();
         let mut next_note = Instant::now();
         loop {
-            match (self.ripe(&held), self.mode) {
+            match (self.ripe(&pending), self.mode) {
                 (Portion::Later(wait), _) => {
                     if let Ok(arrivals) = timeout(wait.min(QUIET), reader.receive()).await {
-                        self.hold(arrivals?, &ledger, &mut held).await?;
+                        self.hold(arrivals?, &ledger, &mut pending).await?;
                         continue;
                     }
                 }
                 (Portion::First(count), Mode::Transacted) => {
-                    let stored = store(&mut ledger, &mut held, count, health).await?;
+                    let stored = store(&mut ledger, &mut pending, count, health).await?;
                     reader.acknowledge(stored).await?;
                 }
                 (Portion::First(mut count), Mode::AtMostOnce) => {
                     reader.acknowledge(count).await?;
                     while count > 0 {
-                        count -= store(&mut ledger, &mut held, count, health).await?;
+                        count -= store(&mut ledger, &mut pending, count, health).await?;
                     }
                 }
             }
-            match reader.trouble() {
+            match reader.problem() {
                 None => health.recover().await,
-                Some(trouble) if next_note <= Instant::now() => {
-                    next_note = Instant::now() + health.note(&trouble).await
+                Some(problem) if next_note <= Instant::now() => {
+                    next_note = Instant::now() + health.note(&problem).await
                 }
                 Some(_) => {}
             }
@@ -92,44 +92,52 @@ impl Inward {
     }
 
     /// Of a repeat, or a message that has been in the room before, only the mark is kept.
-    async fn hold(&self, arrivals: Vec<Arrival>, ledger: &Ledger, held: &mut Vec<Held>) -> store::Result<()> {
-        let (intake, since) = (&self.replays.intake, Instant::now());
+    async fn hold(&self, arrivals: Vec<Arrival>, ledger: &Ledger, pending: &mut Vec<Pending>) -> store::Result<()> {
+        let intake = &self.replays.intake;
+        let since = Instant::now();
         let fingerprints: Vec<_> = arrivals.iter().map(fingerprint).collect();
         let mut known: HashSet<_> = ledger.known(fingerprints.iter().flatten().copied().collect()).await?;
-        known.extend(held.iter().filter_map(|held| held.fingerprint));
+        known.extend(pending.iter().filter_map(|pending| pending.fingerprint));
         let room = intake.room()?;
         for (mut arrival, mut fingerprint) in arrivals.into_iter().zip(fingerprints) {
             if let Content::Message(draft) | Content::Unusable { copy: draft, .. } = &mut arrival.content {
                 room.iter().for_each(|room| room.screen(&mut draft.envelope));
                 let is_repeat = fingerprint.is_some_and(|fingerprint| !known.insert(fingerprint));
                 if is_repeat || via::lists(&draft.envelope, intake.into.0.as_str()) {
-                    (arrival.content, arrival.records, fingerprint) = (Content::Nothing, Vec::new(), None);
+                    arrival.content = Content::Nothing;
+                    arrival.records = Vec::new();
+                    fingerprint = None;
                 }
             }
-            held.push(Held { arrival, fingerprint, since });
+            pending.push(Pending { arrival, fingerprint, since });
         }
         Ok(())
     }
 
     /// How many of the arrivals to store now.
-    fn ripe(&self, held: &[Held]) -> Portion {
+    fn ripe(&self, pending: &[Pending]) -> Portion {
         let aggregate = match self.replays.intake.shaping.aggregate() {
-            _ if held.is_empty() => return Portion::Later(QUIET),
-            Some(aggregate) if held.len() < HELD_MAX && !held.iter().any(|held| held.arrival.is_urgent) => aggregate,
-            _ => return Portion::First(held.len()),
+            _ if pending.is_empty() => return Portion::Later(QUIET),
+            Some(aggregate)
+                if pending.len() < PENDING_MAX && !pending.iter().any(|pending| pending.arrival.is_urgent) =>
+            {
+                aggregate
+            }
+            _ => return Portion::First(pending.len()),
         };
         // What is no member, such as a repeat, must not use up the source's credit while the aggregate waits.
-        if let others @ 1.. = held.iter().take_while(|held| held.draft().is_none()).count() {
+        if let others @ 1.. = pending.iter().take_while(|pending| pending.draft().is_none()).count() {
             return Portion::First(others);
         }
-        let messages = || held.iter().enumerate().filter_map(|(index, held)| Some((index, held, held.draft()?)));
-        let waiting = messages().map(|(_, held, draft)| Waiting {
+        let messages =
+            || pending.iter().enumerate().filter_map(|(index, pending)| Some((index, pending, pending.draft()?)));
+        let waiting = messages().map(|(_, pending, draft)| Waiting {
             envelope: &draft.envelope,
             size: draft.body.len(),
-            waited: held.since.elapsed(),
+            waited: pending.since.elapsed(),
         });
         match aggregate.ripe(&waiting.collect::<Vec<_>>()) {
-            Portion::First(count) => Portion::First(messages().nth(count).map_or(held.len(), |(index, ..)| index)),
+            Portion::First(count) => Portion::First(messages().nth(count).map_or(pending.len(), |(index, ..)| index)),
             later @ Portion::Later(_) => later,
         }
     }
@@ -138,14 +146,16 @@ impl Inward {
 /// Stores and removes some of the first `count`, and returns how many. It waits out a full room or disk.
 async fn store(
     ledger: &mut Ledger,
-    held: &mut Vec<Held>,
+    pending: &mut Vec<Pending>,
     count: usize,
     health: &mut SourceHealth<'_>,
-) -> Result<usize, Outage> {
+) -> Result<usize, Unavailable> {
     loop {
-        match ledger.commit(&held[..count]).await {
-            Ok(Some(stored)) => return Ok(held.drain(..stored).count()),
-            Ok(None) => return Err(Outage("the source was read from elsewhere meanwhile, and is opened again".into())),
+        match ledger.commit(&pending[..count]).await {
+            Ok(Some(stored)) => return Ok(pending.drain(..stored).count()),
+            Ok(None) => {
+                return Err(Unavailable("the source was read from elsewhere meanwhile, and is opened again".into()));
+            }
             Err(error) => health.back_off(&error.to_string()).await,
         }
     }
@@ -158,8 +168,8 @@ fn fingerprint(arrival: &Arrival) -> Option<Fingerprint> {
     Some(Fingerprint::of(Digest::of_parts(&[digest.as_bytes(), arrival.id.as_ref()?.as_bytes()])))
 }
 
-impl Outlet for Inward {
-    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {
+impl Sink for Inward {
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Logged<Prepared>) -> BoxFuture<'a, Report> {
         self.replays.send(batch, signed)
     }
 

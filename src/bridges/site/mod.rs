@@ -2,9 +2,9 @@
 //!
 //! We are its subscriber in one direction and its guest in the other, each time as our own room.
 
-mod destination;
-mod outage;
+mod sink;
 mod source;
+mod unavailable;
 
 use std::{
     fmt,
@@ -14,16 +14,14 @@ use std::{
     },
 };
 
-use destination::SiteDestination;
+use sink::SiteSink;
 use source::SiteSource;
 use tokio::sync::Mutex;
 
-use super::{
-    Bridge, Core, Remote, Route, Start,
-    endpoint::{Destination, Outage, Source},
-};
+use super::{Bridge, Core, Remote, Route, Start, outward::Outward, source::Source};
 use crate::{
     client::Client,
+    delivery::Unavailable,
     model::Filter,
     net::{
         outbound::{Endpoint, StreamUrl},
@@ -98,24 +96,21 @@ impl Site {
         Box::new(SiteSource { site: self.clone(), ours: room.clone(), name: bridge.name.clone() })
     }
 
-    pub(super) fn destination(&self, bridge: &Bridge, core: &Core, room: &ClientId) -> Box<dyn Destination> {
-        Box::new(SiteDestination {
-            site: self.clone(),
-            ours: room.clone(),
-            delivery: core.delivery.clone(),
-            mode: bridge.mode,
-        })
+    pub(super) fn sink(&self, bridge: &Bridge, core: &Core, room: &ClientId) -> Outward {
+        let http_sender = core.delivery.http_sender.clone();
+        let sink = SiteSink { site: self.clone(), ours: room.clone(), http_sender, mode: bridge.mode };
+        Outward::new(Box::new(sink), self.room.to_string(), bridge.mode)
     }
 
     /// Each try takes the gateway's next address.
-    fn client(&self, ours: &ClientId) -> Result<Client, Outage> {
+    fn client(&self, ours: &ClientId) -> Result<Client, Unavailable> {
         let turn = self.connection.tries.fetch_add(1, Relaxed).checked_rem(self.endpoints.len());
         let endpoint =
-            turn.and_then(|turn| self.endpoints.get(turn)).ok_or(Outage("nothing leads to that site".into()))?;
+            turn.and_then(|turn| self.endpoints.get(turn)).ok_or(Unavailable("nothing leads to that site".into()))?;
         Ok(Client::xroad(endpoint.clone(), ours)?)
     }
 
-    async fn link(&self, ours: &ClientId, address: &StreamUrl) -> Result<Arc<Link>, Outage> {
+    async fn link(&self, ours: &ClientId, address: &StreamUrl) -> Result<Arc<Link>, Unavailable> {
         let mut link = self.connection.link.lock().await;
         if let Some(open) = link.as_ref().filter(|link| !link.has_ended()) {
             return Ok(open.clone());

@@ -17,9 +17,10 @@ use super::Site;
 use crate::{
     bridges::{
         Start,
-        endpoint::{Arrival, Content, Marks, Outage, Reader, Source},
+        source::{Arrival, Content, Marks, Reader, Source},
     },
     client::{Client, Follower, Keys, Puller, Verified},
+    delivery::Unavailable,
     model::{BATCH_MAX, Sequence},
     protocol::{
         verify::{Message, Verifier},
@@ -45,7 +46,10 @@ impl SiteSource {
         let Site { room, start, event_types, .. } = &self.site;
         let wish = json!({ "name": self.name, "from": if *start == Start::Earliest { "earliest" } else { "now" } });
         let view: Value = client.post(&format!("/r1/{room}/subscribe"), &wish).await?;
-        ensure!(view["state"] != "pending", Outage(format!("the operator of {room} has yet to approve {}", self.ours)));
+        ensure!(
+            view["state"] != "pending",
+            Unavailable(format!("the operator of {room} has yet to approve {}", self.ours))
+        );
         let id: Uuid = serde_json::from_value(view["id"].clone()).context("its answer names no subscription")?;
         // With tombstones, any gap is a loss.
         let options = json!({ "event_types": event_types, "tombstones": true });
@@ -56,8 +60,9 @@ impl SiteSource {
         Ok(id)
     }
 
-    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Outage> {
-        let (room, client) = (self.site.room.clone(), self.site.client(&self.ours)?);
+    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Unavailable> {
+        let room = self.site.room.clone();
+        let client = self.site.client(&self.ours)?;
         let subscription = self.subscribe(&client).await?;
         let verifier = Verifier::new(room.as_str(), self.ours.as_str()).map_err(anyhow::Error::from)?;
         let way = match &self.site.stream {
@@ -82,7 +87,7 @@ impl Source for SiteSource {
         self.site.room.as_str()
     }
 
-    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>> {
+    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Unavailable>> {
         self.connect(marks).boxed()
     }
 }
@@ -140,11 +145,11 @@ impl SiteReader {
         let fetched = self.fetch.get_or_insert_with(|| self.far.clone().fetch(self.pause).boxed()).await;
         self.fetch = None;
         let Verified { messages, signer, answer } = fetched?;
-        let held: HashSet<_> = self.unacknowledged.iter().flatten().copied().collect();
+        let taken: HashSet<_> = self.unacknowledged.iter().flatten().copied().collect();
         let mut arrivals = Vec::new();
         for relayed in Relayed::all(&self.far.room, messages, &signer, answer.headers(), answer.body())? {
             let mark = Mark::of(&relayed.message)?;
-            if held.contains(&mark) && matches!(self.far.way, Way::Calls(_)) {
+            if taken.contains(&mark) && matches!(self.far.way, Way::Calls(_)) {
                 continue;
             }
             if let Some(lost) = self.pass(mark, &relayed.message) {
@@ -152,8 +157,8 @@ impl SiteReader {
                 self.unacknowledged.push_back(None);
             }
             let reached = self.reached.map(|reached| serde_json::to_string(&reached)).transpose()?;
-            let (id, mark_here) =
-                (Some(relayed.message.id.clone()), reached.map(|reached| (self.far.room.to_string(), reached)));
+            let id = Some(relayed.message.id.clone());
+            let mark_here = reached.map(|reached| (self.far.room.to_string(), reached));
             let (content, records) = relayed.into_draft().map_or((Content::Nothing, Vec::new()), |(draft, origin)| {
                 (Content::Message(Box::new(draft)), vec![origin])
             });
@@ -196,7 +201,8 @@ impl SiteReader {
                 Way::Stream(follower, link) => follower.acknowledge(link, *last, run.len()),
                 Way::Calls(subscription) => {
                     // A pull under way may hold what is acknowledged here.
-                    (self.fetch, self.pause) = (None, Duration::ZERO);
+                    self.fetch = None;
+                    self.pause = Duration::ZERO;
                     self.far.puller(*subscription).ack(*last).await?;
                 }
             }
@@ -206,11 +212,11 @@ impl SiteReader {
 }
 
 impl Reader for SiteReader {
-    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Unavailable>> {
         self.next().err_into().boxed()
     }
 
-    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>> {
+    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Unavailable>> {
         self.settle(count).err_into().boxed()
     }
 }

@@ -11,8 +11,8 @@ use fe2o3_amqp::{
 };
 use uuid::Uuid;
 
-use super::{Peer, outage};
-use crate::bridges::{broker::Link, endpoint::Outage};
+use super::{Peer, unavailable};
+use crate::{bridges::broker::Link, delivery::Unavailable};
 
 /// Between an address and one of its queues.
 const QUALIFIER: &str = "::";
@@ -29,7 +29,7 @@ pub struct Management {
 }
 
 impl Management {
-    async fn open(peer: &mut Peer) -> Result<Self, Outage> {
+    async fn open(peer: &mut Peer) -> Result<Self, Unavailable> {
         let name = || format!("messageroom.management.{}", Uuid::new_v4());
         let requests = peer.heard.answered(Sender::attach(&mut peer.session, name(), "activemq.management")).await?;
         let replies = Receiver::builder().name(name()).source(Source::builder().dynamic(true).build());
@@ -38,7 +38,7 @@ impl Management {
     }
 
     /// The queues and diverts of an address, on any node of the cluster. `None` if there is no such address.
-    async fn bindings(&mut self, link: &Link, peer: &Peer) -> Result<Option<Vec<String>>, Outage> {
+    async fn bindings(&mut self, link: &Link, peer: &Peer) -> Result<Option<Vec<String>>, Unavailable> {
         let address = link.broker.name.split(QUALIFIER).next().unwrap_or_default();
         let reply_to = self.replies.source().as_ref().and_then(|source| source.address.clone());
         let question = ApplicationProperties::builder()
@@ -49,7 +49,7 @@ impl Management {
             .application_properties(question.build())
             .value("[]");
         if !peer.heard.answered(self.requests.send(request.build())).await?.is_accepted() {
-            return Err(outage("Artemis does not say what queues the address has"));
+            return Err(unavailable("Artemis does not say what queues the address has"));
         }
         let reply = peer.heard.answered(self.replies.recv::<String>()).await?;
         peer.heard.answered(self.replies.accept(&reply)).await?;
@@ -58,7 +58,7 @@ impl Management {
     }
 
     /// Fails unless a message that is sent now has a queue to go to.
-    pub async fn check_target(&mut self, link: &Link, peer: &Peer) -> Result<(), Outage> {
+    pub async fn check_target(&mut self, link: &Link, peer: &Peer) -> Result<(), Unavailable> {
         check_bindings(link, self.bindings(link, peer).await?)
     }
 
@@ -67,7 +67,7 @@ impl Management {
         let asked = async {
             let mut management = Self::open(peer).await?;
             let bindings = management.bindings(link, peer).await?;
-            Ok::<_, Outage>((management, bindings))
+            Ok::<_, Unavailable>((management, bindings))
         };
         let asked = asked.await.ok();
         peer.heard.forget();
@@ -75,16 +75,16 @@ impl Management {
     }
 }
 
-fn check_bindings(link: &Link, bindings: Option<Vec<String>>) -> Result<(), Outage> {
+fn check_bindings(link: &Link, bindings: Option<Vec<String>>) -> Result<(), Unavailable> {
     let wanted = link.broker.name.split_once(QUALIFIER).map(|(_, queue)| queue);
     let has_queue = bindings.iter().flatten().any(|name| wanted.is_none_or(|wanted| name == wanted));
-    if has_queue { Ok(()) } else { Err(outage(NO_QUEUE)) }
+    if has_queue { Ok(()) } else { Err(unavailable(NO_QUEUE)) }
 }
 
 /// Makes sure that what is sent will be kept. With the result, that can be checked again.
 ///
 /// The sender itself must not ask for a queue: Artemis would add one to a topic, and pass its subscribers by.
-pub async fn prepare_target(link: &Link, peer: &mut Peer) -> Result<Option<Management>, Outage> {
+pub async fn prepare_target(link: &Link, peer: &mut Peer) -> Result<Option<Management>, Unavailable> {
     if let Some((management, bindings)) = Management::ask(link, peer).await {
         return check_bindings(link, bindings).map(|()| Some(management));
     }
@@ -92,16 +92,16 @@ pub async fn prepare_target(link: &Link, peer: &mut Peer) -> Result<Option<Manag
         return Ok(None);
     }
     match is_topic(link, peer).await {
-        Ok(true) => Err(outage(UNSEEN_TOPIC)),
+        Ok(true) => Err(unavailable(UNSEEN_TOPIC)),
         Ok(false) => Ok(None),
         // Artemis looks at the kind of the address before the right to read it.
         Err(_) if peer.heard.take(AmqpError::UnauthorizedAccess) => Ok(None),
-        Err(outage) => Err(outage),
+        Err(unavailable) => Err(unavailable),
     }
 }
 
 /// The queue to read. A topic gets a durable subscription, since a plain one ends with the connection.
-pub async fn source(link: &Link, peer: &mut Peer) -> Result<Source, Outage> {
+pub async fn source(link: &Link, peer: &mut Peer) -> Result<Source, Unavailable> {
     let address = &link.broker.name;
     if !is_topic(link, peer).await? {
         return Ok(queue(address));
@@ -125,19 +125,19 @@ pub async fn source(link: &Link, peer: &mut Peer) -> Result<Source, Outage> {
 }
 
 /// For `check`, which makes no subscription.
-pub async fn probe_source(link: &Link, peer: &mut Peer) -> Result<(), Outage> {
+pub async fn probe_source(link: &Link, peer: &mut Peer) -> Result<(), Unavailable> {
     if let Some((_, None)) = Management::ask(link, peer).await {
-        return Err(outage(NO_ADDRESS));
+        return Err(unavailable(NO_ADDRESS));
     }
     is_topic(link, peer).await.map(drop)
 }
 
 /// An address that does not exist is created as a queue.
-async fn is_topic(link: &Link, peer: &mut Peer) -> Result<bool, Outage> {
+async fn is_topic(link: &Link, peer: &mut Peer) -> Result<bool, Unavailable> {
     match peer.attach_and_close(link, queue(&link.broker.name)).await {
         Ok(()) => Ok(false),
         Err(_) if peer.heard.take(AmqpError::IllegalState) => Ok(true),
-        Err(outage) => Err(outage),
+        Err(unavailable) => Err(unavailable),
     }
 }
 

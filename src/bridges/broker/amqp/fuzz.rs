@@ -12,7 +12,8 @@ use super::{message::decode, screen::Screen, values::make_safe};
 
 /// A broker's frames, or the sections of one message. What the screen passes must be safe to decode.
 pub fn amqp(bytes: &[u8]) -> Option<()> {
-    let (mut screen, mut buffer) = (Screen::default(), BytesMut::from(bytes));
+    let mut screen = Screen::default();
+    let mut buffer = BytesMut::from(bytes);
     while let Ok(Some(_)) = screen.decode(&mut buffer) {}
 
     let mut sections = bytes.to_vec();

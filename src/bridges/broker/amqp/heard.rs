@@ -10,8 +10,8 @@ use fe2o3_amqp::types::{
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{ANSWER_WAIT, outage};
-use crate::bridges::endpoint::Outage;
+use super::{ANSWER_WAIT, unavailable};
+use crate::delivery::Unavailable;
 
 /// AMQP leaves the meaning of an address to the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,22 +66,22 @@ impl Heard {
     }
 
     /// The client's error repeats the broker's complaint, so it is shown only if there was none.
-    pub fn explain(&self, error: impl Display) -> Outage {
+    pub fn explain(&self, error: impl Display) -> Unavailable {
         match &*self.complaint.lock() {
-            None => outage(error),
+            None => unavailable(error),
             Some(complaint) => {
                 let words = match &complaint.description {
                     Some(description) if self.is_check => format!(": {description}"),
                     Some(_) => "; `messageroom check` or the broker's log may say more".into(),
                     None => String::new(),
                 };
-                outage(format!("the broker answered {}{words}", condition_name(&complaint.condition)))
+                unavailable(format!("the broker answered {}{words}", condition_name(&complaint.condition)))
             }
         }
     }
 
-    pub async fn answered<T, E: Display>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, Outage> {
-        let answer = timeout(ANSWER_WAIT, call).await.map_err(|_| outage("the broker does not answer"))?;
+    pub async fn answered<T, E: Display>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, Unavailable> {
+        let answer = timeout(ANSWER_WAIT, call).await.map_err(|_| unavailable("the broker does not answer"))?;
         answer.map_err(|error| self.explain(error))
     }
 }

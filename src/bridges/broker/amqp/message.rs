@@ -18,7 +18,7 @@ use fe2o3_amqp::{
 use crate::{
     bridges::{
         broker::wire::{self, Incoming},
-        endpoint::{Arrival, Content},
+        source::{Arrival, Content},
     },
     model,
     protocol::xroad::{ClientId, header},
@@ -30,7 +30,8 @@ const NOT_PLAIN: &str = "an AMQP message's body was neither bytes nor text; it w
 const DELIVERIES_MAX: u32 = 5;
 
 pub fn encode(message: &model::Message, room: &ClientId) -> Message<Data> {
-    let (envelope, mut headers) = (&message.envelope, wire::headers_of(message, room, "cloudEvents_"));
+    let envelope = &message.envelope;
+    let mut headers = wire::headers_of(message, room, "cloudEvents_");
     headers.extend(envelope.key.clone().map(|key| (header::KEY.to_string(), key)));
     headers.extend(wire::body_of(message).is_none().then(|| (header::NULL.to_string(), "true".to_owned())));
     let properties = Properties {
@@ -79,7 +80,8 @@ pub fn read(received: Result<Delivery<Body<Value>>, RecvError>, room: &ClientId)
 }
 
 pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Arrival {
-    let (properties, mut incoming) = (message.properties.unwrap_or_default(), Incoming::default());
+    let properties = message.properties.unwrap_or_default();
+    let mut incoming = Incoming::default();
     let standard = [
         (header::EVENT_TYPE.to_string(), properties.subject),
         (header::KEY.to_string(), properties.group_id),

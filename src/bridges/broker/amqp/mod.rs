@@ -32,7 +32,7 @@ use uuid::Uuid;
 
 use super::{Address, Link, Protocol, Tls, wire::MESSAGE_BYTES_MAX};
 use crate::{
-    bridges::endpoint::Outage,
+    delivery::Unavailable,
     net::tls::{self, Identity, PrivateKey, Trust},
     protocol::certificate::Certificate,
 };
@@ -51,17 +51,17 @@ struct Peer {
     heard: Arc<Heard>,
 }
 
-fn outage(error: impl Display) -> Outage {
-    Outage(format!("AMQP: {error}"))
+fn unavailable(error: impl Display) -> Unavailable {
+    Unavailable(format!("AMQP: {error}"))
 }
 
 impl Peer {
-    async fn connect(link: &Link) -> Result<Self, Outage> {
+    async fn connect(link: &Link) -> Result<Self, Unavailable> {
         Self::connect_with(link, READING_FRAMES).await
     }
 
     /// To the first broker that will have us. Each of the client's queues holds up to `frames`.
-    async fn connect_with(link: &Link, frames: usize) -> Result<Self, Outage> {
+    async fn connect_with(link: &Link, frames: usize) -> Result<Self, Unavailable> {
         let mut failures = Vec::new();
         for address in &link.broker.addresses {
             let heard = Arc::new(Heard::new(link.is_check));
@@ -71,7 +71,7 @@ impl Peer {
                 Err(failure) => failures.push(format!("{failure} at {address}")),
             }
         }
-        Err(Outage(failures.join("; ")))
+        Err(Unavailable(failures.join("; ")))
     }
 
     async fn connect_to(link: &Link, address: &Address, frames: usize, heard: Arc<Heard>) -> anyhow::Result<Self> {
@@ -103,7 +103,7 @@ impl Peer {
     }
 
     /// It has no credit yet, so the broker sends nothing.
-    async fn attach(&mut self, link: &Link, source: Source) -> Result<Receiver, Outage> {
+    async fn attach(&mut self, link: &Link, source: Source) -> Result<Receiver, Unavailable> {
         let mut builder = Receiver::builder()
             .name(format!("{}.{}", link.bridge, Uuid::new_v4()))
             .source(source)
@@ -117,7 +117,7 @@ impl Peer {
         self.heard.answered(builder.attach(&mut self.session)).await
     }
 
-    async fn attach_and_close(&mut self, link: &Link, source: Source) -> Result<(), Outage> {
+    async fn attach_and_close(&mut self, link: &Link, source: Source) -> Result<(), Unavailable> {
         let receiver = self.attach(link, source).await?;
         self.heard.answered(receiver.close()).await
     }

@@ -20,22 +20,22 @@ use super::{
     Peer,
     artemis::{self, Management},
     heard::{Heard, Product, condition_name},
-    message, outage, rabbit,
+    message, rabbit, unavailable,
 };
 use crate::{
     bridges::{
         Mode,
         broker::{
             Link,
-            wire::{self, Failure},
+            wire::{self, NotTaken},
         },
-        endpoint::{Destination, Outage},
     },
-    delivery::{Blame, Prepared, Report},
+    delivery::{Prepared, Report, Sink, Unavailable},
     model::{
-        BATCH_MAX, Sequence,
+        BATCH_MAX, Blame, Sequence,
         batch::{Batch, Entry},
     },
+    store::Logged,
 };
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(30);
@@ -60,7 +60,7 @@ impl Producer {
         Self { link, attached: Mutex::default() }
     }
 
-    async fn check(&self) -> Result<(), Outage> {
+    async fn check(&self) -> Result<(), Unavailable> {
         let mut attached = self.attached.lock().await;
         attached.take_if(|it| it.peer.connection.is_closed() || it.sender.on_detach().now_or_never().is_some());
         // Taken out, so that a check that fails or is cancelled leaves no connection behind.
@@ -76,7 +76,7 @@ impl Producer {
         Ok(())
     }
 
-    async fn attach(&self) -> Result<Attached, Outage> {
+    async fn attach(&self) -> Result<Attached, Unavailable> {
         let link = &self.link;
         let mut peer = Peer::connect_with(link, FRAMES).await?;
         let (address, management) = match peer.heard.product() {
@@ -100,7 +100,7 @@ impl Producer {
             Mode::Transacted => {
                 for entry in batch.entries.chunks(1) {
                     results.extend(connection.send(entry, &self.link).await);
-                    if matches!(results.last(), Some((_, Err(Failure::Refused(_) | Failure::Outage(_))))) {
+                    if matches!(results.last(), Some((_, Err(NotTaken::Refused(_) | NotTaken::Unavailable(_))))) {
                         break;
                     }
                 }
@@ -115,15 +115,16 @@ impl Producer {
 
 impl Attached {
     /// Sends them all, and then waits for the answers.
-    async fn send(&mut self, entries: &[Entry], link: &Link) -> Vec<(Sequence, Result<(), Failure>)> {
+    async fn send(&mut self, entries: &[Entry], link: &Link) -> Vec<(Sequence, Result<(), NotTaken>)> {
         let deadline = Instant::now() + DELIVERY_WAIT;
-        let late = |_| Failure::Outage(outage("the broker takes nothing; it may be short of memory or disk").0);
+        let late =
+            |_| NotTaken::Unavailable(unavailable("the broker takes nothing; it may be short of memory or disk").0);
         let failed = |error| failure(error, &self.peer.heard);
         let mut sent = Vec::new();
         for entry in entries {
             let send = self.sender.send_batchable(message::encode(&entry.message, &link.room));
             let outcome = timeout_at(deadline, send).await.map_err(late).and_then(|sent| sent.map_err(failed));
-            let is_broken = matches!(outcome, Err(Failure::Outage(_)));
+            let is_broken = matches!(outcome, Err(NotTaken::Unavailable(_)));
             sent.push((entry.message.sequence, outcome));
             if is_broken {
                 break;
@@ -138,40 +139,36 @@ impl Attached {
     }
 }
 
-fn failure(error: SendError, heard: &Heard) -> Failure {
+fn failure(error: SendError, heard: &Heard) -> NotTaken {
     match error {
-        SendError::MessageSizeExceeded(_) => Failure::Unfit("it is too large for the broker".into()),
-        SendError::MessageEncodeError => Failure::Unfit("it cannot be written as AMQP".into()),
-        error => Failure::Outage(heard.explain(error).0),
+        SendError::MessageSizeExceeded(_) => NotTaken::Unfit("it is too large for the broker".into()),
+        SendError::MessageEncodeError => NotTaken::Unfit("it cannot be written as AMQP".into()),
+        error => NotTaken::Unavailable(heard.explain(error).0),
     }
 }
 
 /// Only the condition of a rejection is kept, since its description may quote the message.
-fn judge(outcome: Outcome) -> Result<(), Failure> {
+fn judge(outcome: Outcome) -> Result<(), NotTaken> {
     let condition = match outcome {
         Outcome::Accepted(_) => return Ok(()),
         Outcome::Rejected(rejected) => rejected.error.map(|error| error.condition),
         _ => {
-            return Err(Failure::Outage(
-                outage("the broker gave the message back; is a queue bound to the address?").0,
+            return Err(NotTaken::Unavailable(
+                unavailable("the broker gave the message back; is a queue bound to the address?").0,
             ));
         }
     };
     Err(match condition {
         // RabbitMQ gives no cause when a queue is full or has failed.
         None | Some(ErrorCondition::AmqpError(AmqpError::ResourceLimitExceeded)) => {
-            Failure::Outage(outage("the broker rejected the message; its queue may be full").0)
+            NotTaken::Unavailable(unavailable("the broker rejected the message; its queue may be full").0)
         }
-        Some(condition) => Failure::Refused(format!("the broker rejected it with {}", condition_name(&condition))),
+        Some(condition) => NotTaken::Refused(format!("the broker rejected it with {}", condition_name(&condition))),
     })
 }
 
-impl Destination for Producer {
-    fn place(&self) -> &str {
-        &self.link.place
-    }
-
-    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
+impl Sink for Producer {
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         self.check().boxed()
     }
 
@@ -179,7 +176,7 @@ impl Destination for Producer {
         if self.link.mode == Mode::Transacted { STEPWISE_BATCH_MAX } else { BATCH_MAX }
     }
 
-    fn send<'a>(&'a self, batch: &'a Batch, _: Prepared) -> BoxFuture<'a, Report> {
+    fn send<'a>(&'a self, batch: &'a Batch, _: Logged<Prepared>) -> BoxFuture<'a, Report> {
         self.transfer(batch).boxed()
     }
 }

@@ -8,10 +8,13 @@ use futures_util::{FutureExt, future::BoxFuture};
 use serde_amqp::{described::Described, descriptor::Descriptor};
 use tokio::time::timeout;
 
-use super::{ANSWER_WAIT, Peer, message, outage};
-use crate::bridges::{
-    broker::{Link, Protocol, wire::Seen},
-    endpoint::{Arrival, Content, Marks, Outage},
+use super::{ANSWER_WAIT, Peer, message, unavailable};
+use crate::{
+    bridges::{
+        broker::{Link, Protocol, wire::Seen},
+        source::{Arrival, Content, Marks},
+    },
+    delivery::Unavailable,
 };
 
 const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
@@ -29,10 +32,12 @@ pub fn address(link: &Link) -> String {
 }
 
 /// A stream is read from `offset`, or else from its oldest message. Other queues ignore that.
-pub fn source(link: &Link, offset: Option<i64>) -> Result<Source, Outage> {
+pub fn source(link: &Link, offset: Option<i64>) -> Result<Source, Unavailable> {
     let address = address(link);
     if ["/exchange/", "/exchanges/", "/topic/"].iter().any(|prefix| address.starts_with(prefix)) {
-        return Err(outage("an exchange keeps nothing while the bridge is away; bind a queue, and read /queues/NAME"));
+        return Err(unavailable(
+            "an exchange keeps nothing while the bridge is away; bind a queue, and read /queues/NAME",
+        ));
     }
     let value = offset.map_or_else(|| Value::from("first"), |offset| Value::Ulong(offset.unsigned_abs()));
     let filter = Described { descriptor: Descriptor::Name(OFFSET_FILTER.into()), value };
@@ -50,7 +55,7 @@ pub struct Stream {
 
 impl Stream {
     /// With a dead letter, if the stream is no longer the one that was read.
-    pub async fn resume(link: &Link, marks: &Marks) -> Result<(Self, Option<Arrival>), Outage> {
+    pub async fn resume(link: &Link, marks: &Marks) -> Result<(Self, Option<Arrival>), Unavailable> {
         let host = if let Protocol::Amqp { virtual_host: Some(host) } = &link.broker.protocol { host } else { "" };
         let lane = format!("stream {host} {}", link.broker.name);
         let mut stream = Self { link: link.clone(), lane, last: None, gaps: Vec::new() };
@@ -68,7 +73,7 @@ impl Stream {
         Ok((stream, Some(Arrival { mark, ..Content::Lost { reason, count: 1 }.into() })))
     }
 
-    pub fn source(&self) -> Result<Source, Outage> {
+    pub fn source(&self) -> Result<Source, Unavailable> {
         source(&self.link, self.last.map(|last| last.saturating_add(1)))
     }
 
@@ -84,7 +89,7 @@ impl Stream {
 
     /// Finds out which of the gaps so far were losses. RabbitMQ's own bookkeeping takes offsets too, but
     /// retention removes only the oldest, so a gap is harmless if something older is still there.
-    pub fn explain_gaps(&mut self) -> Option<BoxFuture<'static, Result<Vec<Arrival>, Outage>>> {
+    pub fn explain_gaps(&mut self) -> Option<BoxFuture<'static, Result<Vec<Arrival>, Unavailable>>> {
         if self.gaps.is_empty() {
             return None;
         }
@@ -103,7 +108,7 @@ impl Stream {
 }
 
 /// The message that a reader from `offset` gets first, if one comes soon.
-async fn peek(link: &Link, offset: Option<i64>) -> Result<Option<Seen>, Outage> {
+async fn peek(link: &Link, offset: Option<i64>) -> Result<Option<Seen>, Unavailable> {
     let mut peer = Peer::connect(link).await?;
     let mut receiver = peer.attach(link, source(link, offset)?).await?;
     peer.heard.answered(receiver.set_credit(1)).await?;

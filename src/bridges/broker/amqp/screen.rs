@@ -32,7 +32,7 @@ pub fn screened<S: AsyncRead + AsyncWrite>(stream: S, heard: Arc<Heard>) -> Scre
 #[derive(Debug, Default)]
 pub struct Screen {
     heard: Arc<Heard>,
-    held: usize,
+    withheld: usize,
     /// The link that it is coming on, and where its parts are among the frames.
     message: Option<(u32, Vec<Range<usize>>)>,
 }
@@ -42,14 +42,14 @@ impl Decoder for Screen {
     type Error = io::Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        let Some((size, _)) = number(&buffer[self.held..], 4) else { return Ok(None) };
-        let is_greeting = self.held == 0 && buffer.starts_with(b"AMQP");
+        let Some((size, _)) = number(&buffer[self.withheld..], 4) else { return Ok(None) };
+        let is_greeting = self.withheld == 0 && buffer.starts_with(b"AMQP");
         let size = if is_greeting { 8 } else { size };
-        if !(8..=FRAME_BYTES_MAX as usize).contains(&size) || self.held > MESSAGE_BYTES_MAX + (1 << 20) {
+        if !(8..=FRAME_BYTES_MAX as usize).contains(&size) || self.withheld > MESSAGE_BYTES_MAX + (1 << 20) {
             return Err(io::Error::other("a frame or a message is too large, or this is not AMQP 1.0"));
         }
-        let Some(frame) = buffer.get(self.held..self.held + size) else { return Ok(None) };
-        self.held += size;
+        let Some(frame) = buffer.get(self.withheld..self.withheld + size) else { return Ok(None) };
+        self.withheld += size;
         let is_whole = is_greeting || self.note(frame).ok_or_else(|| io::Error::other("a frame is malformed"))?;
         if !is_whole {
             return Ok(Some(HEARTBEAT));
@@ -60,12 +60,12 @@ impl Decoder for Screen {
             let mut sections = &sections[..];
             parts.into_iter().for_each(|part| sections.copy_to_slice(&mut buffer[part]));
         }
-        Ok(Some(buffer.split_to(std::mem::take(&mut self.held)).freeze()))
+        Ok(Some(buffer.split_to(std::mem::take(&mut self.withheld)).freeze()))
     }
 }
 
 impl Screen {
-    /// Takes in the frame that ends at `held`. Returns whether no message is left unfinished.
+    /// Takes in the frame that ends at `withheld`. Returns whether no message is left unfinished.
     fn note(&mut self, frame: &[u8]) -> Option<bool> {
         let body = frame.get(usize::from(frame[4]) * 4..).filter(|_| frame[4] >= 2)?;
         let payload = if body.is_empty() { body } else { after_value(body)? };
@@ -77,7 +77,7 @@ impl Screen {
             }
         };
         let (link, parts) = self.message.get_or_insert((transfer.handle.0, Vec::new()));
-        parts.extend((!payload.is_empty()).then_some(self.held - payload.len()..self.held));
+        parts.extend((!payload.is_empty()).then_some(self.withheld - payload.len()..self.withheld));
         // Only one link ever has credit.
         (*link == transfer.handle.0).then_some(transfer.aborted || !transfer.more)
     }
@@ -96,7 +96,8 @@ mod tests {
     /// Whether the message is passed on as it came, when it comes in frames of 100 bytes.
     fn passes(message: &[u8]) -> bool {
         let frames: Vec<_> = message.chunks(100).map(|part| frame(part, true)).chain([frame(&[], false)]).collect();
-        let (mut buffer, mut screen) = (BytesMut::from(&frames.concat()[..]), Screen::default());
+        let mut buffer = BytesMut::from(&frames.concat()[..]);
+        let mut screen = Screen::default();
         let passed = std::iter::from_fn(|| screen.decode(&mut buffer).unwrap()).find(|bytes| *bytes != HEARTBEAT);
         passed.unwrap() == frames.concat()
     }

@@ -27,8 +27,9 @@ use crate::{
             Link,
             wire::{ARRIVAL_BYTES_MAX, ARRIVALS_MAX},
         },
-        endpoint::{Arrival, Content, Marks, Outage, Reader, Source},
+        source::{Arrival, Content, Marks, Reader, Source},
     },
+    delivery::Unavailable,
     protocol::xroad::ClientId,
 };
 
@@ -58,7 +59,7 @@ impl Queue {
         Self { link, window: Window { size: (2 * aggregate).clamp(1, max), max } }
     }
 
-    pub async fn probe(&self) -> Result<(), Outage> {
+    pub async fn probe(&self) -> Result<(), Unavailable> {
         let link = &self.link;
         let mut peer = Peer::connect(link).await?;
         match peer.heard.product() {
@@ -70,7 +71,7 @@ impl Queue {
         peer.heard.answered(peer.connection.close()).await
     }
 
-    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Outage> {
+    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Unavailable> {
         let link = self.link.clone();
         let mut peer = Peer::connect(&link).await?;
         let (source, stream, loss) = match peer.heard.product() {
@@ -110,7 +111,7 @@ struct Inbox {
     room: ClientId,
     stream: Option<Stream>,
     /// What the stream lost before `unread`. Kept here, so that being cancelled loses nothing.
-    losses: Option<BoxFuture<'static, Result<Vec<Arrival>, Outage>>>,
+    losses: Option<BoxFuture<'static, Result<Vec<Arrival>, Unavailable>>>,
     /// One for each arrival, `unread` included.
     unsettled: VecDeque<Settlement>,
     /// Taken from the link, and not yet handed over.
@@ -119,7 +120,7 @@ struct Inbox {
 
 impl Inbox {
     /// Takes one message from the link, and gives its size. It may be cancelled.
-    async fn take(&mut self) -> Result<usize, Outage> {
+    async fn take(&mut self) -> Result<usize, Unavailable> {
         let received = self.receiver.recv::<Body<Value>>().await;
         let Taken { delivery, mut arrival, offset } =
             message::read(received, &self.room).map_err(|error| self.heard.explain(error))?;
@@ -135,10 +136,10 @@ impl Inbox {
         Ok(size)
     }
 
-    async fn take_until_failure(&mut self) -> Outage {
+    async fn take_until_failure(&mut self) -> Unavailable {
         loop {
-            if let Err(outage) = self.take().await {
-                return outage;
+            if let Err(unavailable) = self.take().await {
+                return unavailable;
             }
         }
     }
@@ -152,7 +153,7 @@ impl Inbox {
     }
 
     /// Waits for one, and adds those that are there already.
-    async fn gather(&mut self) -> Result<Vec<Arrival>, Outage> {
+    async fn gather(&mut self) -> Result<Vec<Arrival>, Unavailable> {
         if self.losses.is_none() {
             let mut bytes = if self.unread.is_empty() { self.take().await? } else { 0 };
             while self.unread.len() < ARRIVALS_MAX && bytes < ARRIVAL_BYTES_MAX {
@@ -169,7 +170,7 @@ impl Inbox {
         Ok(self.unread.drain(..).collect())
     }
 
-    async fn settle(&mut self, count: usize) -> Result<(), Outage> {
+    async fn settle(&mut self, count: usize) -> Result<(), Unavailable> {
         let settled: Vec<_> = self.unsettled.drain(..count.min(self.unsettled.len())).collect();
         let mut accepted = Vec::new();
         for settlement in settled {
@@ -186,7 +187,7 @@ impl Inbox {
         if accepted.is_empty() { Ok(()) } else { self.heard.answered(self.receiver.accept_all(accepted)).await }
     }
 
-    async fn grant(&mut self, window: usize) -> Result<(), Outage> {
+    async fn grant(&mut self, window: usize) -> Result<(), Unavailable> {
         self.heard.answered(self.receiver.set_credit(window.saturating_sub(self.unsettled.len()) as u32)).await
     }
 }
@@ -201,7 +202,7 @@ struct Connection {
 }
 
 impl Connection {
-    async fn next(&mut self) -> Result<Vec<Arrival>, Outage> {
+    async fn next(&mut self) -> Result<Vec<Arrival>, Unavailable> {
         if !self.has_credit {
             self.inbox.grant(self.window.size).await?;
             self.has_credit = true;
@@ -209,7 +210,7 @@ impl Connection {
         self.inbox.gather().await
     }
 
-    async fn settle(&mut self, count: usize) -> Result<(), Outage> {
+    async fn settle(&mut self, count: usize) -> Result<(), Unavailable> {
         self.inbox.settle(count).await?;
         // Nothing answers an acceptance. The broker could settle as it sends, but then every stop
         // would lose all that is on its way.
@@ -218,7 +219,7 @@ impl Connection {
                 // A session's frames are handled in order, so after this the broker has heard all that went before.
                 heard = self.peer.attach_and_close(&self.link, self.source.clone()) => heard?,
                 // The answer is behind these.
-                outage = self.inbox.take_until_failure() => return Err(outage),
+                unavailable = self.inbox.take_until_failure() => return Err(unavailable),
             }
         }
         self.window.size = self.window.max.min(self.window.size + count);
@@ -231,17 +232,17 @@ impl Source for Queue {
         &self.link.place
     }
 
-    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>> {
+    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Unavailable>> {
         self.connect(marks).boxed()
     }
 }
 
 impl Reader for Connection {
-    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Unavailable>> {
         self.next().boxed()
     }
 
-    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>> {
+    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Unavailable>> {
         self.settle(count).boxed()
     }
 }

@@ -25,7 +25,8 @@ pub fn after_value(bytes: &[u8]) -> Option<&[u8]> {
 /// Relabels arrays as bytes in the annotations and the footer, where we read only plain values.
 /// RabbitMQ puts an array of maps there, which would otherwise cost us the message.
 fn mask_annotated_arrays(sections: &mut [u8]) -> Option<()> {
-    let (mut at, mut is_annotation) = (0, false);
+    let mut at = 0;
+    let mut is_annotation = false;
     loop {
         let (code, rest) = sections.get(at..)?.split_first()?;
         if let (0, [0x53, section @ 0x70..=0x78, ..]) = (code, rest) {

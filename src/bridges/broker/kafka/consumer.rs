@@ -26,8 +26,9 @@ use crate::{
     bridges::{
         Start,
         broker::wire::{ARRIVAL_BYTES_MAX, ARRIVALS_MAX, Incoming, Seen},
-        endpoint::{Arrival, Content, Marks, Outage},
+        source::{Arrival, Content, Marks},
     },
+    delivery::Unavailable,
     protocol::xroad::header,
 };
 
@@ -58,8 +59,9 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(topic: Topic) -> Result<Self, Outage> {
-        let (mut config, complaints) = (client_config(&topic.link), Complaints::default());
+    pub fn new(topic: Topic) -> Result<Self, Unavailable> {
+        let mut config = client_config(&topic.link);
+        let complaints = Complaints::default();
         config
             .set("group.id", &topic.group)
             .set("enable.auto.commit", "false")
@@ -117,7 +119,8 @@ impl Consumer {
         if self.is_in_doubt || self.surveyed.elapsed() >= SURVEY_EVERY {
             self.survey()?;
         }
-        let (mut fetched, mut bytes) = (Vec::new(), 0);
+        let mut fetched = Vec::new();
+        let mut bytes = 0;
         while fetched.len() < ARRIVALS_MAX && bytes < ARRIVAL_BYTES_MAX {
             let Some(polled) = self.client.poll(if fetched.is_empty() { POLL } else { Duration::ZERO }) else { break };
             let polled = polled.map(|record| {
@@ -147,7 +150,7 @@ impl Consumer {
     }
 
     /// What keeps some partitions from being read, while the others go on.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         let first = self.unreadable.first()?;
         let others = match self.unreadable.len() - 1 {
             0 => String::new(),
@@ -156,7 +159,7 @@ impl Consumer {
         Some(format!("Kafka: {} has no leader that can be reached{others}", describe(*first, self.name())))
     }
 
-    pub fn explain(&self, error: &KafkaError) -> Outage {
+    pub fn explain(&self, error: &KafkaError) -> Unavailable {
         // Complaints are delivered only by polling.
         (0..ARRIVALS_MAX).map_while(|_| self.client.poll(Duration::from_millis(1))).for_each(drop);
         self.client.context().explain(error)

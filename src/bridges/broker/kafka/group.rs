@@ -9,7 +9,7 @@ use rdkafka::{
 };
 
 use super::{Complaints, Topic, client_config, consumer::Offsets};
-use crate::bridges::endpoint::Outage;
+use crate::delivery::Unavailable;
 
 /// A client of its own: one that waits for a commit starts no new assignment, and the coordinator may be away.
 pub struct Group {
@@ -18,7 +18,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(topic: &Topic) -> Result<Self, Outage> {
+    pub fn new(topic: &Topic) -> Result<Self, Unavailable> {
         let complaints = Complaints::default();
         let client = client_config(&topic.link)
             .set("group.id", &topic.group)

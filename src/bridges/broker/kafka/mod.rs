@@ -21,7 +21,7 @@ use rdkafka::{
 pub use source::Topic;
 
 use super::{Link, Mechanism};
-use crate::bridges::endpoint::Outage;
+use crate::delivery::Unavailable;
 
 /// For a question to the brokers, which includes connecting to one.
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
@@ -29,7 +29,8 @@ const ANSWER_WAIT: Duration = Duration::from_secs(5);
 fn client_config(link: &Link) -> ClientConfig {
     // Left to itself, OpenSSL frees its state at exit, under the feet of librdkafka's threads.
     openssl_sys::init();
-    let (broker, mut config) = (&link.broker, ClientConfig::new());
+    let broker = &link.broker;
+    let mut config = ClientConfig::new();
     let addresses: Vec<_> = broker.addresses.iter().map(ToString::to_string).collect();
     let protocol = match (&broker.login, &broker.tls) {
         (None, None) => "plaintext",
@@ -67,9 +68,9 @@ fn client_config(link: &Link) -> ClientConfig {
 struct Complaints(Arc<Mutex<Option<String>>>);
 
 impl Complaints {
-    fn explain(&self, error: &KafkaError) -> Outage {
+    fn explain(&self, error: &KafkaError) -> Unavailable {
         let error = error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-        Outage(match self.0.lock().take() {
+        Unavailable(match self.0.lock().take() {
             Some(complaint) => format!("Kafka: {error}: {complaint}"),
             None => format!("Kafka: {error}"),
         })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::trail::Trail;
-use crate::bridges::{broker::wire::Seen, endpoint::Content};
+use crate::bridges::{broker::wire::Seen, source::Content};
 
 #[derive(Default)]
 pub struct Partition {

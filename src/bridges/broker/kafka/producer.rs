@@ -20,16 +20,16 @@ use crate::{
         Mode,
         broker::{
             Link,
-            wire::{self, Failure, MESSAGE_BYTES_MAX},
+            wire::{self, MESSAGE_BYTES_MAX, NotTaken},
         },
-        endpoint::{Destination, Outage},
     },
-    delivery::{Blame, Prepared, Report},
+    delivery::{Prepared, Report, Sink, Unavailable},
     model::{
-        Message, Sequence,
+        Blame, Message, Sequence,
         batch::{Batch, Entry},
         key_bytes,
     },
+    store::Logged,
 };
 
 const DELIVERY_WAIT: Duration = Duration::from_secs(20);
@@ -61,8 +61,9 @@ impl Producer {
         Self { link, connection: Mutex::default() }
     }
 
-    fn connect(&self) -> Result<Connection, Outage> {
-        let (mut config, complaints) = (client_config(&self.link), Complaints::default());
+    fn connect(&self) -> Result<Connection, Unavailable> {
+        let mut config = client_config(&self.link);
+        let complaints = Complaints::default();
         config
             .set("acks", "all")
             // Java's choice of partition for a key. Messages without one share a partition, and so stay in order.
@@ -81,15 +82,16 @@ impl Producer {
         Ok(Connection { producer: Some(producer), complaints })
     }
 
-    async fn check(&self) -> Result<(), Outage> {
+    async fn check(&self) -> Result<(), Unavailable> {
         let kept = self.connection.lock().take();
         // What is sent at most once gets no second try, so the brokers are asked each time.
         let is_trusted = kept.is_some() && self.link.mode == Mode::Transacted;
         let connection = kept.map_or_else(|| self.connect().map(Arc::new), Ok)?;
         if !is_trusted {
-            let (asker, topic) = (connection.clone(), self.link.broker.name.clone());
+            let asker = connection.clone();
+            let topic = self.link.broker.name.clone();
             let ask = move || asker.producer.as_ref().map(|producer| partitions(producer.client(), &topic)).transpose();
-            let answer = spawn_blocking(ask).await.map_err(|error| Outage(error.to_string()))?;
+            let answer = spawn_blocking(ask).await.map_err(|error| Unavailable(error.to_string()))?;
             answer.map_err(|error| connection.complaints.explain(&error))?;
         }
         *self.connection.lock() = Some(connection);
@@ -129,14 +131,15 @@ impl Producer {
         producer: &FutureProducer<Complaints>,
         complaints: &Complaints,
         entries: &[Entry],
-    ) -> Vec<(Sequence, Result<(), Failure>)> {
+    ) -> Vec<(Sequence, Result<(), NotTaken>)> {
         let keys: Vec<_> = entries.iter().map(|entry| entry.message.envelope.key.as_deref().map(key_bytes)).collect();
         // All are made first, so that handing them over is quick.
         let records: Vec<_> =
             entries.iter().zip(&keys).map(|(entry, key)| self.record(&entry.message, key.as_deref())).collect();
         let queued: Vec<_> =
             records.into_iter().map(|record| producer.send_result(record).map_err(|(error, _)| error)).collect();
-        let (deadline, mut results) = (Instant::now() + 2 * DELIVERY_WAIT, Vec::new());
+        let deadline = Instant::now() + 2 * DELIVERY_WAIT;
+        let mut results = Vec::new();
         for (entry, queued) in entries.iter().zip(queued) {
             let result = match queued {
                 Ok(delivery) => match timeout_at(deadline, delivery).await {
@@ -157,33 +160,30 @@ impl Producer {
         let add = |all: OwnedHeaders, (key, value): (&String, &String)| all.insert(Header { key, value: Some(value) });
         let mut record =
             FutureRecord::to(&self.link.broker.name).headers(headers.iter().fold(OwnedHeaders::new(), add));
-        (record.key, record.payload) = (key, wire::body_of(message));
+        record.key = key;
+        record.payload = wire::body_of(message);
         record
     }
 }
 
-fn failure(error: &KafkaError, complaints: &Complaints) -> Failure {
+fn failure(error: &KafkaError, complaints: &Complaints) -> NotTaken {
     use RDKafkaErrorCode::{InvalidDifferentRecord, InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
     match error.rdkafka_error_code() {
-        Some(MessageSizeTooLarge | MessageBatchTooLarge) => Failure::Unfit("it is too large for the topic".into()),
+        Some(MessageSizeTooLarge | MessageBatchTooLarge) => NotTaken::Unfit("it is too large for the topic".into()),
         // The second is for the others in its record batch, which pass once it is sent alone.
         Some(InvalidRecord | InvalidDifferentRecord) => {
-            Failure::Refused("Kafka found the record invalid; a compacted topic needs a key".into())
+            NotTaken::Refused("Kafka found the record invalid; a compacted topic needs a key".into())
         }
-        _ => Failure::Outage(complaints.explain(error).0),
+        _ => NotTaken::Unavailable(complaints.explain(error).0),
     }
 }
 
-impl Destination for Producer {
-    fn place(&self) -> &str {
-        &self.link.place
-    }
-
-    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
+impl Sink for Producer {
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         self.check().boxed()
     }
 
-    fn send<'a>(&'a self, batch: &'a Batch, _: Prepared) -> BoxFuture<'a, Report> {
+    fn send<'a>(&'a self, batch: &'a Batch, _: Logged<Prepared>) -> BoxFuture<'a, Report> {
         self.produce(batch).boxed()
     }
 }

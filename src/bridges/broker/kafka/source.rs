@@ -14,10 +14,13 @@ use super::{
     consumer::{Consumer, Fetched, Offsets},
     group::Group,
 };
-use crate::bridges::{
-    Start,
-    broker::Link,
-    endpoint::{Arrival, Marks, Outage, Reader, Source},
+use crate::{
+    bridges::{
+        Start,
+        broker::Link,
+        source::{Arrival, Marks, Reader, Source},
+    },
+    delivery::Unavailable,
 };
 
 #[derive(Clone)]
@@ -33,26 +36,27 @@ impl Topic {
         Self { group: group.unwrap_or_else(|| format!("messageroom.{}", link.bridge)), link, start }
     }
 
-    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Outage> {
+    async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Unavailable> {
         let ((found, fetched), (stored, acknowledged)) = (mpsc::channel(1), blocking::channel());
-        let (topic, marks) = (self.clone(), marks.clone());
-        let trouble = Arc::new(Mutex::new(None));
-        let noted = trouble.clone();
+        let topic = self.clone();
+        let marks = marks.clone();
+        let problem = Arc::new(Mutex::new(None));
+        let noted = problem.clone();
         let read = move || {
-            if let Err(outage) = read(topic, &marks, &found, &acknowledged, &noted) {
-                found.blocking_send(Err(outage)).ok();
+            if let Err(unavailable) = read(topic, &marks, &found, &acknowledged, &noted) {
+                found.blocking_send(Err(unavailable)).ok();
             }
         };
         let thread = thread::Builder::new().name("kafka-source".into()).spawn(read);
-        thread.map_err(|error| Outage(format!("cannot start a thread: {error}")))?;
-        let mut reader = Connection { fetched, stored, trouble, unacknowledged: VecDeque::new() };
+        thread.map_err(|error| Unavailable(format!("cannot start a thread: {error}")))?;
+        let mut reader = Connection { fetched, stored, problem, unacknowledged: VecDeque::new() };
         // The first answer is empty, and says that the brokers are there.
         reader.next().await?;
         Ok(Box::new(reader))
     }
 }
 
-type Answer = Result<Vec<Fetched>, Outage>;
+type Answer = Result<Vec<Fetched>, Unavailable>;
 
 /// Ends when the connection is dropped. The channel holds one answer, which bounds the memory in use.
 fn read(
@@ -60,18 +64,18 @@ fn read(
     marks: &Marks,
     found: &mpsc::Sender<Answer>,
     acknowledged: &blocking::Receiver<Offsets>,
-    trouble: &Mutex<Option<String>>,
-) -> Result<(), Outage> {
+    problem: &Mutex<Option<String>>,
+) -> Result<(), Unavailable> {
     let group = Group::new(&topic)?;
     let mut consumer = Consumer::new(topic)?;
     let mut run = || {
         let first = consumer.start(marks)?;
-        *trouble.lock() = consumer.trouble();
+        *problem.lock() = consumer.problem();
         found.blocking_send(Ok(Vec::new())).and_then(|()| found.blocking_send(Ok(first))).ok();
         while !found.is_closed() {
             group.tell(&acknowledged.try_iter().flatten().collect());
             let fetched = consumer.fetch()?;
-            *trouble.lock() = consumer.trouble();
+            *problem.lock() = consumer.problem();
             if !fetched.is_empty() {
                 found.blocking_send(Ok(fetched)).ok();
             }
@@ -88,13 +92,13 @@ fn read(
 struct Connection {
     fetched: mpsc::Receiver<Answer>,
     stored: blocking::Sender<Offsets>,
-    trouble: Arc<Mutex<Option<String>>>,
+    problem: Arc<Mutex<Option<String>>>,
     unacknowledged: VecDeque<(i32, i64)>,
 }
 
 impl Connection {
-    async fn next(&mut self) -> Result<Vec<Arrival>, Outage> {
-        let fetched = self.fetched.recv().await.ok_or_else(|| Outage("the Kafka client ended".into()))??;
+    async fn next(&mut self) -> Result<Vec<Arrival>, Unavailable> {
+        let fetched = self.fetched.recv().await.ok_or_else(|| Unavailable("the Kafka client ended".into()))??;
         self.unacknowledged.extend(fetched.iter().map(|fetched| (fetched.partition, fetched.next)));
         Ok(fetched.into_iter().map(|fetched| fetched.arrival).collect())
     }
@@ -105,21 +109,21 @@ impl Source for Topic {
         &self.link.place
     }
 
-    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>> {
+    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Unavailable>> {
         self.connect(marks).boxed()
     }
 }
 
 impl Reader for Connection {
-    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Unavailable>> {
         self.next().boxed()
     }
 
-    fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+    fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
     }
 
-    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>> {
+    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Unavailable>> {
         let count = count.min(self.unacknowledged.len());
         // If the thread has ended, the next receive says why.
         self.stored.send(self.unacknowledged.drain(..count).collect()).ok();

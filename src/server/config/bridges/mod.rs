@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::reader::Section;
 use crate::{
-    bridges::{self, Aggregate, Bridge, Format, Mode, Remote, Route, Shaping, Split, Start, StreamCursor, Transform},
+    bridges::{self, Aggregate, Bridge, Format, FromRoom, Mode, Remote, Route, Shaping, Split, Start, Transform},
     model::{BATCH_MAX, Filter, Interval, check_event_type},
     net::{outbound::Routes, tls::Identity},
     protocol::xroad::ClientId,
@@ -38,7 +38,7 @@ enum Side {
 }
 
 enum End {
-    Room(StreamCursor),
+    Room(FromRoom),
     Remote(Remote),
 }
 
@@ -131,7 +131,7 @@ fn end(bridge: &Section<'_>, side: Side, known: &Known<'_>) -> Option<End> {
     }
     let section = bridge.section(key)?;
     match KINDS.into_iter().filter(|kind| section.has(kind)).collect::<Vec<_>>()[..] {
-        ["room"] => stream_cursor(&section, side, known.rooms).map(End::Room),
+        ["room"] => from_room(&section, side, known.rooms).map(End::Room),
         ["site"] => Some(End::Remote(Remote::Site(site::read(&section, side, known)?.into()))),
         [kind @ ("kafka" | "amqp")] => Some(End::Remote(Remote::Broker(broker::read(&section, kind, side)?.into()))),
         _ => {
@@ -142,7 +142,7 @@ fn end(bridge: &Section<'_>, side: Side, known: &Known<'_>) -> Option<End> {
     }
 }
 
-fn stream_cursor(section: &Section<'_>, side: Side, rooms: &Rooms) -> Option<StreamCursor> {
+fn from_room(section: &Section<'_>, side: Side, rooms: &Rooms) -> Option<FromRoom> {
     let (start, event_types) = section.selection(side);
     let id: ClientId = section.optional("room")?;
     if rooms.is_empty() && section.follows_fault_in(&["room", "room.id"]) {
@@ -153,7 +153,7 @@ fn stream_cursor(section: &Section<'_>, side: Side, rooms: &Rooms) -> Option<Str
         section.check("event-types", check_event_type(event_type));
         mind_declared(section, "event-types", room, event_type);
     }
-    Some(StreamCursor {
+    Some(FromRoom {
         room: id,
         start: start.unwrap_or(Start::Now),
         event_types: Filter(event_types.into_iter().collect()),

@@ -1,26 +1,13 @@
-//! What an end outside this server must do to be part of a bridge.
+//! What something outside this server must do to feed an inward bridge.
 
 use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
 
 use crate::{
-    delivery::{Prepared, Report},
-    model::{BATCH_MAX, Draft, Record, batch::Batch},
-    protocol::xroad::ServiceId,
-    store,
+    delivery::Unavailable,
+    model::{Draft, Record},
 };
-
-/// Why an end cannot be used just now. It is logged, so it quotes neither a message nor a peer's own words.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Outage(pub String);
-
-impl From<store::Error> for Outage {
-    fn from(error: store::Error) -> Self {
-        Self(error.to_string())
-    }
-}
 
 /// How far each lane of a source, such as a partition, has been read. They are kept by the bridge's
 /// name, so a lane's name must tell it from those of any source that the bridge had before.
@@ -32,22 +19,22 @@ pub trait Source: Send + Sync {
 
     /// Connects within a bounded time, to read on from the marks that were last committed. A source
     /// that counts deliveries must take nothing before the first receive.
-    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Outage>>;
+    fn open<'a>(&'a self, marks: &'a Marks) -> BoxFuture<'a, Result<Box<dyn Reader>, Unavailable>>;
 }
 
 /// One connection. After an error it is dropped, and the source is opened again.
 pub trait Reader: Send {
     /// Waits for a bounded amount. It must lose nothing if it is cancelled, and end if the connection is dead.
-    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Outage>>;
+    fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Unavailable>>;
 
     /// Why a part of the source cannot be read just now.
-    fn trouble(&self) -> Option<String> {
+    fn problem(&self) -> Option<String> {
         None
     }
 
     /// The source may forget the oldest `count` arrivals. A transacted bridge says so once they are on
     /// disk. An at-most-once bridge says so first, and then this must not return until the source has heard.
-    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Outage>>;
+    fn acknowledge(&mut self, count: usize) -> BoxFuture<'_, Result<(), Unavailable>>;
 }
 
 pub struct Arrival {
@@ -90,25 +77,4 @@ impl From<Content> for Arrival {
     fn from(content: Content) -> Self {
         Self { content, id: None, origin: None, mark: None, records: Vec::new(), is_urgent: false }
     }
-}
-
-pub trait Destination: Send + Sync {
-    /// Its name in `X-Road-Room-Via`. A message that lists it is not sent.
-    fn place(&self) -> &str;
-
-    /// Whom its batches are signed for, if it is an X-Road service.
-    fn recipient(&self) -> Option<ServiceId> {
-        None
-    }
-
-    fn batch_max(&self) -> u32 {
-        BATCH_MAX
-    }
-
-    /// Connects if need be, within a bounded time, and sends nothing.
-    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>>;
-
-    /// Hands a batch over for good, within a bounded time. A report of a failure may name, in
-    /// `arrived`, the messages that were taken all the same.
-    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report>;
 }

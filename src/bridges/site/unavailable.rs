@@ -4,25 +4,23 @@ use std::{error::Error, io};
 
 use tokio::time::error::Elapsed;
 
-use crate::{
-    bridges::endpoint::Outage, client::Unsuccessful, net::outbound::Unreachable, protocol::verify, stream::Ended,
-};
+use crate::{client::Unsuccessful, delivery::Unavailable, net::outbound::Unreachable, protocol::verify, stream::Ended};
 
-impl From<anyhow::Error> for Outage {
+impl From<anyhow::Error> for Unavailable {
     fn from(error: anyhow::Error) -> Self {
         let known = error.chain().find_map(describe);
         Self(known.unwrap_or_else(|| "the other site's answer is not what a room gives; see that site's log".into()))
     }
 }
 
-impl From<Ended> for Outage {
+impl From<Ended> for Unavailable {
     fn from(ended: Ended) -> Self {
         Self(ending(&ended))
     }
 }
 
 fn describe(cause: &(dyn Error + 'static)) -> Option<String> {
-    if cause.is::<Outage>() {
+    if cause.is::<Unavailable>() {
         return Some(cause.to_string());
     }
     if cause.is::<Unreachable>() || cause.is::<io::Error>() || cause.is::<Elapsed>() {

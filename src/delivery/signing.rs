@@ -10,24 +10,28 @@ use http::{
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Delivery, outcome::Report};
+use super::LiveSettings;
 use crate::{
     keys::{Signer, SigningFailed},
     model::{
-        Addressee, Channel, Envelope, Erasable, Event, Failure, Kind, Message, Record, Sequence, Verdict,
+        Addressee, Channel, Envelope, Erasable, Event, Kind, Message, Record, Refusal, Sequence,
         batch::Batch,
-        call::Reply,
         signed::{Carrier, Content, Signed},
     },
     protocol::{Digest, merkle::Tree, signature::Start, xroad::header},
-    telemetry::alarms::Subject,
+    store::Unlogged,
+    telemetry::alarms::{Alarms, Subject},
 };
 
 /// The width of its column in a Security Server's message log.
 const XROAD_ID_BYTES_MAX: usize = 255;
 
+/// What a caller is told when nothing can be signed for it.
+pub const UNSIGNED: Refusal = Refusal::Unavailable("the signing key is unusable");
+
+/// What is sent, and in which form.
 #[derive(Clone, Copy)]
-pub enum Payload<'a> {
+pub enum Form<'a> {
     /// A batch of one, sent as the publisher's own bytes.
     Bare(&'a Batch),
     Batch(&'a Batch),
@@ -39,6 +43,16 @@ pub enum Payload<'a> {
     Test,
 }
 
+impl<'a> Form<'a> {
+    pub fn batch(self) -> Option<&'a Batch> {
+        match self {
+            Self::Bare(batch) | Self::Batch(batch) | Self::Answer(batch, _) => Some(batch),
+            Self::Notice { .. } | Self::Test => None,
+        }
+    }
+}
+
+/// A signed request or answer.
 pub struct Prepared {
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -65,50 +79,76 @@ pub enum Unprepared {
     Json(#[from] serde_json::Error),
 }
 
-impl Delivery {
-    /// Signs afresh, and returns the record that must be in the log before the result leaves.
-    pub(super) async fn prepare(
-        &self,
-        channel: &Channel,
-        to: Addressee<'_>,
-        payload: Payload<'_>,
-    ) -> Result<(Prepared, Record), Unprepared> {
-        let prepared = self.sign(channel, to, payload).await;
-        if let Err(error) = &prepared {
-            self.alarms.raise(Subject::Key(channel.name.clone()), format!("deliveries are held: {error}"));
-        }
-        prepared
+pub struct AttemptSigner {
+    settings: LiveSettings,
+    alarms: Alarms,
+}
+
+impl AttemptSigner {
+    pub(super) fn new(settings: LiveSettings, alarms: Alarms) -> Self {
+        Self { settings, alarms }
     }
 
-    async fn sign(
+    /// Signs afresh.
+    pub async fn sign(
         &self,
         channel: &Channel,
         to: Addressee<'_>,
-        payload: Payload<'_>,
+        form: Form<'_>,
+    ) -> Result<Unlogged<Prepared>, Unprepared> {
+        let (prepared, record) =
+            self.prepare(channel, to, form).await.inspect_err(|error| self.raise_alarm(channel, error))?;
+        Ok(Unlogged::new(record, prepared))
+    }
+
+    /// It shows nothing, so it needs no record, and idle polling does not grow the log.
+    pub async fn sign_empty_answer(
+        &self,
+        channel: &Channel,
+        to: Addressee<'_>,
+        nonce: Option<&str>,
+    ) -> Result<Prepared, Unprepared> {
+        let nothing = Batch::empty(to.run);
+        let signed = self.prepare(channel, to, Form::Answer(&nothing, nonce)).await;
+        signed.map(|(prepared, _)| prepared).inspect_err(|error| self.raise_alarm(channel, error))
+    }
+
+    fn raise_alarm(&self, channel: &Channel, error: &Unprepared) {
+        self.alarms.raise(Subject::Key(channel.name.clone()), format!("deliveries are held: {error}"));
+    }
+
+    async fn prepare(
+        &self,
+        channel: &Channel,
+        to: Addressee<'_>,
+        form: Form<'_>,
     ) -> Result<(Prepared, Record), Unprepared> {
         let now = Utc::now();
         let signer = self.settings.load().keyring_of(channel).ok_or(Unprepared::NoSigner)?.signer_at(now)?;
         let about = || json!({ "room": channel.name, "subscription": to.subscription, "run": to.run });
-        let (mut leaves, mut bare) = (None, None);
-        let (kind, body, batch): (_, Bytes, _) = match payload {
-            Payload::Bare(batch @ Batch { entries, .. }) if let [entry] = &entries[..] => {
+        let batch = form.batch();
+        let mut leaves = None;
+        let mut bare = None;
+        let (kind, body): (_, Bytes) = match form {
+            Form::Bare(Batch { entries, .. }) if let [entry] = &entries[..] => {
                 bare = Some(entry);
                 let kind = if entry.message.is_withdrawn() { Kind::Tombstone } else { channel.kind.carries() };
-                (kind, entry.message.body.clone(), Some(batch))
+                (kind, entry.message.body.clone())
             }
-            Payload::Bare(batch) | Payload::Batch(batch) | Payload::Answer(batch, _) => {
+            Form::Bare(batch) | Form::Batch(batch) | Form::Answer(batch, _) => {
                 let (body, hashes) = batch.encode(&channel.name)?;
                 leaves = Some(hashes);
-                (Kind::Batch, body.into(), Some(batch))
+                (Kind::Batch, body.into())
             }
-            Payload::Notice { head } => {
+            Form::Notice { head } => {
                 let mut notice = about();
                 notice["head"] = head.0.into();
-                (Kind::Notice, notice.to_string().into(), None)
+                (Kind::Notice, notice.to_string().into())
             }
-            Payload::Test => (Kind::Test, about().to_string().into(), None),
+            Form::Test => (Kind::Test, about().to_string().into()),
         };
-        let (run, spans) = (batch.map_or(to.run, |batch| batch.run), batch.map(Batch::spans).unwrap_or_default());
+        let run = batch.map_or(to.run, |batch| batch.run);
+        let spans = batch.map(Batch::spans).unwrap_or_default();
         let content = bare.map_or_else(
             || Content::Json {
                 digest: Digest::of(&body),
@@ -120,8 +160,10 @@ impl Delivery {
         let digest = if let Content::Json { digest, .. } = content { Some(digest) } else { None };
         let request = bare.filter(|_| kind == Kind::Call).and_then(|entry| entry.message.envelope.request());
         let method = request.as_ref().map_or(Method::POST, |(method, _)| method.clone());
-        let (uri, mut xroad_id, mut nonce) = (Uri::default(), None, None);
-        let (carrier, start) = if let Payload::Answer(_, sent) = payload {
+        let uri = Uri::default();
+        let mut xroad_id = None;
+        let mut nonce = None;
+        let (carrier, start) = if let Form::Answer(_, sent) = form {
             nonce = sent.map(str::to_owned);
             (Carrier::Answer { nonce: sent }, Start::Answer(StatusCode::OK))
         } else {
@@ -136,9 +178,15 @@ impl Delivery {
         let signature = signer.sign_headers(start, &mut headers, now).await?;
         add_plain_headers(&mut headers, kind, bare.map(|entry| &entry.message.envelope));
 
-        let (created, key_id, algorithm) = (signature.created, signature.key_id, signature.algorithm.name().into());
-        let pulled = matches!(start, Start::Answer(_));
-        let event = Event::Attempt { sent: kind, pulled, run, created, key_id, algorithm, xroad_id };
+        let event = Event::Attempt {
+            sent: kind,
+            pulled: matches!(start, Start::Answer(_)),
+            run,
+            created: signature.created,
+            key_id: signature.key_id,
+            algorithm: signature.algorithm.name().into(),
+            xroad_id,
+        };
         let leaves =
             leaves.map(|leaves| STANDARD.encode(leaves.iter().map(Digest::as_bytes).collect::<Vec<_>>().concat()));
         let record = Record {
@@ -168,7 +216,9 @@ fn is_uncarriable(call: &Envelope) -> bool {
 /// Gateways respell these, so they go unsigned; a message has signed copies under our own names.
 fn add_plain_headers(headers: &mut HeaderMap, kind: Kind, message: Option<&Envelope>) {
     match message {
-        None => drop(headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"))),
+        None => {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
         Some(envelope) if envelope.unsigned.is_empty() => {}
         Some(envelope) => {
             // A provider's headers must not steer the gateways that carry its reply onwards.
@@ -186,36 +236,8 @@ fn add_plain_headers(headers: &mut HeaderMap, kind: Kind, message: Option<&Envel
     }
 }
 
-fn about_batch(record: Record, batch: Option<&Batch>) -> Record {
+pub(super) fn about_batch(record: Record, batch: Option<&Batch>) -> Record {
     let Some(batch) = batch else { return record };
     let message_id = if let [only] = &batch.entries[..] { Some(only.message.id) } else { None };
     Record { message_id, sequences: batch.spans(), ..record }
-}
-
-/// The record of how the attempt with this number ended.
-pub fn outcome_record(
-    channel: &Channel,
-    to: Addressee<'_>,
-    batch: Option<&Batch>,
-    attempt: u64,
-    result: Verdict,
-    report: &Report,
-) -> Record {
-    let event = Event::Outcome {
-        attempt,
-        result,
-        status: report.status,
-        error: report.failure.as_ref().map(Failure::to_string),
-        failure: report.failure.as_ref().and_then(Failure::code),
-        request_id: report.request_id.clone(),
-        request_hash: report.request_hash.clone(),
-    };
-    let mut record = about_batch(Record::addressed(channel, to, event), batch);
-    record.sequences.iter_mut().for_each(|span| span.previous = None);
-    let answer = report
-        .answer
-        .as_ref()
-        .map(|Reply { body, .. }| Erasable::Answer { digest: Digest::of(body), size: body.len() });
-    let reply = report.reply.clone().map(|reply| Erasable::Reply { reply });
-    Record { erasable: reply.or(answer), ..record }
 }

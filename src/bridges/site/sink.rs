@@ -9,35 +9,33 @@ use tokio::time::timeout;
 
 use super::Site;
 use crate::{
-    bridges::{
-        Mode,
-        endpoint::{Destination, Outage},
-    },
-    delivery::{Blame, Delivery, Prepared, Report},
+    bridges::Mode,
+    delivery::{HttpSender, Prepared, Report, Sink, Unavailable},
     model::{batch::Batch, call::BODY_BYTES_MAX},
     protocol::xroad::{ClientId, ServiceId, header},
+    store::Logged,
     stream::{Ended, Link, Payload},
 };
 
 const PATIENCE: Duration = Duration::from_secs(100);
 
-pub struct SiteDestination {
+pub struct SiteSink {
     pub site: Site,
     pub ours: ClientId,
-    pub delivery: Arc<Delivery>,
+    pub http_sender: Arc<HttpSender>,
     pub mode: Mode,
 }
 
-impl SiteDestination {
+impl SiteSink {
     /// The stream, once it has requested something; `None` if the bridge makes calls.
-    async fn link(&self) -> Result<Option<Arc<Link>>, Outage> {
+    async fn link(&self) -> Result<Option<Arc<Link>>, Unavailable> {
         let Some(address) = &self.site.stream else { return Ok(None) };
         let link = self.site.link(&self.ours, address).await?;
         within(&link, link.until(|machine| (machine.allowance(&self.site.room) > 0).then_some(()))).await?;
         Ok(Some(link))
     }
 
-    async fn check(&self) -> Result<(), Outage> {
+    async fn check(&self) -> Result<(), Unavailable> {
         // What is sent at most once gets no second try, so an outage must show before it is sent.
         if self.link().await?.is_none() && self.mode == Mode::AtMostOnce {
             self.site.client(&self.ours)?.get::<IgnoredAny>(&format!("/r1/{}/room", self.site.room)).await?;
@@ -45,24 +43,29 @@ impl SiteDestination {
         Ok(())
     }
 
-    async fn hand_over(&self, batch: &Batch, mut signed: Prepared) -> Result<Report, Outage> {
+    async fn hand_over(&self, batch: &Batch, signed: Logged<Prepared>) -> Result<Report, Unavailable> {
         let certificate = STANDARD.encode(signed.signer.certificate().der()).try_into().map_err(anyhow::Error::from)?;
-        signed.headers.insert(header::SIGNER_CERTIFICATE, certificate);
+        let signed = signed.map(|mut signed| {
+            signed.headers.insert(header::SIGNER_CERTIFICATE, certificate);
+            signed
+        });
         // A frame that is too large would end the stream, where a call is only refused.
         let Some(link) = self.link().await?.filter(|_| signed.body.len() <= BODY_BYTES_MAX) else {
-            let (service, signed) = (self.site.room.room_service(), Prepared { path: "/batches".into(), ..signed });
-            return Ok(self.delivery.relay_batch(self.ours.clone(), service, signed).await);
+            let signed = signed.map(|signed| Prepared { path: "/batches".into(), ..signed });
+            return Ok(self.http_sender.relay_batch(self.ours.clone(), self.site.room.room_service(), signed).await);
         };
 
-        let (room, count) = (&self.site.room, batch.entries.len());
-        let mut payload = Some(Payload::signed(room.clone(), batch, &signed.headers, signed.body));
+        let room = &self.site.room;
+        let count = batch.entries.len();
+        let mut payload = Some(Payload::signed(room.clone(), batch, signed));
         let staged = link.until(|machine| {
             payload.take_if(|_| machine.allowance(room) >= count).map(|payload| machine.send(payload))
         });
         within(&link, staged).await?;
         batch.end().inspect(|end| link.with(|machine| machine.advertise(room, end.position)));
 
-        let (mut settled, mut is_refused) = (0, false);
+        let mut settled = 0;
+        let mut is_refused = false;
         let all_settled = link.until(|machine| {
             for settlement in machine.take_settlements(room) {
                 settled += settlement.marks.len();
@@ -81,28 +84,22 @@ impl SiteDestination {
 }
 
 /// After a time-out the stream is ended, so that a late answer cannot be taken for the next batch's.
-async fn within<T>(link: &Link, wait: impl Future<Output = Result<T, Ended>>) -> Result<T, Outage> {
+async fn within<T>(link: &Link, wait: impl Future<Output = Result<T, Ended>>) -> Result<T, Unavailable> {
     let late = Ended::Unable("the other site did not take a batch in time".into());
     let ended = timeout(PATIENCE, wait).await.unwrap_or(Err(late)).inspect_err(|ended| link.end(ended.clone()));
     Ok(ended?)
 }
 
-impl Destination for SiteDestination {
-    fn place(&self) -> &str {
-        self.site.room.as_str()
-    }
-
+impl Sink for SiteSink {
     fn recipient(&self) -> Option<ServiceId> {
         Some(self.site.room.room_service())
     }
 
-    fn ready(&self) -> BoxFuture<'_, Result<(), Outage>> {
+    fn ready(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         self.check().boxed()
     }
 
-    fn send<'a>(&'a self, batch: &'a Batch, signed: Prepared) -> BoxFuture<'a, Report> {
-        self.hand_over(batch, signed)
-            .map(|sent| sent.unwrap_or_else(|outage| Report::outage(Blame::Unknown, outage)))
-            .boxed()
+    fn send<'a>(&'a self, batch: &'a Batch, signed: Logged<Prepared>) -> BoxFuture<'a, Report> {
+        self.hand_over(batch, signed).map(|sent| sent.unwrap_or_else(Report::from)).boxed()
     }
 }
