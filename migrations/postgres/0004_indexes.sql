@@ -45,6 +45,7 @@ CREATE TABLE archives (
     last_seal      BIGINT NOT NULL,
     since          BIGINT NOT NULL,
     until          BIGINT NOT NULL,
+    size           BIGINT NOT NULL,
     erased_through BIGINT NOT NULL
 );
 
@@ -140,6 +141,10 @@ CREATE TABLE clock (
 );
 
 ALTER TABLE messages ADD COLUMN stored BIGINT;
+
+CREATE TABLE backups (
+    taken BIGINT NOT NULL PRIMARY KEY
+);
 
 CREATE TABLE restores (
     node         BIGINT NOT NULL PRIMARY KEY,

@@ -50,6 +50,7 @@ CREATE TABLE archives (
     last_seal      INTEGER NOT NULL,
     since          INTEGER NOT NULL,
     until          INTEGER NOT NULL,
+    size           INTEGER NOT NULL, -- when it was last erased, so that an older copy in its place is noticed
     erased_through INTEGER NOT NULL -- the erasures up to this number have reached the file
 ) STRICT;
 
@@ -159,6 +160,11 @@ CREATE TABLE clock (
 
 -- The running time at which it was stored, from which retention counts. If null, `kept_from`.
 ALTER TABLE messages ADD COLUMN stored INTEGER;
+
+-- Only a backup has a row here, so that one which is put in place by hand is known as one.
+CREATE TABLE backups (
+    taken INTEGER NOT NULL PRIMARY KEY
+) STRICT;
 
 CREATE TABLE restores (
     node         INTEGER NOT NULL PRIMARY KEY, -- the stream that it began

@@ -22,7 +22,7 @@ use crate::{
     },
     protocol::{
         Digest,
-        xroad::{CONTENT_BYTES_MAX, ClientId},
+        xroad::{CONTENT_BYTES_MAX, ClientId, header},
     },
     rooms::{Changes, NO_GUEST, Room, Subscription, relay::batch_bytes_max},
     store::{self, MemoryPermit},
@@ -150,6 +150,15 @@ impl Api {
                 "Client.InvalidRequest",
                 "set Content-Type to application/json",
             ));
+        }
+        for (name, remedy) in [
+            (header::KEY, "does not apply to records; give each one a `key`"),
+            (header::EVENT_TYPE, "does not apply to records; publish at room/messages"),
+            (header::IDEMPOTENCY_KEY, "does not apply to records; publish at room/messages"),
+        ] {
+            if head.headers.contains_key(&name) {
+                return Err(Refusal::InvalidHeader(name.to_string(), remedy).into());
+            }
         }
         let received = self.receive(caller.id(), &head.headers, body, batch_bytes_max(room)).await?;
         let Produce { records } = serde_json::from_slice(without_bom(&received.body)).map_err(|error| {

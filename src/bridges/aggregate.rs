@@ -22,6 +22,8 @@ pub struct Aggregate {
     pub size: usize,
     /// From its first message.
     pub wait: Duration,
+    /// A mixed aggregate has no type, so in a room every filter would drop it.
+    pub keeps_types_apart: bool,
 }
 
 /// A message, as far as the limits care.
@@ -39,7 +41,8 @@ impl Aggregate {
         let mut way = None;
         let fits = |(index, (envelope, length)): &(usize, (&'a Envelope, usize))| {
             size += length + 1;
-            (*way.get_or_insert(envelope.header(&VIA)) == envelope.header(&VIA)) && (size <= self.size || *index == 0)
+            let its_way = (envelope.header(&VIA), envelope.event_type.as_ref().filter(|_| self.keeps_types_apart));
+            *way.get_or_insert(its_way) == its_way && (size <= self.size || *index == 0)
         };
         messages.take(self.count).enumerate().take_while(fits).count()
     }
@@ -79,10 +82,10 @@ impl Aggregate {
                 envelope.publisher = fallback.clone();
             }
         }
-        let member = |(envelope, element): &(&Envelope, &str)| {
-            let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
-            keys.extend(envelope.members.iter().flat_map(|inner| inner.keys.clone()));
-            Member { source: None, keys }
+        let member = |(envelope, element): &(&Envelope, &str)| Member {
+            source: None,
+            keys: cloud_event::keys_of(envelope, element.as_bytes()),
+            members: envelope.members.clone(),
         };
         envelope.members = members.iter().map(member).collect();
         self.format.join(envelope, members.iter().map(|(_, element)| *element))
@@ -95,7 +98,8 @@ mod tests {
     use crate::model::via;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const LIMITS: Aggregate = Aggregate { format: Format::JsonArray, count: 3, size: 20, wait: SECOND };
+    const LIMITS: Aggregate =
+        Aggregate { format: Format::JsonArray, count: 3, size: 20, wait: SECOND, keeps_types_apart: false };
 
     /// `None` means that it waits.
     fn ripe(messages: &[(&Envelope, usize)], waited: Duration) -> Option<usize> {

@@ -22,7 +22,8 @@ pub fn transform(bytes: &[u8]) -> Option<()> {
     let members: Vec<_> =
         parts.iter().map(|part| (&part.envelope, Aggregate::element(part).expect("a part is JSON"))).collect();
     let join = |format| {
-        let aggregate = Aggregate { format, count: usize::MAX, size: usize::MAX, wait: Duration::ZERO };
+        let aggregate =
+            Aggregate { format, count: usize::MAX, size: usize::MAX, wait: Duration::ZERO, keeps_types_apart: false };
         aggregate.join(&members, &whole.envelope.publisher)
     };
     let again = Split::Array(String::new()).apply(&join(Format::JsonArray)).expect("an aggregate splits");

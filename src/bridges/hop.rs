@@ -70,7 +70,7 @@ impl Hop {
                 let replayed = rest.first().filter(|_| batch.is_replay).map(|entry| entry.message.id);
                 let append = move |tx: &mut Tx<'_>| {
                     let into = intake.channel(tx)?;
-                    if tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(from, &sequences)? {
+                    if tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(&derived)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
                     tx.append_derived(into, &derived, hop, to)?;

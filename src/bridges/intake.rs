@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Bridge, Core, Shaping,
+    Bridge, Core, Shaping, Transform,
     shape::{Passage, Piece},
 };
 use crate::{
@@ -26,7 +26,11 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(core: &Core, from: String, into: ChannelName, bridge: &Bridge) -> Self {
-        Self { core: core.clone(), from, into, shaping: bridge.shaping.clone() }
+        let mut shaping = bridge.shaping.clone();
+        if let Some(Transform::Aggregate(aggregate)) = &mut shaping.transform {
+            aggregate.keeps_types_apart = into.1.is_room() && shaping.event_type.is_none();
+        }
+        Self { core: core.clone(), from, into, shaping }
     }
 
     pub fn channel(&self, db: &mut Db<'_>) -> Result<Channel> {

@@ -143,6 +143,12 @@ pub fn plain_body(Draft { envelope, body, .. }: &Draft) -> Result<&[u8], String>
     if envelope.headers.contains_key(header::NULL.as_str()) {
         return Err("its value is null, and a transform needs a body".into());
     }
+    let charset = envelope.content_type.as_deref().unwrap_or_default().to_ascii_lowercase();
+    if ["utf-16", "utf-32"].iter().any(|wide| charset.contains(wide))
+        || matches!(body[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+    {
+        return Err("it is UTF-16 or UTF-32, which a transform cannot cut; have it sent as UTF-8".into());
+    }
     Ok(without_bom(body))
 }
 

@@ -118,8 +118,9 @@ impl Evidence {
         let mut erased = report.await??;
         if !erased.messages.is_empty() {
             erased.beyond_reach.extend(self.beyond_reach());
-            erased.beyond_reach.extend(leftovers);
         }
+        // An old copy may hold messages that this database never had.
+        erased.beyond_reach.extend(leftovers);
         Ok(erased)
     }
 
@@ -206,13 +207,14 @@ type Histories = BTreeMap<Address, Vec<MessageHistory>>;
 
 /// Each archive is read once, however many messages it is about.
 fn read_histories(reader: &mut Reader, archives: &Selection, histories: &mut Histories) -> Result<()> {
-    let archived = reader.read(|db| db.archived_through())?.map_or(0, |through| through.seal);
     for file in &archives.files {
-        read_file(file, |seal, _, entry| {
-            let Some(channel) = entry.record.channel_name().filter(|_| seal <= archived) else { return Ok(()) };
+        read_file(file, |_, _, entry| {
+            let Some(channel) = entry.record.channel_name() else { return Ok(()) };
             for span in &entry.record.sequences {
                 let range = (channel.clone(), span.first)..=(channel.clone(), span.last.max(span.first));
-                histories.range_mut(range).flat_map(|(_, all)| all).for_each(|history| history.enter(&entry));
+                histories.range_mut(range).flat_map(|(_, all)| all).for_each(|history| {
+                    history.enter(&entry);
+                });
             }
             Ok(())
         })?;
@@ -224,10 +226,9 @@ fn read_histories(reader: &mut Reader, archives: &Selection, histories: &mut His
             let mut records;
             (records, next) = reader.read(|db| db.search_log(filter, after))?;
             sort_as_written(&mut records);
-            records
-                .iter()
-                .filter_map(|record| codec::decode(&record.bytes).ok())
-                .for_each(|entry| history.enter(&entry));
+            records.iter().filter_map(|record| codec::decode(&record.bytes).ok()).for_each(|entry| {
+                history.enter(&entry);
+            });
         }
     }
     Ok(())

@@ -1,6 +1,9 @@
 //! Gathering the evidence for one message, and nothing about any other.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,7 +17,7 @@ use super::{
     text_form,
 };
 use crate::{
-    model::{ChannelName, Entry, Event, Heading, MessageId, NodeId, Record, Refusal, codec, history::MessageHistory},
+    model::{ChannelName, Entry, Event, Heading, MessageId, NodeId, Refusal, codec, history::MessageHistory},
     protocol::xroad::ClientId,
     store::{LogFilter, LogKey, offline::Reader},
 };
@@ -60,6 +63,7 @@ impl Export {
                 has_publish: false,
                 bundle: Bundle::default(),
                 keys: BTreeSet::new(),
+                wanted: HashSet::new(),
             };
             let bundle = gathering.gather(reader, &archives);
             if select(reader)? == archives {
@@ -104,6 +108,7 @@ struct Gathering<'a> {
     has_publish: bool,
     bundle: Bundle,
     keys: BTreeSet<String>,
+    wanted: HashSet<(NodeId, u64)>,
 }
 
 impl Gathering<'_> {
@@ -158,8 +163,7 @@ impl Gathering<'_> {
             sort_as_written(&mut records);
             for record in records {
                 let entry = codec::decode(&record.bytes)?;
-                if self.wants(&entry.record) {
-                    self.note(&entry);
+                if self.note(&entry) {
                     wanted.push((entry.node, entry.n));
                 }
             }
@@ -167,42 +171,46 @@ impl Gathering<'_> {
         Ok(wanted)
     }
 
-    fn wants(&self, record: &Record) -> bool {
-        let Heading { id, sequence, .. } = *self.history.message();
-        let is_wanted = match record.event {
-            Event::Publish { .. } | Event::Origin | Event::Withdraw | Event::Erase { .. } => true,
-            Event::Attempt { .. } | Event::Outcome { .. } | Event::Ack { .. } | Event::DeadLetter { .. } => {
-                record.client.as_ref().is_some_and(|client| self.export.is_recipient(client))
-            }
-            _ => false,
-        };
-        is_wanted && record.is_about(id, sequence) && record.channel_name().as_ref() == Some(&self.channel)
-    }
-
-    fn note(&mut self, entry: &Entry) {
-        self.has_publish |= entry.record.published().is_some();
-        self.history.enter(entry);
+    /// Takes each record in order, and returns whether it belongs in the export.
+    fn note(&mut self, entry: &Entry) -> bool {
+        let record = &entry.record;
+        let is_about_it = record.channel_name().as_ref() == Some(&self.channel) && self.history.enter(entry);
+        let is_wanted = is_about_it
+            && match record.event {
+                Event::Publish { .. } | Event::Origin | Event::Withdraw | Event::Erase { .. } => true,
+                Event::Attempt { .. } | Event::Outcome { .. } | Event::Ack { .. } | Event::DeadLetter { .. } => {
+                    record.client.as_ref().is_some_and(|client| self.export.is_recipient(client))
+                }
+                _ => false,
+            };
+        if is_wanted {
+            self.has_publish |= record.published().is_some();
+            self.wanted.insert((entry.node, entry.n));
+        }
+        is_wanted
     }
 
     fn take_archive(&mut self, path: &Path, certificates: &mut Certificates) -> Result<()> {
         let mut archive = archive::Archive::open(path)?;
         certificates.extend(std::mem::take(&mut archive.certificates));
         for block in archive {
-            self.take(block?)?.iter().for_each(|entry| self.note(entry));
+            let block = block?;
+            for logged in &block.records {
+                self.note(&codec::decode(&logged.bytes)?);
+            }
+            self.take(block)?;
         }
         Ok(())
     }
 
-    /// Returns the records that it took.
-    fn take(&mut self, block: Block) -> Result<Vec<Entry>> {
+    fn take(&mut self, block: Block) -> Result<()> {
         let seal = Seal::parse(&block.seal)?;
         let mut tree = None;
-        let mut taken = Vec::new();
         for (index, logged) in block.records.iter().enumerate() {
-            let entry = codec::decode(&logged.bytes)?;
-            if !self.wants(&entry.record) {
+            if !self.wanted.contains(&(seal.statement.node, logged.n)) {
                 continue;
             }
+            let entry = codec::decode(&logged.bytes)?;
             ensure!(
                 self.bundle.exhibits.len() < RECORDS_MAX,
                 Refusal::Conflict(format!("it has over {RECORDS_MAX} records; export it for one recipient"))
@@ -226,13 +234,12 @@ impl Gathering<'_> {
                 seal: seal.statement.number,
                 path: tree.path(index),
             });
-            taken.push(entry);
         }
         if tree.is_some() {
             self.keys.extend(seal.signatures.into_iter().map(|signature| signature.key_id));
             self.bundle.tokens.extend(block.token.map(|token| (seal.statement.number, token)));
             self.bundle.seals.insert(seal.statement.number, block.seal);
         }
-        Ok(taken)
+        Ok(())
     }
 }

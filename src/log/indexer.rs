@@ -87,7 +87,7 @@ fn contents_of(path: PathBuf, channels: &BTreeMap<ChannelName, ChannelId>) -> Re
         Ok(())
     })?;
     let period = period.unwrap_or(Timestamp(0)..=Timestamp(0));
-    Ok(Contents { row: ArchiveRow { seals: file.seals, period, erased_through: 0 }, ranges, published })
+    Ok(Contents { row: ArchiveRow { seals: file.seals, period, erased_through: 0, size: 0 }, ranges, published })
 }
 
 fn widened<T: Copy + Ord>(range: Option<RangeInclusive<T>>, low: T, high: T) -> RangeInclusive<T> {

@@ -67,25 +67,29 @@ impl Evidence {
         let (last, rows) = self.store.read(|db| Ok((db.last_erasure()?, db.archives()?))).await?;
         let mut errors = Vec::new();
         let mut finished = Vec::new();
-        for row in rows.into_iter().filter(|row| row.erased_through < last) {
+        for row in rows.into_iter().filter(|_| last > 0) {
             let first_seal = *row.seals.start();
             let path = archive::path_for(&self.settings.load().archive_dir, first_seal);
-            if !path.exists() {
+            let Ok(file) = path.metadata() else { continue };
+            // A file of another size is a copy from before some erasure.
+            let erased_through = if file.len() == row.size { row.erased_through } else { 0 };
+            if erased_through == last {
                 continue;
             }
-            if let Some(erased) = self.store.read(move |db| erased_in(db, first_seal, row.erased_through)).await? {
+            if let Some(erased) = self.store.read(move |db| erased_in(db, first_seal, erased_through)).await? {
+                let path = path.clone();
                 let rewrite = move || rewrite(&path, &erased).with_context(|| path.display().to_string());
                 if let Err(error) = spawn_blocking(rewrite).await? {
                     errors.push(error);
                     continue;
                 }
             }
-            finished.push(first_seal);
+            finished.push((first_seal, path.metadata()?.len()));
         }
         if !finished.is_empty() {
-            let write = self
-                .store
-                .write(move |tx| finished.iter().try_for_each(|first| tx.set_archive_erased_through(*first, last)));
+            let write = self.store.write(move |tx| {
+                finished.iter().try_for_each(|(first, size)| tx.set_archive_erased_through(*first, last, *size))
+            });
             write.await?;
         }
         Ok(errors)

@@ -1,9 +1,9 @@
-//! The body of an aggregate: putting messages together, and taking them apart again.
+//! Bodies that hold several messages: putting an aggregate together, and taking one person out of it again.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Draft, Envelope, MessageId};
+use super::{Draft, Envelope, MessageId, cloud_event, without_bom};
 use crate::protocol::Digest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,11 +13,20 @@ pub enum Format {
 }
 
 /// One of the messages in an aggregate, so that it can be withdrawn or erased without the others.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     /// `None` if it came from outside.
     pub source: Option<MessageId>,
     pub keys: Vec<String>,
+    /// If it is an aggregate itself.
+    pub members: Vec<Member>,
+}
+
+impl Member {
+    /// `members`, and theirs in turn.
+    pub fn all(members: &[Self]) -> Vec<&Self> {
+        members.iter().flat_map(|member| std::iter::once(member).chain(Self::all(&member.members))).collect()
+    }
 }
 
 impl Format {
@@ -28,25 +37,27 @@ impl Format {
         }
     }
 
+    fn of(envelope: &Envelope) -> Self {
+        let is_lines = envelope.content_type.as_deref() == Some(Self::JsonLines.content_type());
+        if is_lines { Self::JsonLines } else { Self::JsonArray }
+    }
+
     /// Each element is JSON. `envelope` gets the content type and the digest.
     pub fn join<'a>(self, mut envelope: Envelope, elements: impl Iterator<Item = &'a str>) -> Draft {
-        let body: String = match self {
+        envelope.content_type = Some(self.content_type().into());
+        with_body(envelope, self.text(elements))
+    }
+
+    fn text<'a>(self, elements: impl Iterator<Item = &'a str>) -> String {
+        match self {
             Self::JsonArray => format!("[{}]", elements.collect::<Vec<_>>().join(",")),
             // In JSON, a raw line break can only be white space.
             Self::JsonLines => elements.flat_map(|element| element.split(['\r', '\n']).chain(["\n"])).collect(),
-        };
-        envelope.content_type = Some(self.content_type().into());
-        envelope.digest = Some(Digest::of(body.as_bytes()));
-        Draft { envelope, body: body.into(), idempotency_key: None }
-    }
-
-    fn of(envelope: &Envelope) -> Option<Self> {
-        let is_ours = |format: &Self| envelope.content_type.as_deref() == Some(format.content_type());
-        [Self::JsonArray, Self::JsonLines].into_iter().find(is_ours)
+        }
     }
 
     fn elements(self, body: &[u8]) -> Option<Vec<&str>> {
-        let body = str::from_utf8(body).ok()?;
+        let body = str::from_utf8(without_bom(body)).ok()?;
         match self {
             Self::JsonArray => {
                 Some(serde_json::from_str::<Vec<&RawValue>>(body).ok()?.into_iter().map(RawValue::get).collect())
@@ -54,22 +65,59 @@ impl Format {
             Self::JsonLines => Some(body.lines().collect()),
         }
     }
+
+    /// The text and the members that are left. `None` if none is, or if the body is not what `members` describe.
+    fn without(
+        self,
+        body: &[u8],
+        members: &[Member],
+        leaves: &dyn Fn(&Member) -> bool,
+    ) -> Option<(String, Vec<Member>)> {
+        let elements = self.elements(body).filter(|elements| elements.len() == members.len())?;
+        let mut texts = Vec::new();
+        let mut kept = Vec::new();
+        for (element, member) in elements.into_iter().zip(members).filter(|(_, member)| !leaves(member)) {
+            if !Member::all(&member.members).into_iter().any(leaves) {
+                texts.push(element.to_owned());
+                kept.push(member.clone());
+            } else if let Some((text, members)) = Self::JsonArray.without(element.as_bytes(), &member.members, leaves) {
+                texts.push(text);
+                kept.push(Member { members, ..member.clone() });
+            }
+        }
+        (!kept.is_empty()).then(|| (self.text(texts.iter().map(String::as_str)), kept))
+    }
+}
+
+fn with_body(mut envelope: Envelope, body: String) -> Draft {
+    envelope.digest = Some(Digest::of(body.as_bytes()));
+    Draft { envelope, body: body.into(), idempotency_key: None }
 }
 
 /// How many messages an aggregate holds.
 pub fn count(envelope: &Envelope, body: &[u8]) -> usize {
-    Format::of(envelope).and_then(|format| format.elements(body)).map_or(0, |elements| elements.len())
+    Format::of(envelope).elements(body).map_or(0, |elements| elements.len())
 }
 
-/// An aggregate of one for each of `members`, which come with their places. `None` if the body is not the aggregate
-/// that its envelope describes.
-pub fn take_apart(envelope: &Envelope, body: &[u8], members: &[(usize, Member)]) -> Option<Vec<Draft>> {
-    let format = Format::of(envelope)?;
-    let elements = format.elements(body).filter(|elements| elements.len() == envelope.members.len())?;
-    let shared = Envelope { members: Vec::new(), ..envelope.clone() };
-    let alone = |(place, member): &(usize, Member)| {
-        let envelope = Envelope { members: vec![member.clone()], ..shared.clone() };
-        Some(format.join(envelope, std::iter::once(*elements.get(*place)?)))
-    };
-    members.iter().map(alone).collect()
+/// An aggregate without the members that leave it. `None` if nothing is left.
+pub fn without(envelope: &Envelope, body: &[u8], leaves: &dyn Fn(&Member) -> bool) -> Option<Draft> {
+    let (text, members) = Format::of(envelope).without(body, &envelope.members, leaves)?;
+    Some(with_body(Envelope { members, ..envelope.clone() }, text))
+}
+
+/// A batch of CloudEvents without those that have the key. `None` if nothing is left, or all of it has the key.
+pub fn batch_without(envelope: &Envelope, body: &[u8], is_key: &dyn Fn(&str) -> bool) -> Option<Draft> {
+    let mut rest = Envelope { related_keys: Vec::new(), ..envelope.clone() };
+    let is_batch = cloud_event::Format::of(envelope) == Some(cloud_event::Format::JsonBatch);
+    if !is_batch || cloud_event::keys_of(&rest, &[]).iter().any(|key| is_key(key)) {
+        return None;
+    }
+    let text = cloud_event::json_text(envelope, body).ok()?;
+    let member = |event| Member { keys: cloud_event::Attributes::in_json(event).keys().to_vec(), ..Member::default() };
+    let events: Vec<_> = cloud_event::json_events(envelope, &text).ok()?.iter().map(member).collect();
+    let has_key = |event: &Member| event.keys.iter().any(|key| is_key(key));
+    let (text, kept) = Format::JsonArray.without(&text, &events, &has_key).filter(|_| events.iter().any(has_key))?;
+    rest.headers.remove(http::header::CONTENT_ENCODING.as_str());
+    rest.relate(kept.into_iter().flat_map(|event| event.keys));
+    Some(with_body(rest, text))
 }

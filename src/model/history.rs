@@ -203,6 +203,8 @@ pub struct Progress {
 
 pub struct MessageHistory {
     message: Heading,
+    /// Another message has it before or after a restore, or once an aggregate has lost a member.
+    has_its_sequence: bool,
     /// Whether the records so far have a withdrawal or an erasure.
     is_emptied: bool,
     deliveries: HashMap<Uuid, Delivery>,
@@ -210,18 +212,28 @@ pub struct MessageHistory {
 
 impl MessageHistory {
     pub fn new(message: Heading) -> Self {
-        Self { message, is_emptied: false, deliveries: HashMap::new() }
+        Self { message, has_its_sequence: true, is_emptied: false, deliveries: HashMap::new() }
     }
 
     pub fn message(&self) -> &Heading {
         &self.message
     }
 
-    /// Takes the records of the message's channel, oldest first.
-    pub fn enter(&mut self, Entry { at, record, .. }: &Entry) {
-        if !record.is_about(self.message.id, self.message.sequence) {
-            return;
+    /// Takes the records of the message's channel, oldest first. Returns whether this one is about the message.
+    pub fn enter(&mut self, entry: &Entry) -> bool {
+        let record = &entry.record;
+        if let Some((id, _)) = record.published().filter(|_| record.covers(self.message.sequence)) {
+            self.has_its_sequence = id == self.message.id;
         }
+        let is_about_it = record.is_about(self.message.id, self.message.sequence)
+            && (self.has_its_sequence || record.message_id.is_some());
+        if is_about_it {
+            self.note(entry);
+        }
+        is_about_it
+    }
+
+    fn note(&mut self, Entry { at, record, .. }: &Entry) {
         self.is_emptied |= matches!(record.event, Event::Withdraw | Event::Erase { .. });
         self.message.withdrawn |= self.is_emptied;
         let (Some(what), Some(client), Some(target)) = (StepKind::of(&record.event), &record.client, &record.target)

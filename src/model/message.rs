@@ -66,7 +66,10 @@ impl Envelope {
 
     /// Everyone that it is about.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
-        self.key.iter().chain(&self.related_keys).chain(self.members.iter().flat_map(|member| &member.keys))
+        self.key
+            .iter()
+            .chain(&self.related_keys)
+            .chain(Member::all(&self.members).into_iter().flat_map(|member| &member.keys))
     }
 
     /// The keys in the erasable part of a publish record.
@@ -97,7 +100,9 @@ impl Envelope {
                 return Err(Refusal::InvalidHeader(name.clone(), rule));
             }
         }
-        if headers.len() + unsigned.len() > Self::HEADERS_MAX || self.header_bytes() > Self::HEADER_BYTES_MAX {
+        // What bridges add must not keep a message that was accepted from crossing them.
+        let added = [header::VIA, header::PART].iter().filter(|name| self.header(name).is_some()).count();
+        if headers.len() - added + unsigned.len() > Self::HEADERS_MAX || self.header_bytes() > Self::HEADER_BYTES_MAX {
             return Err(Refusal::Invalid(format!(
                 "the headers to pass on are over {} bytes or {} in number, \
                  which Security Servers would refuse; move data into the body",
@@ -134,6 +139,9 @@ impl Envelope {
             && [CONTENT_ENCODING, header::REQUEST, header::REPLY_TO, header::CORRELATION_ID]
                 .iter()
                 .all(|name| self.header(name) == first.header(name))
+            && ["ce-id", "ce-source", "x-road-userid", "x-road-represented-party"]
+                .iter()
+                .all(|name| self.headers.get(*name) == first.headers.get(*name))
     }
 }
 
@@ -181,7 +189,7 @@ impl Message {
         let Envelope { publisher, event_type, key, related_keys, content_type, headers, unsigned, .. } = &self.envelope;
         let texts = [event_type, key, content_type].into_iter().flatten().chain(headers.keys()).chain(headers.values());
         let texts = texts.chain(unsigned.iter().flat_map(|(name, value)| [name, value])).chain(related_keys);
-        let texts = texts.chain(self.envelope.members.iter().flat_map(|member| &member.keys));
+        let texts = texts.chain(Member::all(&self.envelope.members).into_iter().flat_map(|member| &member.keys));
         // JSON may escape every character of a text.
         512 + publisher.as_str().len() + texts.map(|text| 2 * text.len() + 32).sum::<usize>() + self.body.len() * 4 / 3
     }

@@ -12,6 +12,8 @@ pub struct ArchiveRow {
     pub period: RangeInclusive<Timestamp>,
     /// The erasures up to this number have reached the file.
     pub erased_through: u64,
+    /// The size of the file that they reached.
+    pub size: u64,
 }
 
 /// The newest seal whose records have left the database.
@@ -24,13 +26,18 @@ pub struct ArchivedThrough {
 impl Db<'_> {
     /// Oldest first.
     pub fn archives(&mut self) -> Result<Vec<ArchiveRow>> {
-        self.all("SELECT first_seal, last_seal, since, until, erased_through FROM archives ORDER BY 1", &[], |row| {
-            Ok(ArchiveRow {
-                seals: row.take()?..=row.take()?,
-                period: row.take()?..=row.take()?,
-                erased_through: row.take()?,
-            })
-        })
+        self.all(
+            "SELECT first_seal, last_seal, since, until, erased_through, size FROM archives ORDER BY 1",
+            &[],
+            |row| {
+                Ok(ArchiveRow {
+                    seals: row.take()?..=row.take()?,
+                    period: row.take()?..=row.take()?,
+                    erased_through: row.take()?,
+                    size: row.take()?,
+                })
+            },
+        )
     }
 
     /// The first seals of the archives that may have records about a message.
@@ -57,12 +64,13 @@ impl Tx<'_> {
         archive: &ArchiveRow,
         ranges: &BTreeMap<ChannelName, RangeInclusive<Sequence>>,
     ) -> Result<()> {
-        let ArchiveRow { seals, period, erased_through } = archive;
+        let ArchiveRow { seals, period, erased_through, size } = archive;
         self.execute("DELETE FROM archives WHERE first_seal = $1", &[seals.start()])?;
         self.execute("DELETE FROM archived_ranges WHERE first_seal = $1", &[seals.start()])?;
         self.execute(
-            "INSERT INTO archives (first_seal, last_seal, since, until, erased_through) VALUES ($1, $2, $3, $4, $5)",
-            &[seals.start(), seals.end(), period.start(), period.end(), erased_through],
+            "INSERT INTO archives (first_seal, last_seal, since, until, erased_through, size)
+             VALUES ($1, $2, $3, $4, $5, $6)",
+            &[seals.start(), seals.end(), period.start(), period.end(), erased_through, size],
         )?;
         for ((name, kind), range) in ranges {
             // A file from before a restore may name a channel that the backup lacks.
@@ -75,8 +83,11 @@ impl Tx<'_> {
         Ok(())
     }
 
-    pub fn set_archive_erased_through(&mut self, first_seal: u64, erasure: u64) -> Result<()> {
-        self.execute("UPDATE archives SET erased_through = $2 WHERE first_seal = $1", &[&first_seal, &erasure])
-            .map(drop)
+    pub fn set_archive_erased_through(&mut self, first_seal: u64, erasure: u64, size: u64) -> Result<()> {
+        self.execute(
+            "UPDATE archives SET erased_through = $2, size = $3 WHERE first_seal = $1",
+            &[&first_seal, &erasure, &size],
+        )
+        .map(drop)
     }
 }

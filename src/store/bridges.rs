@@ -2,8 +2,7 @@
 
 use super::{Admitted, Db, HopId, HopProgress, Impact, Result, Tx, cursors::health_json};
 use crate::model::{
-    Actor, Change, Channel, ChannelId, CursorId, CursorRow, Failure, Health, MessageId, Place, Receipt, Record,
-    Sequence, State,
+    Actor, Change, Channel, CursorId, CursorRow, Failure, Health, MessageId, Place, Receipt, Record, State,
 };
 
 /// Why an arrival is a dead letter.
@@ -20,11 +19,14 @@ pub struct Derived {
 }
 
 impl Db<'_> {
-    /// Whether none of these, which are in order, has been withdrawn.
-    pub fn are_intact(&mut self, channel: ChannelId, sequences: &[Sequence]) -> Result<bool> {
-        let Some((first, last)) = sequences.first().zip(sequences.last()) else { return Ok(true) };
-        let listed = self.list_messages(channel, *first - 1, *last)?;
-        Ok(!listed.iter().any(|message| message.is_withdrawn && sequences.binary_search(&message.sequence).is_ok()))
+    /// Whether none of their sources has been withdrawn, or has lost a member.
+    pub fn are_intact(&mut self, derived: &[Derived]) -> Result<bool> {
+        for source in derived.iter().flat_map(|derived| &derived.sources) {
+            if self.find_message(*source)?.is_some_and(|message| message.withdrawn) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -114,7 +116,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         for Derived { sources, drafts } in derived {
             for (part, draft) in drafts.iter().enumerate() {
-                let id = self.id_for_derived(&into, sources, part)?;
+                let Some(id) = self.id_for_derived(&into, sources, part)? else { continue };
                 let body = self.insert_body(&draft.body)?;
                 self.insert_message(&mut into, id, draft, body)?;
                 sources.iter().try_for_each(|source| self.link(*source, id))?;

@@ -55,9 +55,9 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// A new one is held if the others are.
+    /// A new one is held until a restore is released. The restored database may have lost it altogether.
     pub fn put_channel(&mut self, name: &ClientId, kind: &ChannelKind, rules: &ChannelRules) -> Result<Channel> {
-        let held = !kind.is_room() && self.is_held()?;
+        let held = self.value("SELECT MAX(1 - is_released) FROM restores", &[])?.unwrap_or(false);
         self.execute(
             "INSERT INTO channels (kind, name, rules_json, held) VALUES ($1, $2, $3, $4)
              ON CONFLICT (kind, name) DO UPDATE SET rules_json = excluded.rules_json",

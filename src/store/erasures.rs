@@ -56,14 +56,18 @@ impl Tx<'_> {
     pub(super) fn erase_reached(&mut self, reached: Vec<Reached>) -> Result<Vec<Heading>> {
         let mut erased = Vec::new();
         for reached in reached {
-            let channel = self.empty(&reached)?;
-            let message = reached.message;
+            let message = reached.message.clone();
+            let channel = self.channel(message.channel)?;
             // A publisher's key may name a person. A reply's is ours, and keeps a repeated step from storing it again.
             if !matches!(channel.kind, ChannelKind::Replies(_)) {
                 self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message.id])?;
             }
             self.note_erased(message.id, channel.id, message.sequence)?;
-            self.log(&Record::of_message(&channel, &message, Event::Erase { by: Actor::Operator }))?;
+            self.empty(
+                &channel,
+                &reached,
+                &Record::of_message(&channel, &message, Event::Erase { by: Actor::Operator }),
+            )?;
             erased.push(message);
         }
         Ok(erased)

@@ -16,38 +16,30 @@ impl Db<'_> {
         let envelope = &draft.envelope;
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
-        for repeat in 0..REPEATS_MAX {
-            let id = self.derive_id(&seed, repeat)?;
-            match self.find_message(id)? {
-                // It was published and erased after the backup that has been restored.
-                None if self.is_erased(id)? => return Err(Refusal::KeyReused.into()),
-                None => return Ok(id),
-                Some(earlier) if earlier.is_expired => {}
-                // Erasure has taken its idempotency key. A publisher's retry must not bring it back.
-                Some(_) => return Err(Refusal::KeyReused.into()),
-            }
-        }
-        Ok(MessageId::random())
+        // Erasure takes the idempotency key, and a publisher's retry must not bring the message back.
+        Ok(self.unused_id(&seed)?.ok_or(Refusal::KeyReused)?)
     }
 
-    /// For the `part`-th message that a bridge makes of `sources`. After a seek it makes them again, as new ones.
-    pub(super) fn id_for_derived(&mut self, into: &Channel, sources: &[MessageId], part: usize) -> Result<MessageId> {
-        let seed = serde_json::to_vec(&(&into.name, &into.kind, sources, part))?;
-        for repeat in 0..REPEATS_MAX {
-            let id = self.derive_id(&seed, repeat)?;
-            if self.find_message(id)?.is_none() {
-                return Ok(id);
-            }
-        }
-        Ok(MessageId::random())
+    /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.
+    pub(super) fn id_for_derived(
+        &mut self,
+        into: &Channel,
+        sources: &[MessageId],
+        part: usize,
+    ) -> Result<Option<MessageId>> {
+        self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, sources, part))?)
     }
 
     /// For what a bridge has read at `origin` in a broker's log. `None` if it came before, and was erased.
     pub(super) fn id_for_arrival(&mut self, into: &Channel, origin: Option<&str>) -> Result<Option<MessageId>> {
         let Some(origin) = origin else { return Ok(Some(MessageId::random())) };
-        let seed = serde_json::to_vec(&(&into.name, &into.kind, origin))?;
+        self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, origin))?)
+    }
+
+    /// `None` if the message has been erased. Otherwise, one that comes again after it has left is a new one.
+    fn unused_id(&mut self, seed: &[u8]) -> Result<Option<MessageId>> {
         for repeat in 0..REPEATS_MAX {
-            let id = self.derive_id(&seed, repeat)?;
+            let id = self.derive_id(seed, repeat)?;
             if self.is_erased(id)? {
                 return Ok(None);
             }

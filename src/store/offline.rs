@@ -93,6 +93,11 @@ pub fn back_up(location: &Location, to: &Path) -> Result<()> {
             file
         }
     };
+    let mut copy = Sqlite::plain(file.path())?;
+    if version(&copy, MIGRATIONS)? == MIGRATIONS.len() {
+        write(&mut copy, |tx| tx.mark_as_backup())?;
+    }
+    drop(copy);
     Ok(file.finish_new(to)?)
 }
 
@@ -107,10 +112,14 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     ensure!(verdict == "ok", "it is damaged: {verdict}");
     migrate_in_place(&mut database, MIGRATIONS)?;
     // The replaced database may be lost, which is often the reason for a restore.
-    if let Ok(mut replaced) = Reader::open(location)
-        && let Ok(secrets) = replaced.read(|db| db.secrets())
-    {
+    let (_, marks) = HighWater::open(&state_dir)?;
+    let read = |db: &mut Db<'_>| Ok((db.secrets()?, db.is_backup()? || db.has_gone_back(&marks)?));
+    if let Ok((secrets, has_gone_back)) = Reader::open(location).and_then(|mut replaced| Ok(replaced.read(read)?)) {
         write(&mut database, |tx| tx.adopt_secrets(&secrets))?;
+        // It then cannot tell all that happened after the backup, and `release` must ask.
+        if has_gone_back {
+            write(&mut database, |tx| tx.begin_restore(restored, "an earlier state of the database", None))?;
+        }
     }
     let kept = state_dir.name_for_replaced();
     write(&mut database, |tx| tx.begin_restore(restored, &backup.display().to_string(), Some(&kept)))?;

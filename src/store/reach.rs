@@ -3,12 +3,15 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::{Db, Result, TypedKey};
-use crate::model::{Heading, Member, MessageId};
+use crate::{
+    model::{Draft, Heading, Member, MessageId, aggregate, cloud_event},
+    protocol::Digest,
+};
 
 pub struct Reached {
     pub message: Heading,
-    /// Of an aggregate, the members that are other people's and must still arrive, each with its place in the body.
-    pub(super) other_members: Vec<(usize, Member)>,
+    /// What is left of an aggregate or a batch of events. It is other people's, and must still arrive.
+    pub(super) rest: Option<Draft>,
 }
 
 /// How the messages that a search starts from were chosen.
@@ -39,19 +42,34 @@ enum Through {
     Part,
 }
 
+/// What leaves any aggregate that has it.
+struct Leaving<'a> {
+    /// The messages that go whole.
+    sources: HashSet<MessageId>,
+    key: Option<&'a TypedKey>,
+}
+
+impl Leaving<'_> {
+    fn takes(&self, member: &Member) -> bool {
+        member.source.is_some_and(|source| self.sources.contains(&source))
+            || self.key.is_some_and(|key| member.keys.iter().any(|own| key.matches(own)))
+    }
+}
+
 impl Db<'_> {
     /// `roots` and all that was made of them.
     pub fn reach(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Reached>> {
         let key = found_by.key();
         let start = if key.is_some() { Through::Part } else { Through::Whole };
         let mut waiting: VecDeque<_> = roots.iter().map(|id| (*id, start)).collect();
-        let mut ids = HashSet::new();
+        let mut leaving = Leaving { sources: HashSet::new(), key };
+        let mut seen = HashSet::new();
         let mut found = Vec::new();
         while let Some((id, through)) = waiting.pop_front() {
-            let Some(message) = self.find_message(id)?.filter(|_| !ids.contains(&id)) else { continue };
+            let Some(message) = self.find_message(id)?.filter(|_| !seen.contains(&id)) else { continue };
             let members =
                 if message.is_expired { Vec::new() } else { self.message(message.channel, id)?.envelope.members };
-            let has_leaving_member = members.iter().any(|member| is_leaving(member, &ids, key));
+            let has_leaving_member = Member::all(&members).into_iter().any(|member| leaving.takes(member));
             let is_about_others = key.map(|key| self.is_about_others(id, key)).transpose()?.unwrap_or(false);
             if !has_leaving_member && (is_about_others || (!members.is_empty() && through == Through::Part)) {
                 continue;
@@ -60,23 +78,40 @@ impl Db<'_> {
             let sources = self.sources_of(id)?;
             let is_aggregate = has_leaving_member || (members.is_empty() && sources.len() > 1);
             let onward = if is_aggregate { Through::Part } else { through };
+            if onward == Through::Whole {
+                leaving.sources.insert(id);
+            }
             waiting.extend(self.derived_from(id)?.into_iter().map(|derived| (derived, onward)));
             if let (FoundBy::Key(_), [source]) = (found_by, &sources[..]) {
                 waiting.push_back((*source, Through::Part));
             }
-            ids.insert(id);
-            found.push((message, if has_leaving_member { members } else { Vec::new() }));
+            seen.insert(id);
+            found.push((message, onward));
         }
 
-        let reached = |(message, members): (Heading, Vec<Member>)| {
-            let others = members.into_iter().enumerate().filter(|(_, member)| !is_leaving(member, &ids, key));
-            Reached { message, other_members: others.collect() }
+        let reached = |(message, through): (Heading, Through)| {
+            let rest = if through == Through::Part { self.rest_of(&message, &leaving)? } else { None };
+            Ok(Reached { message, rest })
         };
-        Ok(found.into_iter().map(reached).collect())
+        found.into_iter().map(reached).collect()
     }
-}
 
-fn is_leaving(member: &Member, reached: &HashSet<MessageId>, key: Option<&TypedKey>) -> bool {
-    member.source.is_some_and(|source| reached.contains(&source))
-        || key.is_some_and(|key| member.keys.iter().any(|own| key.matches(own)))
+    fn rest_of(&mut self, message: &Heading, leaving: &Leaving<'_>) -> Result<Option<Draft>> {
+        if message.is_expired {
+            return Ok(None);
+        }
+        let envelope = self.message(message.channel, message.id)?.envelope;
+        if envelope.members.is_empty() && cloud_event::Format::of(&envelope) != Some(cloud_event::Format::JsonBatch) {
+            return Ok(None);
+        }
+        // A damaged body must not get a digest that fits.
+        let Some(body) = self.body(message.id)?.filter(|body| envelope.digest == Some(Digest::of(body))) else {
+            return Ok(None);
+        };
+        Ok(if envelope.members.is_empty() {
+            leaving.key.and_then(|key| aggregate::batch_without(&envelope, &body, &|own| key.matches(own)))
+        } else {
+            aggregate::without(&envelope, &body, &|member| leaving.takes(member))
+        })
+    }
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Db, FoundBy, Restored, Result, Tx, high_water::Mark};
 use crate::{
-    model::{ChannelId, Grant, GrantSource, MessageId, NodeId, Sequence},
+    model::{ChannelId, Grant, GrantSource, MessageId, NodeId, Sequence, Timestamp},
     protocol::xroad::ClientId,
 };
 
@@ -65,6 +65,10 @@ impl Db<'_> {
         self.all("SELECT name, hash FROM tokens", &[], |row| Ok((row.take()?, row.take()?)))
     }
 
+    pub(super) fn is_backup(&mut self) -> Result<bool> {
+        Ok(self.value::<Timestamp>("SELECT MAX(taken) FROM backups", &[])?.is_some())
+    }
+
     pub(super) fn secrets(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
         self.all("SELECT name, bytes FROM secrets", &[], |row| Ok((row.take()?, row.take()?)))
     }
@@ -91,24 +95,31 @@ impl Db<'_> {
 impl Tx<'_> {
     /// `replaced` is the file in the state folder that keeps what was there before.
     pub(super) fn begin_restore(&mut self, restored: Restored, source: &str, replaced: Option<&Path>) -> Result<()> {
+        self.execute("DELETE FROM backups", &[])?;
         self.end_all_leases()?;
         self.skip_to_now()?;
         restored(self, source)?;
         let node = self.node;
         let replaced = replaced.and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned());
         let brought_back = serde_json::to_string(&self.access()?)?;
-        let is_released = !self.is_held()?;
-        let sql = "INSERT INTO restores (node, replaced, brought_json, is_released) VALUES ($1, $2, $3, $4)";
-        self.execute(sql, &[&node, &replaced, &brought_back, &is_released]).map(drop)
+        let sql = "INSERT INTO restores (node, replaced, brought_json, is_released) VALUES ($1, $2, $3, 0)";
+        self.execute(sql, &[&node, &replaced, &brought_back]).map(drop)
     }
 
     /// For a start.
     pub(super) fn restore_if_gone_back(&mut self, restored: Restored, marks: &[Mark]) -> Result<()> {
-        if self.has_gone_back(marks)? {
+        if self.is_backup()? {
+            tracing::warn!("the database is a backup that was put in place by hand; this counts as a restore");
+            self.begin_restore(restored, "a backup that was put in place by hand", None)?;
+        } else if self.has_gone_back(marks)? {
             tracing::warn!("the database lacks commits that this server has seen; this counts as a restore");
             self.begin_restore(restored, "an earlier state of the database", None)?;
         }
         Ok(())
+    }
+
+    pub(super) fn mark_as_backup(&mut self) -> Result<()> {
+        self.execute("INSERT INTO backups (taken) VALUES ($1) ON CONFLICT DO NOTHING", &[&self.now()]).map(drop)
     }
 
     /// A backup from before there was a secret needs the later one, so that a repeated publish gets the same id.

@@ -33,7 +33,6 @@ const WRITER_SETTINGS: &str = "
     PRAGMA synchronous = FULL;
     PRAGMA wal_autocheckpoint = 0;        -- SQLite's own would hide a failed sync
     PRAGMA journal_size_limit = 33554432; -- a larger WAL is cut back to this
-    PRAGMA secure_delete = ON;            -- an expired body must not linger in a free page
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -8000;
 ";
@@ -68,6 +67,8 @@ impl Sqlite {
     fn open(path: &Path, flags: OpenFlags) -> Result<Self> {
         let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(LOCK_WAIT)?;
+        // A removed body must not linger in a page. A reader needs this too, since a snapshot is written through it.
+        connection.pragma_update(None, "secure_delete", true)?;
         connection.set_prepared_statement_cache_capacity(128);
         // Without this, SQLite plans some statements again whenever their parameters change.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

@@ -68,19 +68,26 @@ impl Db<'_> {
         let envelope = self.one(sql, &[&id], |row| Ok(row.take_envelope().ok()))?.flatten();
         let Some((message, envelope)) = self.heading(id)?.zip(envelope) else { return Ok(None) };
         let body = if cloud_event::Format::of(&envelope).is_some() { self.body(id)? } else { None };
-        Ok(Some(Unindexed { message, keys: cloud_event::keys_of(&envelope, &body.unwrap_or_default()) }))
+        let mut keys = cloud_event::keys_of(&envelope, &body.unwrap_or_default());
+        if message.withdrawn {
+            keys.extend(self.logged_keys(&message)?);
+        }
+        Ok(Some(Unindexed { message, keys }))
     }
 
-    /// An expired message's keys are only in its publish record.
     fn unindexed_record(&mut self, id: MessageId) -> Result<Option<Unindexed>> {
         let Some(message) = self.expired_heading(id)? else { return Ok(None) };
-        let mut parts = self.all(
+        Ok(Some(Unindexed { keys: self.logged_keys(&message)?, message }))
+    }
+
+    /// The keys of a message that has expired or was withdrawn are only in its publish record.
+    fn logged_keys(&mut self, message: &Heading) -> Result<Vec<String>> {
+        let parts = self.all(
             "SELECT erasable FROM records WHERE channel = $1 AND first IS NULL AND last = $2 AND erasable IS NOT NULL",
             &[&message.channel, &message.sequence],
             |row| Ok(Envelope::keys_in_record(row.take()?)),
         )?;
-        parts.retain(|keys| !keys.is_empty());
-        Ok(parts.pop().map(|keys| Unindexed { message, keys }))
+        Ok(parts.concat())
     }
 }
 
@@ -129,7 +136,7 @@ impl Tx<'_> {
                     };
                     self.link(source.id, id)?;
                     let keys = self.unindexed_message(source.id)?.map(|it| it.keys).unwrap_or_default();
-                    members.push(Member { source: Some(source.id), keys });
+                    members.push(Member { source: Some(source.id), keys, members: Vec::new() });
                 }
                 if first < last {
                     self.name_members(&hidden, id, members)?;
@@ -143,7 +150,7 @@ impl Tx<'_> {
     fn name_members(&mut self, hidden: &Channel, id: MessageId, newest: Vec<Member>) -> Result<()> {
         let Message { sequence, published, mut envelope, .. } = self.message(hidden.id, id)?;
         let count = aggregate::count(&envelope, &self.body(id)?.unwrap_or_default());
-        let expired = Member { source: None, keys: Vec::new() };
+        let expired = Member::default();
         let before = checksum(sequence, id, published, &serde_json::to_vec(&envelope)?);
         envelope.members = [vec![expired; count.saturating_sub(newest.len())], newest].concat();
         let encoded = codec::envelope::encode(&envelope)?;

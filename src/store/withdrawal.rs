@@ -2,8 +2,8 @@
 
 use super::{FoundBy, Reached, Result, Tx, messages::checksum, tx::Notice};
 use crate::{
-    model::{Channel, ChannelId, Event, Heading, Member, Message, MessageId, Record, Sequence, aggregate, codec},
-    protocol::{Digest, xroad::ClientId},
+    model::{Channel, ChannelId, Draft, Event, Heading, Message, MessageId, Record, codec},
+    protocol::xroad::ClientId,
 };
 
 impl Tx<'_> {
@@ -12,9 +12,13 @@ impl Tx<'_> {
         let mut reached = self.reach(&[id], &FoundBy::Id)?;
         reached.retain(|Reached { message, .. }| !message.is_expired && !message.withdrawn);
         for reached in &reached {
-            let channel = self.empty(reached)?;
+            let channel = self.channel(reached.message.channel)?;
             let client = by.filter(|_| reached.message.id == id).cloned();
-            self.log(&Record { client, ..Record::of_message(&channel, &reached.message, Event::Withdraw) })?;
+            self.empty(
+                &channel,
+                reached,
+                &Record { client, ..Record::of_message(&channel, &reached.message, Event::Withdraw) },
+            )?;
         }
         Ok(!reached.is_empty())
     }
@@ -28,24 +32,24 @@ impl Tx<'_> {
             self.link(copy, id)?;
         }
         let record = Record::of_message(&channel, &message, Event::Withdraw);
-        self.empty(&Reached { message, other_members: Vec::new() })?;
-        self.log(&record).map(drop)
+        self.empty(&channel, &Reached { message, rest: None }, &record)
     }
 
-    /// Leaves a tombstone, and returns its channel. No attempt that holds the body can be logged after this.
-    pub(super) fn empty(&mut self, Reached { message, other_members }: &Reached) -> Result<Channel> {
-        let channel = self.channel(message.channel)?;
+    /// Takes the body, and logs `record`. No attempt that holds the body can be logged after this.
+    pub(super) fn empty(
+        &mut self,
+        channel: &Channel,
+        Reached { message, rest }: &Reached,
+        record: &Record,
+    ) -> Result<()> {
         if message.is_expired {
-            self.index_expired(message)?;
             self.execute("UPDATE expired_messages SET withdrawn = 1 WHERE message = $1", &[&message.id])?;
         } else if !message.withdrawn {
             let stored = self.message(channel.id, message.id)?;
-            if !other_members.is_empty() && self.is_awaited(&channel, message)? {
-                self.send_apart(&channel, &stored, other_members)?;
-            }
-            self.make_tombstone(&channel, stored)?;
+            self.make_tombstone(channel, stored)?;
         }
-        Ok(channel)
+        self.log(record)?;
+        rest.as_ref().map_or(Ok(()), |rest| self.replace_tombstone(channel, message, rest))
     }
 
     fn make_tombstone(&mut self, channel: &Channel, message: Message) -> Result<()> {
@@ -61,35 +65,25 @@ impl Tx<'_> {
         self.revise_cursors_awaiting(channel.id, sequence)
     }
 
-    /// Whether anyone may yet need it.
-    fn is_awaited(&mut self, channel: &Channel, message: &Heading) -> Result<bool> {
-        Ok(channel.rules.history
-            || !self.cursors_before(channel.id, message.sequence)?.is_empty()
-            || !self.letters_at(channel.id, message.sequence)?.is_empty()
-            || !self.derived_from(message.id)?.is_empty())
-    }
-
-    /// An aggregate's other members take its place. Each goes alone, so that the next withdrawal repeats none.
-    fn send_apart(&mut self, channel: &Channel, whole: &Message, members: &[(usize, Member)]) -> Result<()> {
-        let body = self.body(whole.id)?.filter(|body| whole.envelope.digest == Some(Digest::of(body)));
-        let Some(drafts) = body.and_then(|body| aggregate::take_apart(&whole.envelope, &body, members)) else {
-            return Ok(());
-        };
-        // They free more than they take, so the quota does not count.
-        let mut channel = channel.clone();
-        channel.rules.quota = None;
-        let id = channel.id;
-        for (receipt, (_, member)) in self.append_own(channel, &drafts)?.iter().zip(members) {
-            member.source.map_or(Ok(()), |source| self.link(source, receipt.id))?;
-        }
-        self.drop_letters_at(id, whole.sequence)
-    }
-
-    fn drop_letters_at(&mut self, channel: ChannelId, sequence: Sequence) -> Result<()> {
-        for cursor in self.letters_at(channel, sequence)?.into_keys() {
-            self.delete_dead_letters(cursor, sequence, sequence)?;
-            self.revise_cursor(cursor)?;
-        }
-        Ok(())
+    /// What is left takes the message's sequence, so it keeps its order, and reaches only those who had yet to get it.
+    /// It has other bytes, and so another id.
+    fn replace_tombstone(
+        &mut self,
+        channel: &Channel,
+        old: &Heading,
+        Draft { envelope, body, .. }: &Draft,
+    ) -> Result<()> {
+        let Heading { sequence, published, .. } = *old;
+        let id = MessageId::random();
+        let body_id = self.insert_body(body)?;
+        let encoded = codec::envelope::encode(envelope)?;
+        self.execute(
+            "UPDATE messages SET id = $2, body = $3, size = $4, envelope = $5, checksum = $6 WHERE id = $1",
+            &[&old.id, &id, &body_id, &body.len(), &encoded, &checksum(sequence, id, published, &encoded).as_bytes()],
+        )?;
+        self.execute("UPDATE channels SET bytes = bytes + $2 WHERE id = $1", &[&channel.id, &body.len()])?;
+        self.index_expired(&Heading { withdrawn: true, ..old.clone() })?;
+        self.link(old.id, id)?;
+        self.log_publish(channel, &Message { sequence, id, published, envelope: envelope.clone(), body: body.clone() })
     }
 }

@@ -75,12 +75,16 @@ async fn a_message_is_erased_while_its_archive_is_away_and_the_archive_once_it_i
     assert!(erased["beyond_reach"].to_string().contains("until their archive is back"), "{erased}");
     assert!(entries(&late.pull().await).is_empty());
 
-    archives.iter().zip(away).for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
     let all_text = || archives.iter().map(|file| database::archive_text(file)).collect::<String>();
-    assert!(all_text().contains("neighbour-1"));
-    scene.world.restart().await;
-    eventually("the archive has lost the key", async || !all_text().contains("anna-key")).await;
-    assert!(all_text().contains("neighbour-1"));
+    // The second time, an older copy takes the place of a file that was erased already.
+    for _ in 0..2 {
+        scene.world.server.stop().await;
+        archives.iter().zip(&away).for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+        assert!(all_text().contains("anna-key"));
+        scene.world.start().await;
+        eventually("the archive has lost the key", async || !all_text().contains("anna-key")).await;
+        assert!(all_text().contains("neighbour-1"));
+    }
     scene.verify_log().await.expect_success();
 }
 

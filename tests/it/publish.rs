@@ -268,3 +268,12 @@ async fn a_misplaced_or_misspelt_type_is_refused_with_the_right_place() {
     }
     publish("/publish?topic=a").send().await.expect(200);
 }
+
+#[tokio::test]
+async fn another_event_under_the_same_idempotency_key_is_not_dropped_as_a_repeat() {
+    let (world, _) = World::direct(|_| {}).await;
+    let publish = |id| world.publish_request(ROOM).header("Idempotency-Key", "k").header("ce-id", id).body("same");
+    publish("1").send().await.expect(200);
+    publish("1").send().await.expect(200);
+    publish("2").send().await.expect(409);
+}

@@ -161,3 +161,14 @@ async fn any_json_is_a_key_and_a_bad_record_fails_alone() {
         json!(["38001010000", r#"{"id":true}"#, null])
     );
 }
+
+#[tokio::test]
+async fn a_header_that_records_would_not_get_is_refused() {
+    let (_world, member) = scene(|_| {}).await;
+    for name in ["X-Road-Room-Key", "X-Road-Room-Event-Type", "Idempotency-Key"] {
+        let produce = member.call("POST", "topic/records").header(name, "a");
+        assert!(
+            produce.json(&json!({ "records": [{ "value": 1 }] })).send().await.expect(400).text().contains("records")
+        );
+    }
+}

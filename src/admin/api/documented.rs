@@ -42,8 +42,11 @@ fn check_query(operation: &Value, query: &str) -> Result<(), String> {
             return Err(format!("unknown query parameter `{name}`; {remedy}"));
         };
         let value = value.trim();
+        // A script's empty variable must not widen a search to everything.
+        if value.is_empty() && name != "after" {
+            return Err(format!("`{name}` is empty; give it a value, or leave it out"));
+        }
         if let Some(choices) = resolved(&parameter["schema"])["enum"].as_array()
-            && !value.is_empty()
             && !choices.iter().any(|choice| choice == value)
         {
             return Err(format!("`{name}` cannot be {value:?}; choose from {}", listed(choices.iter())));

@@ -37,12 +37,38 @@ struct StoredMember {
     keys: Vec<String>,
     #[n(1)]
     source: Option<ByteArray<16>>,
+    /// The members follow one another, each before its own. This is how many of those it has.
+    #[n(2)]
+    members: Option<usize>,
+}
+
+/// No message crosses more bridges than this, and each adds at most one level.
+const DEPTH_MAX: u8 = 64;
+
+fn flatten(members: &[Member]) -> Vec<StoredMember> {
+    let stored = |Member { source, keys, members }: &Member| StoredMember {
+        keys: keys.clone(),
+        source: source.map(|id| id.0.into_bytes().into()),
+        members: (!members.is_empty()).then_some(members.len()),
+    };
+    Member::all(members).into_iter().map(stored).collect()
+}
+
+fn nest(stored: &mut impl Iterator<Item = StoredMember>, count: usize, depth: u8) -> Result<Vec<Member>> {
+    let depth = depth.checked_sub(1).ok_or(Error::Malformed)?;
+    let mut nested = Vec::new();
+    while nested.len() < count
+        && let Some(StoredMember { keys, source, members }) = stored.next()
+    {
+        let source = source.map(|id| MessageId(Uuid::from_bytes(id.into())));
+        nested.push(Member { source, keys, members: nest(stored, members.unwrap_or(0), depth)? });
+    }
+    Ok(nested)
 }
 
 pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
     let Envelope { publisher, digest, content_type, event_type, key, headers, related_keys, unsigned, members } =
         envelope.clone();
-    let member = |Member { source, keys }| StoredMember { keys, source: source.map(|id| id.0.into_bytes().into()) };
     let stored = Stored {
         publisher: publisher.to_string(),
         digest: digest.map(|digest| <[u8; 32]>::from(digest).into()),
@@ -52,7 +78,7 @@ pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
         headers: (!headers.is_empty()).then_some(headers),
         related_keys: (!related_keys.is_empty()).then_some(related_keys),
         unsigned: (!unsigned.is_empty()).then_some(unsigned),
-        members: (!members.is_empty()).then(|| members.into_iter().map(member).collect()),
+        members: (!members.is_empty()).then(|| flatten(&members)),
     };
     Ok(minicbor::to_vec(stored)?)
 }
@@ -63,10 +89,6 @@ pub fn decode(bytes: &[u8]) -> Result<Envelope> {
 
 pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
     let stored: Stored = decoder.decode()?;
-    let member = |StoredMember { keys, source }| Member {
-        source: source.map(|id| MessageId(Uuid::from_bytes(id.into()))),
-        keys,
-    };
     Ok(Envelope {
         publisher: stored.publisher.parse().map_err(|_| Error::Malformed)?,
         digest: stored.digest.map(|digest| <[u8; 32]>::from(digest).into()),
@@ -76,6 +98,6 @@ pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
         headers: stored.headers.unwrap_or_default(),
         related_keys: stored.related_keys.unwrap_or_default(),
         unsigned: stored.unsigned.unwrap_or_default(),
-        members: stored.members.into_iter().flatten().map(member).collect(),
+        members: nest(&mut stored.members.into_iter().flatten(), usize::MAX, DEPTH_MAX)?,
     })
 }

@@ -103,7 +103,11 @@ impl Random {
             headers: self.some(|it| (it.text(), it.text())).into_iter().collect(),
             digest: self.maybe(|it| Digest::of(it.text().as_bytes())),
             unsigned: self.some(|it| (it.text(), it.text())),
-            members: self.some(|it| Member { source: it.maybe(|it| MessageId(it.id())), keys: it.some(Self::text) }),
+            members: self.some(|it| Member {
+                source: it.maybe(|it| MessageId(it.id())),
+                keys: it.some(Self::text),
+                members: it.some(|_| Member::default()),
+            }),
         }
     }
 

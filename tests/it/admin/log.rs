@@ -30,9 +30,13 @@ async fn a_search_pages_from_the_newest_and_agrees_with_log_list() {
         assert!(!found.is_empty(), "{query}");
         assert_eq!(column(&found, "n"), column(&world.server.log(&flags).await, "n"), "{query}");
     }
-    for (bad, cause) in
-        [("since=yesterday", "since"), ("after=7", "after"), ("limit=0", "limit"), ("client=a", "client")]
-    {
+    for (bad, cause) in [
+        ("since=yesterday", "since"),
+        ("after=7", "after"),
+        ("limit=0", "limit"),
+        ("client=a", "client"),
+        ("client=", "empty"),
+    ] {
         let refused = world.admin("GET", &format!("/api/v1/log?{bad}")).send().await.expect(400);
         assert!(text(&refused.json()["message"]).contains(cause), "{refused:?}");
     }

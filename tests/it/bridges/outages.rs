@@ -41,7 +41,7 @@ async fn a_withdrawal_reaches_the_parts_and_aggregates_that_have_not_left() {
     let kafka = Kafka::shared().await;
     for (transform, made, expected) in [
         ("split.by = 'json-array'", 4, json!(["1", "3"])),
-        ("aggregate = { count = 3, wait = '1h' }", 1, json!(["[[1]]", "[[3]]"])),
+        ("aggregate = { count = 3, wait = '1h' }", 1, json!(["[[1],[3]]"])),
     ] {
         let (mut world, topic) = (cut_off(transform).await, kafka.topic().await);
         world.publish("[1]").await;

@@ -76,6 +76,37 @@ async fn what_a_dying_reader_left_in_the_pipe_comes_again() {
 }
 
 #[tokio::test]
+async fn what_a_dying_reader_left_in_a_socket_comes_again() {
+    let scene = Scene::new(5).await;
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    let mut pull = scene.command("pull").stdout(std::os::fd::OwnedFd::from(theirs)).spawn().unwrap();
+    let reader = tokio::task::spawn_blocking(move || {
+        std::io::BufRead::read_line(&mut std::io::BufReader::new(&ours), &mut String::new()).unwrap();
+        eventually_readable(&ours);
+        drop(ours);
+        pull.wait().unwrap()
+    });
+    assert!(!reader.await.unwrap().success());
+    assert_eq!(scene.subscription.get("").await["position"], 1);
+}
+
+fn eventually_readable(socket: &std::os::unix::net::UnixStream) {
+    use rustix::event::{PollFd, PollFlags, poll};
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&DEADLINE.try_into().unwrap())).unwrap();
+}
+
+#[tokio::test]
+async fn a_line_is_not_joined_to_one_that_was_cut_short() {
+    let scene = Scene::new(1).await;
+    let path = scene.world.folder().join("births.jsonl");
+    fs::write(&path, r#"{"kind":"mess"#).unwrap();
+    let mut pull = scene.command("pull");
+    pull.stdout(fs::File::options().append(true).open(&path).unwrap());
+    assert!(tokio::task::spawn_blocking(move || pull.status().unwrap()).await.unwrap().success());
+    assert_eq!(printed(fs::read_to_string(path).unwrap().split_once('\n').unwrap().1), json!([1]));
+}
+
+#[tokio::test]
 async fn a_reader_that_keeps_reading_gets_every_line_however_long() {
     let scene = Scene::new(2).await;
     scene.world.publish("x".repeat(200_000)).await;

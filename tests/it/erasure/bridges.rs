@@ -41,8 +41,10 @@ async fn a_withdrawal_crosses_every_local_bridge_and_spares_the_others() {
         (&[""][..], &["[1]", "[3]"][..]),
         (&["", ""], &["[1]", "[3]"]),
         (&[split], &["1", "3"]),
-        (&[AGGREGATE], &["[[1]]", "[[3]]"]),
-        (&["", AGGREGATE], &["[[1]]", "[[3]]"]),
+        (&[AGGREGATE], &["[[1],[3]]"]),
+        (&[AGGREGATE, ""], &["[[1],[3]]"]),
+        (&[AGGREGATE, "aggregate = { count = 1 }"], &["[[[1],[3]]]"]),
+        (&["", AGGREGATE], &["[[1],[3]]"]),
     ] {
         let (world, mut watcher) = chain(transforms, |_| {}).await;
         publish_about(&world, "anna", "[1]").await;
@@ -67,9 +69,7 @@ async fn each_member_of_an_aggregate_can_be_withdrawn_in_turn() {
         withdraw(&world, &receipt).await.expect(200);
     }
     assert!(!holds(&world, "secret"));
-    let mut bodies = all_bodies(&world, &mut watcher).await;
-    bodies.dedup();
-    assert_eq!(bodies, ["3"]);
+    assert_eq!(all_bodies(&world, &mut watcher).await, ["3"]);
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn a_message_that_has_expired_is_still_withdrawn_beyond_the_bridge() {
 
 #[tokio::test]
 async fn erasure_reaches_parts_and_aggregates_by_id_and_by_key() {
-    for (transform, expected) in [("split.by = 'json-array'", ["1", "3"]), (AGGREGATE, ["[[1]]", "[[3]]"])] {
+    for (transform, expected) in [("split.by = 'json-array'", &["1", "3"][..]), (AGGREGATE, &["[[1],[3]]"])] {
         for by_key in [false, true] {
             let (world, mut watcher) = chain(&[transform], |_| {}).await;
             publish_about(&world, "anna", "[1]").await;
@@ -105,7 +105,7 @@ async fn erasure_reaches_parts_and_aggregates_by_id_and_by_key() {
 }
 
 #[tokio::test]
-async fn erasing_one_person_of_a_split_batch_of_events_takes_the_whole_but_not_the_other_parts() {
+async fn erasing_one_person_of_a_split_batch_of_events_leaves_the_others_in_the_batch_and_as_parts() {
     let (world, mut watcher) = chain(&["split.by = 'json-array'"], |_| {}).await;
     let event =
         |subject| json!({ "specversion": "1.0", "id": subject, "source": "/s", "type": "t", "subject": subject });
@@ -116,6 +116,10 @@ async fn erasing_one_person_of_a_split_batch_of_events_takes_the_whole_but_not_t
     assert_eq!(ids(&erase(&world, &["--key", "anna"]).await).as_array().unwrap().len(), 2);
     assert!(!holds(&world, "anna"));
     assert_eq!(all_bodies(&world, &mut watcher).await, [event("boris").to_string()]);
+    assert_eq!(
+        world.bytes("bytes", "bodies ORDER BY id DESC LIMIT 1"),
+        json!([event("boris")]).to_string().into_bytes()
+    );
 }
 
 #[tokio::test]
@@ -129,4 +133,61 @@ async fn erasing_a_copy_names_the_original_that_is_left() {
         assert_eq!(ids(&erased), json!([copy["id"]]));
         assert!(erased["beyond_reach"].to_string().contains(text(&original["id"])), "{erased}");
     }
+}
+
+#[tokio::test]
+async fn what_is_left_of_an_aggregate_keeps_its_place_and_goes_to_nobody_new() {
+    let mut late = None;
+    let (world, mut lagging) =
+        chain(&["aggregate = { count = 2, wait = '1h' }"], |world| late = Some(world.direct_member(TAX))).await;
+    let late = late.unwrap();
+    let current = late.in_room(COPY).open(json!({ "name": "current" })).await;
+    let mistake = publish_about(&world, "anna", "1").await;
+    for body in ["\"old\"", "\"new\"", "4"] {
+        publish_about(&world, "boris", body).await;
+    }
+    world.until_bridges_idle().await;
+    let before = current.pull().await;
+    current.ack(&before).await;
+    let mut joined_later = late.watch(COPY).await;
+    let since_now = late.in_room(COPY).open(json!({ "name": "since-now" })).await;
+
+    withdraw(&world, &mistake).await.expect(200);
+    assert_eq!(all_bodies(&world, &mut lagging).await, [r#"["old"]"#, r#"["new",4]"#]);
+    assert!(entries(&current.pull().await).is_empty() && entries(&since_now.pull().await).is_empty());
+    assert_eq!(joined_later.read().await.len(), 2);
+
+    // Both the aggregate that was and the one that is left can be proved, each with its own recipient.
+    world.signer(OWNER).write(world.folder(), "seal");
+    for (message, accepted) in [(&before["messages"][0], 1), (&lagging.messages[0], 2)] {
+        let zip = world.folder().join(format!("{accepted}.zip"));
+        world
+            .server
+            .run(&["log", "export", "--message", text(&message["id"]), "--out", zip.to_str().unwrap()])
+            .await
+            .expect_success();
+        let mut verify = std::process::Command::new(server::BINARY);
+        let story =
+            server::Output::of(verify.arg("verify").arg(zip).arg("--trust").arg(world.folder().join("seal.crt"))).await;
+        assert_eq!(story.expect_success().stdout.matches("accepted it").count(), accepted);
+    }
+}
+
+#[tokio::test]
+async fn an_aggregate_in_a_room_has_one_type_so_that_filters_find_it() {
+    let (world, mut watcher) = chain(&["aggregate = { count = 3, wait = '200ms' }"], |_| {}).await;
+    for event_type in ["1", "1", "2"] {
+        world.publish_event(event_type).await;
+    }
+    world.until_bridges_idle().await;
+    let types = column(watcher.read().await, "event_type");
+    assert!(types.as_array().unwrap().iter().all(|it| it.is_string()) && types[0] == "1", "{types}");
+}
+
+#[tokio::test]
+async fn a_body_in_utf_16_is_not_cut_into_lines() {
+    let (world, mut watcher) = chain(&["split.by = 'lines'"], |_| {}).await;
+    world.publish(b"\xff\xfea\0\n\0b\0").await;
+    assert!(world.until_dead_letters("hop0", 1).await[0].contains("UTF-16"));
+    assert!(watcher.read().await.is_empty());
 }

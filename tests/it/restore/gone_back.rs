@@ -36,6 +36,24 @@ async fn an_older_sqlite_file_that_is_put_back_counts_as_a_restore_once() {
 }
 
 #[tokio::test]
+async fn a_database_that_has_vanished_and_a_backup_put_in_place_by_hand_count_as_restores() {
+    for has_backup in [false, true] {
+        let (mut world, member) = World::direct(World::use_sqlite).await;
+        member.subscribe().await;
+        let backup = world.folder().join("backup.db");
+        world.server.run(&["backup", backup.to_str().unwrap()]).await.expect_success();
+        world.server.stop().await;
+        fs::remove_file(world.database_path()).unwrap();
+        if has_backup {
+            fs::remove_file(world.state_dir().join("high-water")).unwrap();
+            fs::copy(backup, world.database_path()).unwrap();
+        }
+        world.start().await;
+        assert_held(&world, &member).await;
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_copy_of_postgres_that_is_put_back_stops_every_node_and_counts_as_one_restore() {
     let postgres = Postgres::start();

@@ -169,3 +169,51 @@ async fn a_replaced_database_that_turns_up_later_spares_what_was_added_meanwhile
     assert_eq!(world.rows("cursors"), 1);
     assert_eq!(added.get("").await["state"], "active");
 }
+
+#[tokio::test]
+async fn an_erasure_after_a_restore_leaves_nothing_in_the_file() {
+    let (mut world, _) = World::direct(World::use_sqlite).await;
+    for number in 0..100 {
+        let request = world.publish_request(ROOM).header("X-Road-Room-Key", "everyone");
+        request.body(format!("the body {number} {}", "x".repeat(3 * number))).send().await.expect(200);
+    }
+    let backup = back_up(&world, "backup.db").await;
+    restore(&mut world, &backup).await;
+    world.start().await;
+    erase(&world, "everyone").await;
+    world.server.stop().await;
+    assert!(!world.still_holds("the body") && !world.still_holds("everyone"));
+}
+
+#[tokio::test]
+async fn an_erased_copy_is_not_made_again() {
+    let (mut world, member) = World::direct(|world| {
+        world.add_room(bridge::COPY, "public");
+        world.add_bridge("copy", bridge::room(ROOM), bridge::room(bridge::COPY), "");
+    })
+    .await;
+    let mut copies = member.watch(bridge::COPY).await;
+    let backup = back_up(&world, "backup.db").await;
+    about(&world, "mari").send().await.expect(200);
+    world.until_bridges_idle().await;
+    world.server.run(&["erase", "--yes", "--key", "mari", "--room", bridge::COPY]).await.expect_success();
+    restore(&mut world, &backup).await;
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    about(&world, "mari").send().await.expect(200);
+    world.until_bridges_idle().await;
+    assert!(copies.read().await.is_empty());
+}
+
+#[tokio::test]
+async fn release_asks_if_the_replaced_database_had_gone_back_itself() {
+    let (mut world, _) = World::direct(World::use_sqlite).await;
+    about(&world, "mari").send().await.expect(200);
+    let backup = back_up(&world, "backup.db").await;
+    erase(&world, "mari").await;
+    world.server.stop().await;
+    fs::copy(&backup, world.database_path()).unwrap();
+    restore(&mut world, &backup).await;
+    world.start().await;
+    world.server.run(&["release"]).await.expect_failure("may come back");
+}

@@ -184,6 +184,7 @@ fn aggregate(section: &Section<'_>) -> Aggregate {
     let format = section.choice("format", &[("json-array", Format::JsonArray), ("json-lines", Format::JsonLines)]);
     let wait = section.within("wait", Interval(Duration::from_millis(1))..=Interval(Duration::from_hours(24)));
     Aggregate {
+        keeps_types_apart: false,
         format: format.unwrap_or(Format::JsonArray),
         count: section.within("count", 1..=u64::from(BATCH_MAX)).unwrap_or(BATCH_MAX.into()) as usize,
         size: section.within("size", ByteSize(1)..=AGGREGATE_SIZE_MAX).unwrap_or(AGGREGATE_SIZE_DEFAULT).0 as usize,
