@@ -124,7 +124,7 @@ CREATE TABLE served (
     spans_json TEXT NOT NULL
 ) STRICT;
 
--- Where a subscription stood when its access ended, until it is reinstated or dismissed.
+-- Where a subscription was when its access ended, until it is reinstated or dismissed.
 CREATE TABLE revoked_backlogs (
     cursor   INTEGER NOT NULL PRIMARY KEY,
     alarm    INTEGER NOT NULL, -- the configuration did it, and not an operator

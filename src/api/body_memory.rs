@@ -68,13 +68,13 @@ mod tests {
     async fn a_member_that_dribbles_large_bodies_leaves_room_for_others() {
         let memory = BodyMemory::default();
         let reserve = |id: &str, size| memory.reserve(&id.parse().unwrap(), size).now_or_never().map(Result::unwrap);
-        let mut held: Vec<_> = (0..10).filter_map(|_| reserve("A/B/C/guest", 7 << 20)).collect();
-        assert_eq!(held.len(), 4);
+        let mut reserved: Vec<_> = (0..10).filter_map(|_| reserve("A/B/C/guest", 7 << 20)).collect();
+        assert_eq!(reserved.len(), 4);
         assert!(reserve("A/B/D/other", 32 << 20).is_some() && reserve("A/B/C/guest", SMALL_BODY).is_some());
-        held[0].shrink_to(1000);
+        reserved[0].shrink_to(1000);
         assert!(reserve("A/B/C/guest", 7 << 20).is_some());
         assert!(reserve("A/B/D/other", BODY_BYTES_MAX).is_none());
-        drop(held);
+        drop(reserved);
         assert!(reserve("A/B/D/other", BODY_BYTES_MAX).is_some());
     }
 }

@@ -48,7 +48,8 @@ impl Api {
 
     pub(super) async fn call(&self, caller: &Caller, service: ServiceId, path: &str, request: Request) -> Answer {
         let sender = self.sender(caller, std::slice::from_ref(&service))?;
-        let (manner, is_head) = (Manner::preferred(request.headers()), request.method() == Method::HEAD);
+        let manner = Manner::preferred(request.headers());
+        let is_head = request.method() == Method::HEAD;
         let call = self.read_call(&sender, std::slice::from_ref(&service), path, request, manner).await?;
         if manner == Manner::Waiting {
             // From here the provider sets the pace, and must not hold up publishers.

@@ -86,7 +86,8 @@ impl Api {
         self.admission.check_publishing()?;
         let (head, body) = request.into_parts();
         let nonce = nonce(&head.headers)?;
-        let (envelope, idempotency_key) = (envelope(room, caller, &head.headers)?, idempotency_key(&head.headers)?);
+        let envelope = envelope(room, caller, &head.headers)?;
+        let idempotency_key = idempotency_key(&head.headers)?;
         let Received { body, digest, memory } =
             self.receive(caller.id(), &head.headers, body, room.max_message_size).await?;
         let draft = Draft { envelope: Envelope { digest: Some(digest), ..envelope }, body, idempotency_key };
@@ -174,7 +175,8 @@ fn envelope(room: &Room, caller: &Caller, sent: &HeaderMap) -> Result<Envelope, 
         headers.extend(value.map(|value| (name.to_string(), value)));
     }
     let event_type = text(&header::EVENT_TYPE)?;
-    let (key, content_type) = (text(&header::KEY)?, text(&CONTENT_TYPE)?);
+    let key = text(&header::KEY)?;
+    let content_type = text(&CONTENT_TYPE)?;
     let envelope = Envelope { event_type, key, content_type, headers, ..Envelope::new(caller.id().clone()) };
     envelope.check().map(|()| envelope)
 }

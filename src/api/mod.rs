@@ -125,7 +125,8 @@ impl Api {
             && self.is_proxied(&path, peer, request.headers())
         {
             note_route("call");
-            let (caller, rest) = (authenticate(request.headers())?, path.rest.to_owned());
+            let caller = authenticate(request.headers())?;
+            let rest = path.rest.to_owned();
             return self.call(&caller, path.service, &rest, request).await;
         }
         let route = Route::parse(request.method(), request.uri().path())?;

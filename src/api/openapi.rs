@@ -41,7 +41,8 @@ impl Api {
 fn of_room(room: &ClientId) -> Value {
     let references = ROOM_PARAMETERS.map(|name| json!({ "$ref": format!("#/components/parameters/{name}") }));
     let below = |(path, item): (&String, &Value)| {
-        let (rest, mut item) = (path.strip_prefix(ROOM_SERVICE)?, item.clone());
+        let rest = path.strip_prefix(ROOM_SERVICE)?;
+        let mut item = item.clone();
         item["parameters"].as_array_mut()?.retain(|parameter| !references.contains(parameter));
         Some((if rest.is_empty() { "/" } else { rest }.to_owned(), item))
     };
@@ -82,7 +83,8 @@ mod tests {
         let open_ended =
             [format!("{ROOM}/subscribe/"), format!("{ROOM}/unsubscribe/"), "/fan-out/".into(), format!("{ROOM}/topic")];
 
-        let (mut found, mut bases) = (BTreeSet::new(), vec![String::new(), ROOM.to_owned()]);
+        let mut found = BTreeSet::new();
+        let mut bases = vec![String::new(), ROOM.to_owned()];
         while let Some(base) = bases.pop() {
             for path in steps.iter().map(|step| format!("{base}/{step}")) {
                 if matches!(Route::parse(&Method::GET, &path), Err(crate::model::Refusal::NoRoute))

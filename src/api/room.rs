@@ -19,8 +19,10 @@ use crate::{
 impl Api {
     pub(super) fn describe(&self, room: &Room, caller: &Caller, uri: &Uri) -> Answer {
         check_visible(room, caller)?;
-        let (settings, page) = (self.rooms.settings(), parse_query::<PageQuery<String>>(uri)?);
-        let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
+        let settings = self.rooms.settings();
+        let page = parse_query::<PageQuery<String>>(uri)?;
+        let limit = page.limit()?;
+        let after = page.after.unwrap_or_default();
         let others = settings.rooms.values().filter(|other| other.id != room.id && other.id.as_str() > after.as_str());
         let others = others.filter(|other| other.is_visible_to(caller.id())).take(limit + 1).collect();
         let Page { items, next } = Page::new(others, limit, |other| other.id.to_string());
@@ -56,7 +58,8 @@ impl Api {
                 "this server offers no streams; pull or take batches",
             )
         };
-        let (streams, wish) = (self.streams.as_ref().ok_or_else(closed)?, read_json(request.into_body()).await?);
+        let streams = self.streams.as_ref().ok_or_else(closed)?;
+        let wish = read_json(request.into_body()).await?;
         let offer = streams.offer(room, caller.id(), wish).await?;
         // A reload in between has voided only the tickets that were stored by then.
         Caller::claiming(&self.settings.load(), peer, caller.id().clone())?;

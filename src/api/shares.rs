@@ -16,7 +16,8 @@ pub struct Shares<const PERMITS: usize>(Mutex<HashMap<ClientId, Weak<Semaphore>>
 impl<const PERMITS: usize> Shares<PERMITS> {
     /// All subsystems of a member share one.
     pub fn of(&self, caller: &ClientId) -> Arc<Semaphore> {
-        let (member, mut shares) = (caller.member(), self.0.lock());
+        let member = caller.member();
+        let mut shares = self.0.lock();
         shares.get(&member).and_then(Weak::upgrade).unwrap_or_else(|| {
             shares.retain(|_, share| share.strong_count() > 0);
             let share = Arc::new(Semaphore::new(PERMITS));

@@ -166,7 +166,8 @@ impl Fields {
     }
 
     fn changes(&self) -> Result<Changes, Refusal> {
-        let (mut options, event_types) = (Map::new(), self.all("eventType"));
+        let mut options = Map::new();
+        let event_types = self.all("eventType");
         if !event_types.is_empty() {
             options.insert("event_types".into(), event_types.into());
         }

@@ -173,7 +173,8 @@ fn take_target(body: &mut Object) -> Result<Option<Target>, Refusal> {
 }
 
 fn pull_request(head: &Parts, batch: Option<u32>) -> Result<PullRequest, Refusal> {
-    let (Pull { limit }, wait) = (parse_query(&head.uri)?, wait(&head.uri)?);
+    let Pull { limit } = parse_query(&head.uri)?;
+    let wait = wait(&head.uri)?;
     let limit = limit.or(batch).unwrap_or(PULL_LIMIT_DEFAULT);
     if !(1..=BATCH_MAX).contains(&limit) {
         return Err(Refusal::Invalid(format!("`limit` must be from 1 to {BATCH_MAX}")));

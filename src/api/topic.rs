@@ -92,7 +92,8 @@ impl Api {
 
     async fn adapt(&self, room: &Arc<Room>, path: &str, peer: &Peer, request: Request) -> Answer {
         let caller = Caller::authenticate(&self.settings.load(), peer, request.headers())?;
-        let (id, target) = (caller.id(), Target::Name(SUBSCRIPTION.into()));
+        let id = caller.id();
+        let target = Target::Name(SUBSCRIPTION.into());
         let _turn = self.turns.take(id).await?;
         let is_subscribe = path == "subscriptions" && request.method() == Method::POST;
         check_query(request.uri(), if is_subscribe { &["offsetResetPolicy"] } else { &[] })?;

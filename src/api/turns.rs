@@ -39,17 +39,18 @@ mod tests {
     async fn a_members_third_call_waits_and_anothers_does_not() {
         let turns = Turns::default();
         let take = |id: &str| turns.take(&id.parse().unwrap()).now_or_never();
-        let held = [take("A/B/C/one").unwrap(), take("A/B/C/two").unwrap()];
+        let taken = [take("A/B/C/one").unwrap(), take("A/B/C/two").unwrap()];
         assert!(take("A/B/C/three").is_none() && take("A/B/D/one").is_some());
-        drop(held);
+        drop(taken);
         assert!(take("A/B/C/three").is_some());
     }
 
     #[tokio::test]
     async fn a_call_beyond_a_full_queue_is_refused_at_once() {
-        let (turns, caller) = (Turns::default(), "A/B/C/one".parse().unwrap());
+        let turns = Turns::default();
+        let caller = "A/B/C/one".parse().unwrap();
         let take = || turns.take(&caller);
-        let _held = [take().await.unwrap(), take().await.unwrap()];
+        let _taken = [take().await.unwrap(), take().await.unwrap()];
         let mut waiting: Vec<_> = (0..WAITING_MAX).map(|_| Box::pin(take())).collect();
         assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
         assert!(matches!(take().now_or_never(), Some(Err(Refusal::TooManyCalls))));

@@ -89,7 +89,8 @@ impl Queues {
     async fn open_queues(&self, sender: &Arc<Sender>, services: &[ServiceId], call: &Draft) -> Result<()> {
         let replies = [None, call.envelope.reply_to()].map(ChannelKind::Replies);
         let kinds: BTreeSet<_> = services.iter().cloned().map(ChannelKind::Queue).chain(replies).collect();
-        let (id, sender) = (sender.id.clone(), sender.clone());
+        let id = sender.id.clone();
+        let sender = sender.clone();
         let missing = self.store.read(move |db| {
             let missing = |kind| db.find_channel(&id, &kind).map(|found| found.is_none().then_some(kind)).transpose();
             kinds.into_iter().filter_map(missing).collect::<Result<Vec<_>>>()

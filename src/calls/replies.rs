@@ -63,10 +63,12 @@ impl CallStatus {
         else {
             return Err(Refusal::NoMessage.into());
         };
-        let (call, provider) = (db.message(queue, id)?, service.owner());
+        let call = db.message(queue, id)?;
+        let provider = service.owner();
         let cursor = db.cursor_for(queue, &provider, &Target::Service(service.clone()))?.ok_or(Refusal::NoMessage)?;
 
-        let (mut reply_channels, mut replies) = (Vec::new(), Vec::new());
+        let mut reply_channels = Vec::new();
+        let mut replies = Vec::new();
         for service in call.envelope.reply_to().map(Some).into_iter().chain([None]) {
             let channel = db.named_channel(sender, &ChannelKind::Replies(service))?;
             if let Some(reply) = db.reply_to(channel.id, id)? {
@@ -143,7 +145,8 @@ impl Replies {
     /// Ends when `call` may have changed.
     pub async fn await_reply(&self, call: &CallStatus) {
         let arrival = |channel: &Channel| {
-            let (mut head, known) = (self.store.signals().head(channel.id, channel.head), channel.head);
+            let mut head = self.store.signals().head(channel.id, channel.head);
+            let known = channel.head;
             Box::pin(async move { drop(head.wait_for(|head| *head > known).await) })
         };
         let left = call.deadline.map(|at| at.since(*self.time_bounds().start())).filter(|left| !left.is_zero());

@@ -124,8 +124,8 @@ impl Reply {
             [(CONTENT_TYPE, envelope.content_type.as_deref()), (CONTENT_ENCODING, envelope.header(&CONTENT_ENCODING))];
         let mut headers = envelope.unsigned_headers();
         headers.extend(named.into_iter().filter_map(|(name, value)| Some((name, value?.try_into().ok()?))));
-        let (status, is_delivered) =
-            (envelope.header(&header::STATUS)?.parse().ok()?, Self::tells_of_delivery(envelope));
+        let status = envelope.header(&header::STATUS)?.parse().ok()?;
+        let is_delivered = Self::tells_of_delivery(envelope);
         Some(Self { status, headers, body: body.clone(), is_delivered })
     }
 }

@@ -77,7 +77,9 @@ impl Access {
 
     /// The clients that wait for a decision.
     pub async fn requests(&self, room: &Room, page: PageQuery<String>) -> Result<Page<Applicant>> {
-        let (name, limit, after) = (room.id.clone(), page.limit()?, page.after.unwrap_or_default());
+        let name = room.id.clone();
+        let limit = page.limit()?;
+        let after = page.after.unwrap_or_default();
         let owners = self.store.read(move |db| {
             db.room(&name).and_then(|room| db.owners_in_state(room.id, State::Pending, &after, limit + 1))
         });
@@ -86,7 +88,9 @@ impl Access {
     }
 
     pub async fn approvals(&self, room: &Room, page: PageQuery<String>) -> Result<Page<Applicant>> {
-        let (name, limit, after) = (room.id.clone(), page.limit()?, page.after.unwrap_or_default());
+        let name = room.id.clone();
+        let limit = page.limit()?;
+        let after = page.after.unwrap_or_default();
         let grants = self.store.read(move |db| db.room(&name).and_then(|room| db.grants(room.id))).await?.into_iter();
         let approved =
             grants.filter(|grant| grant.source == GrantSource::Approved && grant.grantee.as_str() > after.as_str());
@@ -138,12 +142,14 @@ pub(super) fn enforce(
     if let Target::Bridge(_) = cursor.target {
         return Ok(());
     }
-    let (readable_after, from) = (tx.readable_after(channel, &cursor.owner)?, cursor.place.position);
+    let readable_after = tx.readable_after(channel, &cursor.owner)?;
+    let from = cursor.place.position;
     // The messages that were due to it, and no longer are.
     let mut lost = from;
     let change = match (cursor.state, readable_after) {
         (State::Pending, Some(readable_after)) => {
-            (cursor.state, cursor.readable_after) = (State::Active, readable_after);
+            cursor.state = State::Active;
+            cursor.readable_after = readable_after;
             cursor.start_run(from.max(channel.expired_through));
             revoked::resume(tx, channel, &cursor)?;
             Change::Approve

@@ -62,7 +62,8 @@ impl Rooms {
     {
         let settings = Arc::new(settings);
         let mut offered = self.offered.lock().await;
-        let (old, new) = (self.settings(), settings.clone());
+        let old = self.settings();
+        let new = settings.clone();
         let apply = self.store.write(move |tx| {
             let orphans = orphans(tx, &old, &new)?;
             tx.log(&Record::of_server(event.clone()))?;

@@ -62,7 +62,8 @@ impl Survey {
         let cursors = db.cursors_in(channel.id)?;
         let mut scanned = HashMap::<(Sequence, BTreeSet<String>), u64>::new();
         let gauge = |cursor: CursorRow| {
-            let (position, filter) = (cursor.place.position, &cursor.options.event_types.0);
+            let position = cursor.place.position;
+            let filter = &cursor.options.event_types.0;
             let mut behind = if cursor.state.is_admitted() { channel.head.since(position) } else { 0 };
             if behind > 0 && !filter.is_empty() {
                 let key = (position, filter.clone());

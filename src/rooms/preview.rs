@@ -40,7 +40,8 @@ impl Preview {
             for cursor in &cursors {
                 if let Some(loss) = self.of_cursor(db, &channel, cursor)? {
                     let who = recipient(&cursor.owner, cursor.target.as_str());
-                    let (waiting, dead) = (lag(db, &channel, cursor)?, db.count_dead_letters(cursor.id)?);
+                    let waiting = lag(db, &channel, cursor)?;
+                    let dead = db.count_dead_letters(cursor.id)?;
                     losses.push(format!(
                         "{who} {loss}; subscription {} has {waiting} waiting message(s) and {dead} dead letter(s)",
                         cursor.public_id

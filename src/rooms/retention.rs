@@ -8,7 +8,7 @@ use crate::{
     store::{Db, Impact, Listed, Result, Scope, Store, Tx},
 };
 
-/// One transaction removes no more than this, so that publishers are not held up.
+/// One transaction removes no more than this, so that publishers are not delayed.
 const MESSAGES_MAX: u64 = 1000;
 const BYTES_MAX: u64 = 8 << 20;
 
@@ -95,7 +95,8 @@ fn spent(db: &mut Db<'_>, channel: &Channel) -> Result<Sequence> {
 
 /// Returns whether there may be more.
 fn prune_some(tx: &mut Tx<'_>, channel: ChannelId) -> Result<bool> {
-    let (channel, now) = (tx.channel(channel)?, tx.running_time());
+    let channel = tx.channel(channel)?;
+    let now = tx.running_time();
     let mut expired = tx.list_messages(channel.id, channel.expired_through, channel.expired_through + MESSAGES_MAX)?;
     // What came before an expired message is older still, whatever the clock said at the time.
     let spent = spent(tx, &channel)?;

@@ -67,7 +67,8 @@ impl Withheld {
     }
 
     fn alarm(&self, channel: &Channel, cursor: &CursorRow) -> String {
-        let (who, id) = (recipient(&cursor.owner, cursor.target.as_str()), cursor.public_id);
+        let who = recipient(&cursor.owner, cursor.target.as_str());
+        let id = cursor.public_id;
         let mut backlog =
             format!("{} message(s) and {} dead letter(s) are set aside", self.messages, self.dead_letters);
         if self.expired > 0 {
@@ -87,7 +88,8 @@ impl Withheld {
 }
 
 pub(super) fn alarms(db: &mut Db<'_>) -> Result<Vec<(Uuid, String)>> {
-    let (mut alarms, mut scans) = (Vec::new(), 0);
+    let mut alarms = Vec::new();
+    let mut scans = 0;
     for (id, backlog) in db.alarming_backlogs()? {
         let Some(loaded) = db.load_cursor(id)? else { continue };
         scans += usize::from(!loaded.cursor.options.event_types.0.is_empty());

@@ -10,6 +10,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwap;
+use axum::{extract::Request, middleware::map_request};
 use reload::{Occasion, Reloader};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -56,7 +57,8 @@ pub async fn serve(config: Config) -> Result<()> {
 
 /// Listens from the call on, not only from the first poll.
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -71,12 +73,15 @@ impl Server {
         raise_file_limit();
         let store = block_in_place(|| Store::open(&config.locations.store, mark_restored))?;
         let token = Token::read_or_create(store.state_dir().path())?;
-        let (listener, admin_listener) =
-            (inbound::bind(config.locations.listen)?, inbound::bind(config.locations.admin)?);
+        let listener = inbound::bind(config.locations.listen)?;
+        let admin_listener = inbound::bind(config.locations.admin)?;
         let stream_listener = config.locations.streams.map(inbound::bind).transpose()?;
-        let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+        let address = listener.local_addr()?;
+        let admin_address = admin_listener.local_addr()?;
 
-        let (alarms, stop, rooms) = (Alarms::default(), CancellationToken::new(), Rooms::new(store.clone()));
+        let alarms = Alarms::default();
+        let stop = CancellationToken::new();
+        let rooms = Rooms::new(store.clone());
         let delivery = Delivery::new(store.clone(), alarms.clone(), config.delivery.clone(), stop.clone());
         let evidence =
             Evidence::new(store.clone(), config.locations.store.clone(), alarms.clone(), config.evidence.clone());
@@ -131,7 +136,8 @@ impl Server {
         if let Some((streams, listener)) = streams.zip(stream_listener) {
             tasks.spawn(streams.listen(listener, stop.clone()));
         }
-        tasks.spawn(inbound::serve(admin_listener, admin.tls(), admin.clone().router(), stop.clone()));
+        let admin_router = admin.clone().router().layer(map_request(note_admin_route));
+        tasks.spawn(inbound::serve(admin_listener, admin.tls(), admin_router, stop.clone()));
         tasks.spawn(until(stop.clone(), admin.sample_forever()));
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
@@ -167,6 +173,11 @@ impl Server {
         tracing::info!("stopped");
         Ok(())
     }
+}
+
+async fn note_admin_route(request: Request) -> Request {
+    inbound::note_route("admin");
+    request
 }
 
 async fn until(stop: CancellationToken, work: impl Future<Output = ()>) {

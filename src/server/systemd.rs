@@ -12,7 +12,7 @@ pub fn stopping() {
     notify(NotifyState::Stopping);
 }
 
-/// A full disk or a locked database still counts as alive, since a restart would mend neither.
+/// A full disk or a locked database still counts as alive, since a restart would fix neither.
 pub async fn feed_watchdog(health: Health) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {

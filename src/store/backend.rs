@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Result, sql::Sql, tx::Notice};
+use super::{Result, notice::Notice, sql::Sql};
 use crate::model::{CursorId, NodeId, Timestamp};
 
 /// What a write touches, and so what it must keep other nodes from while it runs. A lone node has

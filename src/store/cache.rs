@@ -12,7 +12,7 @@ use crate::model::{ChannelId, Message, Sequence};
 /// Room for two messages of the default largest size.
 const WEIGHT_MAX: usize = 16 << 20;
 
-/// The channel's edition is part of the key, so what is cached under one never changes.
+/// The channel's cache epoch is part of the key, so what is cached under one never changes.
 type Key = (ChannelId, u64, Sequence);
 
 #[derive(Default)]
@@ -31,7 +31,8 @@ impl Cache {
     }
 
     pub fn insert(&self, channel: ChannelId, cache_epoch: u64, message: Arc<Message>) {
-        let (key, weight) = ((channel, cache_epoch, message.sequence), message.weight());
+        let key = (channel, cache_epoch, message.sequence);
+        let weight = message.weight();
         let inner = &mut *self.0.write();
         if inner.messages.insert(key, message).is_none() {
             inner.oldest_first.push_back(key);

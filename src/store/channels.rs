@@ -6,6 +6,7 @@ use crate::{
     protocol::xroad::ClientId,
 };
 
+/// `tail` is `expired_through`, and `edition` is `cache_epoch`.
 const SELECT: &str = "SELECT id, name, kind, rules_json, head, tail, bytes, edition, held FROM channels";
 
 fn channel(row: &mut Row<'_>) -> Result<Channel> {

@@ -28,11 +28,13 @@ pub struct Checkpointer {
 
 impl Checkpointer {
     pub fn start(path: &Path) -> anyhow::Result<Self> {
-        let (database, (wake, woken)) = (Sqlite::plain(path)?, sync_channel(1));
+        let database = Sqlite::plain(path)?;
+        let (wake, woken) = sync_channel(1);
         let file = Arc::new(File::open(path)?);
         let synced = file.clone();
         let checkpoint = move || {
-            let (mut pause, mut before) = (PAUSES.end, 0);
+            let mut pause = PAUSES.end;
+            let mut before = 0;
             for () in woken {
                 thread::park_timeout(pause);
                 let checkpoint = database.checkpoint("PASSIVE");
@@ -41,7 +43,8 @@ impl Checkpointer {
                     continue;
                 };
                 let new = u32::try_from(if pages < before { pages } else { pages - before }).unwrap_or(0).max(1);
-                (pause, before) = ((pause * PAGES / new).clamp(PAUSES.start, PAUSES.end), pages);
+                pause = (pause * PAGES / new).clamp(PAUSES.start, PAUSES.end);
+                before = pages;
                 // SQLite syncs only once it has caught up, which under load leaves all of that to the writer.
                 if pause < PAUSES.end && synced.sync_data().is_err() {
                     stop_for_failed_sync();

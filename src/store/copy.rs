@@ -41,20 +41,23 @@ pub fn count(database: &mut dyn Backend, tables: &[Table]) -> Result<u64> {
 
 /// Both are in a transaction, and `to` is empty. Returns the number of rows.
 pub fn copy(from: &mut dyn Backend, to: &mut dyn Backend, tables: &[Table], progress: Progress<'_>) -> Result<u64> {
-    let (rows, mut done) = (count(from, tables)?, 0);
+    let rows = count(from, tables)?;
+    let mut done = 0;
     let mut step = || {
         done += 1;
         progress(done, 2 * rows);
     };
     for table in tables {
-        let (into, width) = (format!("{} ({})", table.name, table.columns.join(", ")), table.columns.len());
+        let into = format!("{} ({})", table.name, table.columns.join(", "));
+        let width = table.columns.len();
         let mut insert = |values: &mut Vec<Owned>| {
             let inserted =
                 to.insert_rows(&into, width, &values.iter().map(|value| value as &dyn ToValue).collect::<Vec<_>>());
             values.clear();
             inserted
         };
-        let (mut values, mut bytes) = (Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut bytes = 0;
         let original = scan(from, table, &mut |row| {
             step();
             for value in row.0 {

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::{Db, Result, Tx, sql::Row, tx::Notice};
+use super::{Db, Result, Tx, notice::Notice, sql::Row};
 use crate::{
     model::{
         Actor, Change, Channel, ChannelId, CursorId, CursorRow, Health, NodeId, Place, Record, Refusal, Sequence,
@@ -172,7 +172,8 @@ impl Db<'_> {
 impl Tx<'_> {
     /// Adds a cursor that is pending at the start of the channel, for [`Tx::save_cursor`] to fill in.
     pub fn new_cursor(&mut self, channel: ChannelId, owner: &ClientId, target: &Target) -> Result<CursorRow> {
-        let (public_id, now) = (Uuid::new_v4(), self.now());
+        let public_id = Uuid::new_v4();
+        let now = self.now();
         self.execute(
             "INSERT INTO cursors (public_id, channel, member, owner, target, options_json, state, created, run, floor,
                                   position, previous, served, kind)

@@ -1,4 +1,4 @@
-//! The `exceptions` table: the due messages that a cursor has passed without delivering.
+//! Dead letters, in the table `exceptions`: the due messages that a cursor has passed without delivering.
 
 use std::{collections::HashMap, ops::RangeInclusive};
 

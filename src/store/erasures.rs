@@ -1,6 +1,6 @@
 //! The `erasures` table. An erasure takes the bodies at once, and stays here until it has reached every record.
 
-use super::{Db, FoundBy, Reached, Result, Tx, sql::Row, tx::Notice};
+use super::{Db, FoundBy, Reached, Result, Tx, notice::Notice, sql::Row};
 use crate::model::{Actor, ChannelId, ChannelKind, Event, Heading, MessageId, Record, Sequence};
 
 #[derive(Clone, Copy)]

@@ -58,9 +58,10 @@ impl Feed {
 }
 
 impl Store {
-    /// `channel` may be stale. A step that sends what an older edition held is refused.
+    /// `channel` may be stale. A step that sends a message of an older cache epoch is refused.
     pub async fn feed(&self, channel: &Channel, mut wanted: Wanted) -> Result<Feed> {
-        let (channel, cache_epoch) = (channel.id, channel.cache_epoch);
+        let cache_epoch = channel.cache_epoch;
+        let channel = channel.id;
         wanted.last = wanted.last.min(wanted.after + SCAN_MAX);
         let mut feed = Feed::new(wanted.after);
         while !feed.is_full && feed.scanned < wanted.last {
@@ -109,7 +110,9 @@ impl Db<'_> {
              FROM messages m LEFT JOIN bodies b ON b.id = m.body WHERE m.channel = $1 AND m.sequence = $2",
             &[&channel, &sequence],
             |row| {
-                let (id, published, encoded) = (row.take()?, row.take()?, row.take()?);
+                let id = row.take()?;
+                let published = row.take()?;
+                let encoded = row.take()?;
                 if checksum(sequence, id, published, encoded).as_bytes() != row.take::<&[u8]>()? {
                     return Ok(None);
                 }

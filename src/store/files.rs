@@ -11,13 +11,10 @@ use anyhow::{Context, Result, bail};
 
 use super::{
     migrate::{MIGRATIONS, migrate, version},
+    paths::{DATABASE, files_of},
     sqlite::Sqlite,
     unfinished::Unfinished,
 };
-
-pub(super) const DATABASE: &str = "messageroom.db";
-/// What SQLite adds to a database's name, for the files that it keeps beside it.
-pub(super) const COMPANIONS: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// A state folder that no other process is using.
 pub struct StateDir {
@@ -95,41 +92,11 @@ fn rewrite(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         file => file?,
     };
-    let (mut chunk, mut offset) = (vec![0; 1 << 16], 0);
+    let mut chunk = vec![0; 1 << 16];
+    let mut offset = 0;
     while let count @ 1.. = file.read_at(&mut chunk, offset)? {
         file.write_all_at(&chunk[..count], offset)?;
         offset += count as u64;
     }
     file.sync_all()
-}
-
-/// A copy of `database`, ready to be renamed to `to`.
-pub(super) fn snapshot(database: &Sqlite, to: &Path, state_dir: &Path) -> Result<Unfinished> {
-    let copy = Unfinished::beside(to, state_dir)?;
-    database.0.execute("VACUUM INTO ?1", [copy.path().to_str().context("the path is not UTF-8")?])?;
-    Ok(copy)
-}
-
-fn files_of(database: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let database = database.as_os_str().to_owned();
-    std::iter::once("").chain(COMPANIONS).map(move |suffix| {
-        let mut name = database.clone();
-        name.push(suffix);
-        name.into()
-    })
-}
-
-pub(super) fn remove_database(database: &Path) -> io::Result<()> {
-    files_of(database).try_for_each(|file| remove_if_present(&file))
-}
-
-pub(super) fn remove_if_present(file: &Path) -> io::Result<()> {
-    match fs::remove_file(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
-    }
-}
-
-pub(super) fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -6,6 +6,7 @@ use crate::{
     protocol::xroad::ClientId,
 };
 
+/// `floor` is `readable_after`.
 const SELECT: &str = "SELECT grantee, source, floor, since FROM grants WHERE channel = $1";
 
 fn grant(row: &mut Row<'_>) -> Result<Grant> {
@@ -33,7 +34,7 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    /// Lets `grantee` read what comes after `floor`. One that it already has from `source` stands.
+    /// Lets `grantee` read what comes after `readable_after`. One that it already has from `source` is kept.
     pub fn grant(
         &mut self,
         channel: &Channel,
@@ -63,7 +64,7 @@ impl Tx<'_> {
         self.execute(sql, &[&channel.id, grantee, &readable_after]).map(drop)
     }
 
-    /// Like [`Tx::grant`], but one that stands is lowered to `floor`.
+    /// Like [`Tx::grant`], but one that exists is lowered to `readable_after`.
     pub fn widen_grant(
         &mut self,
         channel: &Channel,

@@ -12,10 +12,7 @@ use std::{
 
 use anyhow::Context;
 
-use super::{
-    Db, Result, StateDir, Tx,
-    records::{LAST_RECORD, StreamEnd},
-};
+use super::{Db, Result, StateDir, Tx, paths::remove_if_present, records::LAST_RECORD, unwritten::StreamEnd};
 use crate::model::NodeId;
 
 const FILE: &str = "high-water";
@@ -61,7 +58,7 @@ impl HighWater {
 
     /// For a restore, which goes back on purpose.
     pub fn remove(state_dir: &Path) -> io::Result<()> {
-        super::files::remove_if_present(&state_dir.join(FILE))
+        remove_if_present(&state_dir.join(FILE))
     }
 
     pub fn set_own(&self, mark: Mark) {
@@ -74,7 +71,7 @@ impl HighWater {
         self.warn_of(written.and_then(|()| self.file.set_len(LINE_BYTES + lines.len() as u64)));
     }
 
-    /// The commit stands either way.
+    /// The commit is valid either way.
     fn warn_of(&self, written: io::Result<()>) {
         if let Err(error) = written {
             tracing::warn!("cannot write {}: {error}", self.path.display());

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Db, Result, Tx, sql::Row};
+use super::{
+    Db, Result, Tx,
+    sql::{FromValue, Row, ToValue, Value, values},
+};
 use crate::{
     model::{Event, Record, Timestamp},
     protocol::{certificate::Certificate, xroad::ClientId},
@@ -22,6 +25,10 @@ pub enum KeyStatus {
     Revoked,
 }
 
+values! {
+    KeyStatus: Text, |status| status.into(), |word| word.parse().ok();
+}
+
 pub struct Key {
     pub certificate: Vec<u8>,
     pub status: KeyStatus,
@@ -34,7 +41,10 @@ const SELECT: &str = "SELECT k.certificate, k.status, k.since, k.until, r.revoke
                       FROM keys k LEFT JOIN revocations r ON r.key_id = k.key_id";
 
 fn key(row: &mut Row<'_>) -> Result<Key> {
-    let (certificate, status, since, until) = (row.take()?, row.take()?, row.take()?, row.take()?);
+    let certificate = row.take()?;
+    let status = row.take()?;
+    let since = row.take()?;
+    let until = row.take()?;
     let revoked_from: Option<Timestamp> = row.take()?;
     let status = if revoked_from.is_some_and(|from| from <= Timestamp::now()) { KeyStatus::Revoked } else { status };
     Ok(Key { certificate, status, since, until, revoked_from })
@@ -86,7 +96,8 @@ impl Tx<'_> {
 
     /// A key is active while any running node signs with it, so that nodes can rotate one by one.
     pub fn settle_keys(&mut self) -> Result<()> {
-        let (me, now) = (self.node, self.now());
+        let me = self.node;
+        let now = self.now();
         let nodes = self.live_nodes(me, now)?;
         let keys: Vec<(ClientId, String, KeyStatus)> =
             self.all("SELECT member, key_id, status FROM keys", &[], |row| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Admitted, Db, Result, Tx, tx::Notice};
+use super::{Admitted, Db, Result, Tx, notice::Notice};
 use crate::{
     model::{
         Channel, ChannelId, ChannelKind, Draft, Envelope, Erasable, Event, Message, MessageId, Receipt, Record,
@@ -35,7 +35,9 @@ impl Db<'_> {
             "SELECT sequence, published, envelope FROM messages WHERE id = $1 AND channel = $2",
             &[&id, &channel],
             |row| {
-                let (sequence, published, envelope) = (row.take()?, row.take()?, row.take_envelope()?);
+                let sequence = row.take()?;
+                let published = row.take()?;
+                let envelope = row.take_envelope()?;
                 Ok(Message { sequence, id, published, envelope, body: Bytes::new() })
             },
         )?;
@@ -70,7 +72,9 @@ impl Db<'_> {
                 let size = row.take()?;
                 let is_withdrawn = row.take::<Option<i64>>()?.is_none();
                 let stored = row.take()?;
-                let (id, published, envelope) = (row.take()?, row.take()?, row.take()?);
+                let id = row.take()?;
+                let published = row.take()?;
+                let envelope = row.take()?;
                 let is_intact = checksum(sequence, id, published, envelope).as_bytes() == row.take::<&[u8]>()?;
                 let event_type = if is_intact { codec::envelope::decode(envelope)?.event_type } else { row.take()? };
                 Ok(Listed { sequence, event_type, size, is_withdrawn, stored })
@@ -103,7 +107,8 @@ impl Db<'_> {
     /// The last message published before `time`. Times rise with sequences, so this needs no index;
     /// `kept_from` is never early, so a step of the clock can make it start too soon but never too late.
     pub fn last_before(&mut self, channel: &Channel, time: Timestamp) -> Result<Sequence> {
-        let (mut low, mut high) = (channel.expired_through, channel.head);
+        let mut low = channel.expired_through;
+        let mut high = channel.head;
         while low < high {
             let middle = low + high.since(low).div_ceil(2);
             let sql = "SELECT kept_from FROM messages WHERE channel = $1 AND sequence = $2";

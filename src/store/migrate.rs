@@ -4,12 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    Db,
-    files::{folder_of, snapshot},
-    move_log,
-    sqlite::Sqlite,
-};
+use super::{Db, move_log, paths::folder_of, sqlite::Sqlite, unfinished::snapshot};
 
 /// A released migration is never edited. The schema's version is the number that have been applied.
 pub const MIGRATIONS: &[&str] = &[
@@ -62,7 +57,8 @@ pub fn tables_of(database: &mut Sqlite) -> super::Result<Vec<Table>> {
 
 /// Applies what is missing after a snapshot to roll back to.
 pub fn migrate(database: &mut Sqlite, path: &Path, migrations: &[&str]) -> Result<()> {
-    let (from, to) = (version(database, migrations)?, migrations.len());
+    let from = version(database, migrations)?;
+    let to = migrations.len();
     // An upgrade that was cut short has its snapshot already.
     if (1..to).contains(&from) && from != move_log::SCHEMA {
         let copy = path.with_added_extension(format!("schema-{from}"));

@@ -28,14 +28,17 @@ mod messages;
 mod migrate;
 mod move_log;
 mod nodes;
+mod notice;
 pub mod offline;
 mod old_copies;
+mod paths;
 pub mod postgres;
 mod reach;
 mod records;
 mod replaced;
 mod restores;
 mod revoked;
+mod saved_time;
 mod seals;
 mod search;
 mod secret;
@@ -50,6 +53,7 @@ mod tickets;
 mod tokens;
 mod tx;
 mod unfinished;
+mod unwritten;
 mod upgrade;
 mod withdrawal;
 
@@ -68,7 +72,6 @@ pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;
 pub use backend::Scope;
 pub use bridges::{DeadArrival, Derived};
-pub use clock::{SAVE_TIME_EVERY, WrongClock};
 pub use cursors::{Impact, Loaded, Version};
 pub use erasures::Erasure;
 pub use feed::{Feed, Found, Wanted};
@@ -84,6 +87,7 @@ pub use records::{LogKey, StoredRecord};
 pub use replaced::{LaterAccess, Replaced};
 pub use restores::{Access, Restore};
 pub use revoked::RevokedBacklog;
+pub use saved_time::{SAVE_TIME_EVERY, WrongClock};
 pub use seals::{StoredSeal, Stream};
 pub use search::LogFilter;
 pub use signals::Signals;
@@ -94,6 +98,7 @@ pub use tickets::Ticket;
 pub use tokens::{Holder, NamedToken, Operator, Role};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
+use tx::write_alone;
 pub use tx::{Db, Tx};
 pub use upgrade::Unindexed;
 
@@ -171,7 +176,7 @@ impl Store {
             (Box::new(writer), node)
         } else {
             let mut writer = state_dir.open()?;
-            let node = offline::write(&mut writer, |tx| {
+            let node = write_alone(&mut writer, |tx| {
                 tx.restore_if_gone_back(restored, &marks)?;
                 tx.last_stream()?.map_or_else(|| tx.start_stream(), Ok)
             })?;
@@ -180,9 +185,9 @@ impl Store {
             }
             (Box::new(writer), node)
         };
-        offline::write(&mut *writer, |tx| tx.make_secret().and_then(|()| tx.link_old_derived()))?;
-        let clock = offline::write(&mut *writer, |tx| tx.resume_clock())?;
-        let mark = offline::write(&mut *writer, |tx| tx.mark_of(node))?.context("the database has just changed")?;
+        write_alone(&mut *writer, |tx| tx.make_secret().and_then(|()| tx.link_old_derived()))?;
+        let clock = write_alone(&mut *writer, |tx| tx.resume_clock())?;
+        let mark = write_alone(&mut *writer, |tx| tx.mark_of(node))?.context("the database has just changed")?;
         high_water.set_own(mark);
         high_water.set_peers(&[]);
 

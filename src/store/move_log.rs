@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::{
     Db, Result, Tx,
     backend::Backend,
-    offline,
     records::{RECORDS_PER_CHUNK, record_id},
+    tx::write_alone,
 };
 use crate::model::{ChannelId, Event, Heading, NodeId, Timestamp, codec};
 
@@ -19,13 +19,13 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 /// `is_due` tells whether the database still has that schema, since another node may finish first.
 pub fn run(database: &mut dyn Backend, is_due: fn(&mut Db<'_>) -> Result<bool>) -> Result<()> {
-    let left = offline::write(database, |tx| {
+    let left = write_alone(database, |tx| {
         if is_due(tx)? { tx.value::<u64>("SELECT COUNT(*) FROM old_records", &[]) } else { Ok(None) }
     })?;
     let Some(left) = left.filter(|left| *left > 0) else { return Ok(()) };
     let mut moved = 0;
     let mut reported: Option<Instant> = None;
-    while let Some(count) = offline::write(database, |tx| if is_due(tx)? { tx.move_batch() } else { Ok(None) })? {
+    while let Some(count) = write_alone(database, |tx| if is_due(tx)? { tx.move_batch() } else { Ok(None) })? {
         moved += count;
         if reported.is_none_or(|at| at.elapsed() >= REPORT_EVERY) || moved == left {
             tracing::info!("upgrading the log: {}% ({moved} of {left} records)", moved * 100 / left);

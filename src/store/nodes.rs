@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Db, KeyStatus, Result, Scope, Store, Tx, tx::Notice};
+use super::{Db, KeyStatus, Result, Scope, Store, Tx, notice::Notice};
 use crate::{
     model::{CursorId, NodeId, Timestamp},
     protocol::{Digest, xroad::ClientId},
@@ -26,7 +26,7 @@ pub struct Offer {
     pub channels: BTreeSet<ClientId>,
     /// By member and key id: the key that it signs with, and those that come next.
     pub keys: BTreeMap<ClientId, BTreeMap<String, KeyStatus>>,
-    /// Stands for who may do what in which room, which should be the same on every node.
+    /// A digest of who may do what in which room, which should be the same on every node.
     pub access: Digest,
 }
 
@@ -110,7 +110,8 @@ impl Tx<'_> {
     }
 
     pub fn renew_lease(&mut self, is_leaving: bool) -> Result<()> {
-        let (node, now) = (self.node, self.now());
+        let node = self.node;
+        let now = self.now();
         let sql = "UPDATE nodes SET alive_until = $2 WHERE id = $1 AND alive_until > $3 AND is_leaving = $4";
         if self.execute(sql, &[&node, &now.plus(LEASE), &now, &is_leaving])? == 0 {
             self.set_lease(now.plus(LEASE), is_leaving)?;
@@ -134,9 +135,10 @@ impl Tx<'_> {
             .map(drop)
     }
 
-    /// Takes a cursor, unless a living node holds it. The fence stops whoever held it before.
+    /// Takes a cursor, unless a living node holds it. The fence stops its previous holder.
     pub fn claim(&mut self, cursor: CursorId) -> Result<()> {
-        let (node, now) = (self.node, self.now());
+        let node = self.node;
+        let now = self.now();
         let sql = "UPDATE cursors SET node = $2, fence = fence + 1 WHERE id = $1
                    AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = cursors.node AND alive_until > $3)";
         if self.execute(sql, &[&cursor, &node, &now])? > 0 {

@@ -8,16 +8,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Db, Location, Restored, StateDir, Tx,
+    Db, Location, Restored, StateDir,
     backend::{Backend, Scope},
-    clock::Clock,
     copy::{Progress, copy, count},
-    files::{DATABASE, snapshot},
     high_water::HighWater,
     migrate::{MIGRATIONS, migrate_in_place, tables_of, version},
+    paths::DATABASE,
     postgres::{self, Settings},
     sqlite::Sqlite,
-    unfinished::{self, Unfinished},
+    tx::write_alone,
+    unfinished::{self, Unfinished, snapshot},
 };
 use crate::model::NodeId;
 
@@ -60,19 +60,6 @@ fn read_file(path: &Path) -> Result<Sqlite> {
     open().with_context(|| format!("cannot open {}", path.display()))
 }
 
-/// One transaction, by a writer that has no log stream until it starts one.
-pub(super) fn write<T>(
-    database: &mut dyn Backend,
-    operation: impl FnOnce(&mut Tx<'_>) -> super::Result<T>,
-) -> super::Result<T> {
-    let result = Tx::begin(database, Scope::Any, NodeId::default(), &Clock::default()).and_then(|mut tx| {
-        let value = operation(&mut tx)?;
-        tx.commit().map(|_| value)
-    });
-    database.roll_back();
-    result
-}
-
 /// Writes a consistent copy as one SQLite file, from either kind of database. It appears whole or
 /// not at all, and never over another file.
 pub fn back_up(location: &Location, to: &Path) -> Result<()> {
@@ -89,13 +76,13 @@ pub fn back_up(location: &Location, to: &Path) -> Result<()> {
             migrate_in_place(&mut copied, MIGRATIONS)?;
             let tables = tables_of(&mut copied)?;
             from.begin_read()?;
-            write(&mut copied, |tx| copy(&mut from, tx.sql, &tables, &|_, _| ()))?;
+            write_alone(&mut copied, |tx| copy(&mut from, tx.sql, &tables, &|_, _| ()))?;
             file
         }
     };
     let mut copy = Sqlite::plain(file.path())?;
     if version(&copy, MIGRATIONS)? == MIGRATIONS.len() {
-        write(&mut copy, |tx| tx.mark_as_backup())?;
+        write_alone(&mut copy, |tx| tx.mark_as_backup())?;
     }
     drop(copy);
     Ok(file.finish_new(to)?)
@@ -115,14 +102,14 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     let (_, marks) = HighWater::open(&state_dir)?;
     let read = |db: &mut Db<'_>| Ok((db.secrets()?, db.is_backup()? || db.has_gone_back(&marks)?));
     if let Ok((secrets, has_gone_back)) = Reader::open(location).and_then(|mut replaced| Ok(replaced.read(read)?)) {
-        write(&mut database, |tx| tx.adopt_secrets(&secrets))?;
+        write_alone(&mut database, |tx| tx.adopt_secrets(&secrets))?;
         // It then cannot tell all that happened after the backup, and `release` must ask.
         if has_gone_back {
-            write(&mut database, |tx| tx.begin_restore(restored, "an earlier state of the database", None))?;
+            write_alone(&mut database, |tx| tx.begin_restore(restored, "an earlier state of the database", None))?;
         }
     }
     let kept = state_dir.name_for_replaced();
-    write(&mut database, |tx| tx.begin_restore(restored, &backup.display().to_string(), Some(&kept)))?;
+    write_alone(&mut database, |tx| tx.begin_restore(restored, &backup.display().to_string(), Some(&kept)))?;
 
     let Some(settings) = &location.postgres else {
         database.0.close().map_err(|(_, error)| error)?;
@@ -131,7 +118,7 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
         return Ok(Some(kept).filter(|kept| kept.exists()));
     };
     let mut to = postgres::open_for_tool(settings, true)?;
-    write(&mut to, |tx| tx.end_future_leases())?;
+    write_alone(&mut to, |tx| tx.end_future_leases())?;
     let tables = tables_of(&mut database)?;
     let now = to.begin_write(Scope::Any)?;
     let running = Db::new(&mut to).live_nodes(NodeId::default(), now)?;
@@ -155,7 +142,8 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
 pub fn move_to_postgres(state_dir: &Path, settings: &Settings, progress: Progress<'_>) -> Result<u64> {
     read_file(&state_dir.join(DATABASE))?;
     let state_dir = StateDir::lock(state_dir)?;
-    let (mut from, mut to) = (state_dir.open()?, postgres::open_for_tool(settings, true)?);
+    let mut from = state_dir.open()?;
+    let mut to = postgres::open_for_tool(settings, true)?;
     to.begin_write(Scope::Any)?;
     ensure!(count(&mut to, &tables_of(&mut from)?)? == 0, "{settings} is in use already; give a new, empty one");
     fill(&mut from, &mut to, progress)

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::{
     Error, Result, Store,
-    files::{COMPANIONS, DATABASE},
+    paths::{COMPANIONS, DATABASE},
     unfinished,
 };
 

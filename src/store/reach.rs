@@ -1,4 +1,4 @@
-//! Everything that holds what a message held, and so goes with it when it is withdrawn or erased.
+//! Everything that has some of a message in it, and so goes with it when it is withdrawn or erased.
 
 use std::collections::{HashSet, VecDeque};
 

@@ -3,13 +3,10 @@
 //! A row holds only what is its own. Its id gives the node and the number, and its context is stored once for all the
 //! records that share it. The bytes that are sealed are put together again when the row is read.
 
-use std::{collections::HashMap, sync::Arc};
-
-use parking_lot::Mutex;
-
 use super::{
     Db, Result, Tx,
     sql::{Row, ToValue},
+    unwritten::{RecordRow, StreamEnd},
 };
 use crate::{
     model::{
@@ -24,8 +21,6 @@ pub(super) const RECORDS_PER_STREAM: i64 = 1 << 35;
 /// `record_times` has a row for each so many ids.
 pub(super) const RECORDS_PER_CHUNK: i64 = 1024;
 const UNWRITTEN_MAX: usize = 256;
-/// Beyond this the cache starts again, and contexts are looked up as they are needed.
-const CONTEXTS_CACHED_MAX: usize = 100_000;
 
 /// The number of the last record of a row of `nodes`. Sealed ones may all have left for an archive.
 pub(super) const LAST_RECORD: &str = "COALESCE((SELECT MAX(id) FROM records
@@ -84,54 +79,6 @@ pub(super) fn stored(row: &mut Row<'_>) -> Result<StoredRecord> {
     Ok(StoredRecord { key, channel, range, bytes, erasable: erasable.map(<[u8]>::to_vec) })
 }
 
-/// The ids of committed contexts, by their hashes.
-#[derive(Clone, Default)]
-pub(super) struct ContextCache(Arc<Mutex<HashMap<[u8; 32], i64>>>);
-
-/// Where a transaction's stream stands.
-#[derive(Clone, Copy)]
-pub(super) struct StreamEnd {
-    pub base: i64,
-    pub last: u64,
-}
-
-/// A transaction's records go in together, which saves a database server most of its round trips.
-#[derive(Default)]
-pub(super) struct Unwritten {
-    /// Once it has been looked up.
-    pub end: Option<StreamEnd>,
-    rows: Vec<RecordRow>,
-    /// Whose act is being carried out.
-    pub token: Option<Arc<str>>,
-    /// For the metrics, once the transaction commits.
-    pub tally: Vec<(ChannelId, Counts)>,
-    pub contexts: ContextCache,
-    /// They enter the cache only once the transaction commits.
-    new_contexts: HashMap<[u8; 32], i64>,
-}
-
-impl Unwritten {
-    pub fn note_commit(&mut self) {
-        let mut cache = self.contexts.0.lock();
-        if cache.len() > CONTEXTS_CACHED_MAX {
-            cache.clear();
-        }
-        cache.extend(self.new_contexts.drain());
-    }
-}
-
-struct RecordRow {
-    id: i64,
-    channel: Option<ChannelId>,
-    /// Null for a record about one message, which most are.
-    first: Option<Sequence>,
-    last: Option<Sequence>,
-    context: Option<i64>,
-    token: Option<String>,
-    bytes: Vec<u8>,
-    erasable: Option<Vec<u8>>,
-}
-
 impl Db<'_> {
     pub fn last_stream(&mut self) -> Result<Option<NodeId>> {
         self.value("SELECT MAX(id) FROM nodes", &[])
@@ -150,12 +97,6 @@ impl Db<'_> {
         let Some(base) = self.base_of(node)? else { return Ok(Vec::new()) };
         let sql = format!("{SELECT} WHERE r.id > $1 AND r.id <= $2 ORDER BY r.id");
         self.all(&sql, &[&record_id(base, after), &record_id(base, last)], stored)
-    }
-}
-
-impl StreamEnd {
-    pub fn read(row: &mut Row<'_>) -> Result<Self> {
-        Ok(Self { base: row.take()?, last: row.take()? })
     }
 }
 

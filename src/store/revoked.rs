@@ -5,7 +5,7 @@ use crate::model::{Channel, CursorId, Sequence, State};
 
 const COLUMNS: &str = "b.alarm, b.state, b.floor, b.position, b.resumed, b.expired";
 
-/// Where a cursor stood when it lost access.
+/// Where a cursor was when it lost access.
 #[derive(Clone, Copy)]
 pub struct RevokedBacklog {
     /// The configuration did it, so it may have been a slip.

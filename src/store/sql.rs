@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Error, KeyStatus, Result};
+use super::{Error, Result};
 use crate::{
     model::{
         ChannelId, ChannelKind, CursorId, DeadState, Envelope, GrantSource, MessageId, NodeId, Run, Sequence, State,
@@ -114,6 +114,8 @@ macro_rules! values {
     )*};
 }
 
+pub(super) use values;
+
 values! {
     i64: Integer, |number| *number, |number| Some(number);
     u64: Integer, |number| (*number).try_into().unwrap_or(i64::MAX), |number| number.try_into().ok();
@@ -138,7 +140,6 @@ values! {
     State: Text, |state| state.into(), |word| word.parse().ok();
     DeadState: Text, |state| state.into(), |word| word.parse().ok();
     GrantSource: Text, |source| source.into(), |word| word.parse().ok();
-    KeyStatus: Text, |status| status.into(), |word| word.parse().ok();
 }
 
 impl FromValue<'_> for ChannelKind {

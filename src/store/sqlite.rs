@@ -161,7 +161,7 @@ impl Backend for Sqlite {
     fn commit(&mut self, _: Option<&Hint>) -> Result<()> {
         self.bound("COMMIT", &[])?.raw_execute().inspect_err(stop_if_sync_failed)?;
         if self.checkpoint("NOOP").is_ok_and(|(_, pages)| pages >= WAL_PAGES_MAX) {
-            // The commit stands, and the next one tries again.
+            // The commit is valid, and the next one tries again.
             self.checkpoint("PASSIVE").ok();
         }
         Ok(())

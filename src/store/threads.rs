@@ -16,8 +16,8 @@ use super::{
     backend::{Backend, Scope},
     checkpointer::Checkpointer,
     high_water::Mark,
-    records::ContextCache,
-    tx::Notice,
+    notice::Notice,
+    unwritten::ContextCache,
 };
 use crate::telemetry::metrics::Metrics;
 
@@ -127,7 +127,11 @@ impl Store {
         let turn = tokio::time::timeout(super::QUEUE_WAIT, self.threads.aside.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| Error::Failed("it is not keeping up".into()))?;
         // The turn lasts as long as the read does, even if the caller hangs up.
-        self.read(move |db| (operation(db), drop(turn)).0).await
+        let read = self.read(move |db| {
+            let _turn = turn;
+            operation(db)
+        });
+        read.await
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -152,7 +156,8 @@ impl Threads {
         mark: Mark,
         shared: &Arc<Shared>,
     ) -> std::io::Result<Self> {
-        let (busy_since, metrics) = (BusySince::default(), Arc::<Metrics>::default());
+        let busy_since = BusySince::default();
+        let metrics = Arc::<Metrics>::default();
         let _database = checkpointer.as_ref().map(|checkpointer| checkpointer.file.clone());
         let writer = Writer {
             database: writer,
@@ -248,12 +253,14 @@ impl Writer {
             self.shared.superseded.cancel();
             return Err(Spoilt::Whole(Error::Failed("it has gone back in time, or was restored".into())));
         }
-        let (started, mut done) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut done = 0;
         while let Some(job) = jobs.get_mut(done).filter(|_| done == 0 || started.elapsed() < GROUP_TIME_MAX) {
             job.run(&mut tx).map_err(|error| Spoilt::Job(done, error))?;
             done += 1;
         }
-        let (has_written, tally) = (tx.writes > 0, std::mem::take(&mut tx.log.tally));
+        let has_written = tx.writes > 0;
+        let tally = std::mem::take(&mut tx.log.tally);
         let last_record = tx.log.end.map(|end| end.last);
         let notices = tx.commit().map_err(Spoilt::Whole)?;
         if let Some(n) = last_record.filter(|n| *n > self.mark.n) {

@@ -12,7 +12,7 @@ use crate::{
 
 const UNUSED_PER_MEMBER_MAX: u64 = 64;
 
-/// What a ticket stands for.
+/// What a ticket allows.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ticket {
     pub client: ClientId,
@@ -26,7 +26,8 @@ pub struct Ticket {
 impl Tx<'_> {
     /// Returns when it expires.
     pub fn add_ticket(&mut self, hash: Digest, ticket: &Ticket, lifetime: Duration) -> Result<Timestamp> {
-        let (now, member) = (self.now(), ticket.client.member());
+        let now = self.now();
+        let member = ticket.client.member();
         // One that would last for longer was made while the clock was ahead.
         let latest = now.plus(lifetime * 2);
         let sql = "SELECT COUNT(*) FROM tickets WHERE member = $1 AND expires > $2 AND expires <= $3";
@@ -48,7 +49,8 @@ impl Tx<'_> {
 
     /// Uses a ticket up. One shown with another certificate stays, so that a thief cannot spoil it.
     pub fn redeem_ticket(&mut self, hash: Digest, fingerprint: &str) -> Result<Option<Ticket>> {
-        let (hash, now) = (hash.as_bytes(), self.now());
+        let hash = hash.as_bytes();
+        let now = self.now();
         let sql = "SELECT grant_json FROM tickets WHERE hash = $1 AND expires > $2";
         let ticket = self.one(sql, &[&hash, &now], |row| row.take_json::<Ticket>())?;
         let Some(ticket) = ticket.filter(|ticket| ticket.fingerprint == fingerprint) else { return Ok(None) };

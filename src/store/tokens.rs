@@ -59,7 +59,8 @@ pub struct NamedToken {
 }
 
 fn token(row: &mut Row<'_>) -> Result<NamedToken> {
-    let (name, role): (String, String) = (row.take()?, row.take()?);
+    let name: String = row.take()?;
+    let role: String = row.take()?;
     let holder = Holder { name: name.into(), role: serde_json::from_value(role.into())? };
     Ok(NamedToken { holder, created: row.take()?, created_by: row.take()? })
 }

@@ -2,7 +2,6 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::Arc,
     time::Instant,
 };
 
@@ -10,10 +9,11 @@ use super::{
     Result,
     backend::{Backend, Hint, Scope},
     clock::{Clock, Reading},
-    records::Unwritten,
+    notice::Notice,
     sql::{FromValue, Parameters, Row},
+    unwritten::Unwritten,
 };
-use crate::model::{Channel, ChannelId, CursorId, Message, NodeId, Timestamp};
+use crate::model::{Channel, NodeId, Timestamp};
 
 /// A snapshot to read from.
 pub struct Db<'a> {
@@ -57,22 +57,6 @@ impl<'a> Db<'a> {
     }
 }
 
-/// What others must hear of, once it has committed.
-pub(super) enum Notice {
-    Appended {
-        channel: ChannelId,
-        cache_epoch: u64,
-        message: Arc<Message>,
-    },
-    Cursor(CursorId),
-    Withdrawn,
-    Erased,
-    /// Retention removed bodies.
-    Expired,
-    /// A node joined, left, or gave up cursors.
-    Nodes,
-}
-
 /// A transaction to write in. Whatever is logged in it commits with what it describes.
 pub struct Tx<'a> {
     db: Db<'a>,
@@ -81,7 +65,7 @@ pub struct Tx<'a> {
     pub(super) notices: Vec<Notice>,
     /// Statements that may have changed something.
     pub(super) writes: u64,
-    /// The room that was last published to, as it stood after this many writes.
+    /// The room that was last published to, as it was after this many writes.
     pub(super) last_room: Option<(Channel, u64)>,
     now: Timestamp,
     pub(super) time: Reading,
@@ -130,6 +114,19 @@ impl<'a> Tx<'a> {
         self.writes += 1;
         self.db.sql.execute(sql, parameters)
     }
+}
+
+/// One transaction, by a writer that has no log stream until it starts one.
+pub(super) fn write_alone<T>(
+    database: &mut dyn Backend,
+    operation: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+) -> Result<T> {
+    let result = Tx::begin(database, Scope::Any, NodeId::default(), &Clock::default()).and_then(|mut tx| {
+        let value = operation(&mut tx)?;
+        tx.commit().map(|_| value)
+    });
+    database.roll_back();
+    result
 }
 
 impl<'a> Deref for Tx<'a> {

@@ -10,9 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
 use tempfile::{Builder, NamedTempFile};
 
-use super::files::{folder_of, remove_database, remove_if_present};
+use super::{
+    paths::{folder_of, remove_database, remove_if_present},
+    sqlite::Sqlite,
+};
 
 const COPY_PREFIX: &str = "messageroom-unfinished-";
 const NOTE_PREFIX: &str = "writing-";
@@ -51,6 +55,13 @@ impl Unfinished {
         self.file.persist_noclobber(destination)?;
         File::open(folder_of(destination))?.sync_all()
     }
+}
+
+/// A copy of `database`, ready to be renamed to `to`.
+pub(super) fn snapshot(database: &Sqlite, to: &Path, state_dir: &Path) -> anyhow::Result<Unfinished> {
+    let copy = Unfinished::beside(to, state_dir)?;
+    database.0.execute("VACUUM INTO ?1", [copy.path().to_str().context("the path is not UTF-8")?])?;
+    Ok(copy)
 }
 
 fn write_note(state_dir: &Path, copy: &Path) -> io::Result<NamedTempFile> {

@@ -1,6 +1,6 @@
 //! Taking a message back: its body goes, here and wherever a bridge has put it.
 
-use super::{FoundBy, Reached, Result, Tx, messages::checksum, tx::Notice};
+use super::{FoundBy, Reached, Result, Tx, messages::checksum, notice::Notice};
 use crate::{
     model::{Channel, ChannelId, Draft, Event, Heading, Message, MessageId, Record, codec},
     protocol::xroad::ClientId,

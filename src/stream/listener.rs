@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::Streams;
 use crate::{
     model::Refusal,
-    net::inbound::{self, Admission, Problem},
+    net::inbound::{self, Problem, Seating},
     protocol::{certificate::Fingerprint, xroad::ClientId},
     store::Ticket,
 };
@@ -57,15 +57,15 @@ struct Accepted<'a> {
 impl Streams {
     /// Serves until `stop`, then until the streams have ended.
     pub async fn listen(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let admission = Arc::new(Admission::default());
+        let seating = Arc::new(Seating::default());
         let connection = |tcp, _| {
             let streams = self.clone();
-            let admission = admission.clone();
+            let seating = seating.clone();
             let stop = stop.clone();
             async move {
                 // Before the ticket is looked at, so that no reload can fall in between unnoticed.
                 let reload = streams.reload.lock().clone();
-                let stranger = admission.arrive(&stop);
+                let stranger = seating.arrive(&stop);
                 let accepted = stranger.unless_evicted(timeout(OPENING_TIMEOUT, streams.handshake(tcp))).await;
                 drop(stranger);
                 if let Some(Ok(Some(Accepted { upgrade, tickets, _seat }))) = accepted

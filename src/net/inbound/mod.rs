@@ -1,15 +1,13 @@
 //! Serving HTTP/1.1, with or without mutual TLS, within bounds that no peer can stretch.
 
-mod admission;
 mod body;
 mod names;
 mod problem;
+mod seating;
 mod span;
 
 use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-pub use admission::Admission;
-use admission::Stranger;
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::{Router, body::HttpBody, response::Response};
@@ -21,6 +19,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 pub use names::{check_names, check_query, query_names};
 pub use problem::Problem;
 use rustls::ServerConfig;
+pub use seating::Seating;
+use seating::Stranger;
 pub use span::{note_room, note_route, note_subscription};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -59,7 +59,7 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 /// Serves until `stop`, then until the requests under way are answered. Over TLS, each request has
 /// the caller's [`Peer`] in an `Arc` among its extensions.
 pub async fn serve(listener: TcpListener, tls: Option<Tls>, router: Router, stop: CancellationToken) {
-    let server = Arc::new(Server { tls, router, admission: Admission::default(), stop });
+    let server = Arc::new(Server { tls, router, seating: Seating::default(), stop });
     accept(listener, &server.stop, |tcp, from| server.clone().connection(tcp, from)).await;
 }
 
@@ -87,14 +87,14 @@ where
 struct Server {
     tls: Option<Tls>,
     router: Router,
-    admission: Admission,
+    seating: Seating,
     stop: CancellationToken,
 }
 
 impl Server {
     async fn connection(self: Arc<Self>, mut tcp: TcpStream, from: SocketAddr) {
         tcp.set_nodelay(true).ok();
-        let stranger = self.admission.arrive(&self.stop);
+        let stranger = self.seating.arrive(&self.stop);
         match &self.tls {
             None => self.admit(&mut tcp, None, stranger).await,
             Some(tls) => {
@@ -115,7 +115,8 @@ impl Server {
         }
         // Closing with unread input resets the connection, and the peer would never see our refusal.
         tcp.shutdown().await.ok();
-        let (mut nowhere, leaving) = (tokio::io::sink(), self.admission.arrive(&self.stop));
+        let mut nowhere = tokio::io::sink();
+        let leaving = self.seating.arrive(&self.stop);
         leaving.unless_evicted(timeout(LINGER, tokio::io::copy(&mut tcp, &mut nowhere))).await;
     }
 
@@ -125,7 +126,7 @@ impl Server {
         peer: Option<Arc<Peer>>,
         stranger: Stranger<'_>,
     ) {
-        if let Some(_seat) = self.admission.seat(peer.as_ref().map(|peer| peer.fingerprint())) {
+        if let Some(_seat) = self.seating.seat(peer.as_ref().map(|peer| peer.fingerprint())) {
             drop(stranger);
             self.speak(stream, peer, &self.router, true).await;
         } else {
@@ -173,7 +174,8 @@ impl Server {
 
 /// If a body is left unread, hyper may close the connection without saying so, and the caller's next request is lost.
 async fn answer(mut router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
-    let (has_body, (end, mut ended)) = (!request.body().is_end_stream(), oneshot::channel());
+    let has_body = !request.body().is_end_stream();
+    let (end, mut ended) = oneshot::channel();
     let at_the_end = async move { end.send(()).ok().and(None) };
     let mut response = router.call(request.map(|body| body.with_trailers(at_the_end))).await?;
     if has_body && ended.try_recv().is_err() {

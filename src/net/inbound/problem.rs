@@ -26,7 +26,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, kind: &'static str, message: &str) -> Self {
-        let (message, detail) = (excerpt(message.as_bytes(), MESSAGE_BYTES_MAX), Uuid::new_v4());
+        let message = excerpt(message.as_bytes(), MESSAGE_BYTES_MAX);
+        let detail = Uuid::new_v4();
         // A message may quote a body, so only our own faults are logged in full.
         if status.is_server_error() {
             tracing::warn!("answered {} {kind} ({detail}): {}", status.as_u16(), printable(&message));

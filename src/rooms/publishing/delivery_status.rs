@@ -41,7 +41,9 @@ impl Publishing {
         id: MessageId,
         page: PageQuery<Uuid>,
     ) -> Result<DeliveryStatus> {
-        let (name, limit, is_owner) = (room.id.clone(), page.limit()?, *caller == room.id);
+        let name = room.id.clone();
+        let limit = page.limit()?;
+        let is_owner = *caller == room.id;
         let read = self.store.read(move |db| {
             let channel = db.room(&name)?.id;
             let message = db.heading(id)?.filter(|message| message.channel == channel).ok_or(Refusal::NoMessage)?;

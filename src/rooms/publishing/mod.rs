@@ -67,7 +67,8 @@ impl Publishing {
     }
 
     pub async fn withdraw(&self, room: &Room, caller: &ClientId, id: MessageId) -> Result<()> {
-        let (name, caller) = (room.id.clone(), caller.clone());
+        let name = room.id.clone();
+        let caller = caller.clone();
         let withdraw = self.store.write(move |tx| {
             let channel = tx.room(&name)?;
             let message = tx.find_message(id)?.filter(|message| message.channel == channel.id);

@@ -59,10 +59,12 @@ impl Relayed {
             .into_iter()
             .map(|entry| serde_json::to_string(&entry.head));
         let entries = entries.collect::<Result<Vec<_>, _>>()?;
-        let (tree, count) =
-            (Tree::new(entries.iter().map(|entry| leaf(entry.as_bytes())).collect()), entries.len() as u64);
+        let tree = Tree::new(entries.iter().map(|entry| leaf(entry.as_bytes())).collect());
+        let count = entries.len() as u64;
         let relayed = |(index, (message, entry))| {
-            let (headers, certificate, path) = (headers.clone(), certificate.clone(), tree.path(index));
+            let headers = headers.clone();
+            let certificate = certificate.clone();
+            let path = tree.path(index);
             Self {
                 message,
                 source: source.clone(),
@@ -98,7 +100,8 @@ pub struct GuestBatch {
 impl GuestBatch {
     /// Checks the signature. Returns the messages that are new to the room, each with the record of its origin.
     pub(crate) fn check(self) -> Result<Vec<(Draft, Record)>, Refusal> {
-        let (room, mut checked) = (self.room.clone(), Vec::new());
+        let room = self.room.clone();
+        let mut checked = Vec::new();
         for relayed in self.verify()? {
             let id = relayed.message.id.clone();
             let Some((mut draft, origin)) = relayed.into_draft() else { continue };
@@ -120,7 +123,8 @@ impl GuestBatch {
         let certificate =
             certificate.ok_or_else(|| refuse(&"X-Road-Signer-Certificate must hold the signer's, in base64"))?;
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+        *request.method_mut() = Method::POST;
+        *request.headers_mut() = headers;
 
         let verify = || {
             let mut verifier = Verifier::new(guest.as_str(), room.id.room_service().as_str())?;

@@ -12,7 +12,7 @@ use crate::{
     store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
 };
 
-/// One transaction takes no more than this, so that publishers are not held up.
+/// One transaction takes no more than this, so that publishers are not delayed.
 const MESSAGES_MAX: usize = 200;
 
 impl Recovery {

@@ -40,7 +40,7 @@ impl Changes {
         let new: Options = serde_path_to_error::deserialize(merged)
             .map_err(|error| Refusal::Invalid(format!("in the body: {error}")))?;
         check_form(&new, target).map_err(Refusal::Invalid)?;
-        // What the operator has since ruled out must not stand in the way of an unrelated change.
+        // What the operator has since ruled out must not prevent an unrelated change.
         if new.event_types != options.event_types {
             check_filter(&new, room).map_err(Refusal::Invalid)?;
         }
@@ -81,8 +81,10 @@ fn check_filter(options: &Options, room: &Room) -> Result<(), String> {
 }
 
 fn check_retry(options: &Options, (shortest, longest): (Duration, Duration)) -> Result<(), String> {
-    let (shortest, longest) = (Interval(shortest), Interval(longest));
-    let (first, max) = (options.retry.first.unwrap_or(shortest), options.retry.max.unwrap_or(longest));
+    let shortest = Interval(shortest);
+    let longest = Interval(longest);
+    let first = options.retry.first.unwrap_or(shortest);
+    let max = options.retry.max.unwrap_or(longest);
     let is_within = [shortest, first, max, longest].is_sorted();
     is_within.then_some(()).ok_or_else(|| format!("`retry` must keep to {shortest} <= first <= max <= {longest}"))
 }

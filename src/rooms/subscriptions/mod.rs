@@ -69,7 +69,9 @@ impl Subscriptions {
         changes: Changes,
     ) -> Result<Started> {
         check_target(owner, &target)?;
-        let (room, owner, bounds) = (room.clone(), owner.clone(), self.rooms.settings().retry_bounds);
+        let room = room.clone();
+        let owner = owner.clone();
+        let bounds = self.rooms.settings().retry_bounds;
         let subscribe = self.store.write(move |tx| {
             let channel = tx.room(&room.id)?;
             let readable_after = tx.readable_after(&channel, &owner)?;
@@ -124,7 +126,8 @@ impl Subscriptions {
 
     pub async fn unsubscribe(&self, room: &Room, owner: &ClientId, target: Target) -> Result<Uuid> {
         check_target(owner, &target)?;
-        let (name, owner) = (room.id.clone(), owner.clone());
+        let name = room.id.clone();
+        let owner = owner.clone();
         let unsubscribe = self.store.write(move |tx| {
             let channel = tx.room(&name)?;
             let cursor = tx.cursor_for(channel.id, &owner, &target)?.ok_or(Refusal::NoSubscription)?;
@@ -152,7 +155,9 @@ impl Subscriptions {
     }
 
     pub async fn list(&self, room: &Room, owner: &ClientId, page: PageQuery<String>) -> Result<Page<SubscriptionView>> {
-        let (name, owner, limit) = (room.id.clone(), owner.clone(), page.limit()?);
+        let name = room.id.clone();
+        let owner = owner.clone();
+        let limit = page.limit()?;
         let views = self.store.read(move |db| {
             let channel = db.room(&name)?;
             let cursors = db.cursors_of(channel.id, &owner, &page.after.unwrap_or_default(), limit + 1)?;

@@ -11,7 +11,8 @@ use crate::{
 
 impl Subscriptions {
     pub async fn named_subscription(&self, room: &Room, owner: &ClientId, name: String) -> Result<Option<CursorRow>> {
-        let (room, owner) = (room.id.clone(), owner.clone());
+        let room = room.id.clone();
+        let owner = owner.clone();
         let read = self
             .store
             .read(move |db| db.room(&room).and_then(|room| db.cursor_for(room.id, &owner, &Target::Name(name))));

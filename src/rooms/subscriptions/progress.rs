@@ -67,7 +67,8 @@ impl Subscriptions {
         subscription: Subscription,
         page: PageQuery<Sequence>,
     ) -> Result<Page<DeadLetter>> {
-        let (first, limit) = (page.after.unwrap_or(Sequence::ZERO) + 1, page.limit()?);
+        let first = page.after.unwrap_or(Sequence::ZERO) + 1;
+        let limit = page.limit()?;
         let letters = self.store.read(move |db| {
             let (_, cursor) = subscription.find_admitted(db)?;
             db.dead_letters(&cursor, first, Sequence::MAX, limit + 1)
@@ -108,7 +109,8 @@ pub fn seek(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, to: Star
     let from = cursor.place.position;
     cursor.start_run(position_before(tx, channel, to)?);
     // Those that are due again in the new run are dead letters no longer.
-    let (letters, filter) = (tx.dead_letters_after(cursor)?, &cursor.options.event_types);
+    let letters = tx.dead_letters_after(cursor)?;
+    let filter = &cursor.options.event_types;
     for stretch in letters.split(|(_, event_type)| !filter.passes(event_type.as_deref())) {
         if let Some(((first, _), (last, _))) = stretch.first().zip(stretch.last()) {
             tx.delete_dead_letters(cursor.id, *first, *last)?;

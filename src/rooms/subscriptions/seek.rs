@@ -36,7 +36,8 @@ impl Subscriptions {
 
     /// [`Started::notice`], for a cursor that has just been moved to `from`.
     pub async fn notice_of_start(&self, cursor: &CursorRow, from: StartAt) -> Result<Option<String>> {
-        let (channel, readable_after) = (cursor.channel, cursor.readable_after);
+        let channel = cursor.channel;
+        let readable_after = cursor.readable_after;
         self.store
             .read(move |db| db.channel(channel).and_then(|channel| shortfall(db, &channel, readable_after, from)))
             .await
@@ -74,7 +75,8 @@ pub fn shortfall(
     readable_after: Sequence,
     start: StartAt,
 ) -> Result<Option<String>> {
-    let (position, expired_through) = (nearest(db, channel, start)?, channel.expired_through);
+    let position = nearest(db, channel, start)?;
+    let expired_through = channel.expired_through;
     let why = match start {
         _ if position < readable_after => "earlier messages were published before the subscriber was let in",
         StartAt::Sequence(first) if first.max(Sequence(1)) <= expired_through => {

@@ -84,7 +84,8 @@ impl SubscriptionView {
 
 /// How many messages wait for a cursor.
 pub fn lag(db: &mut Db<'_>, channel: &Channel, cursor: &CursorRow) -> Result<u64> {
-    let (position, filter) = (cursor.place.position, &cursor.options.event_types);
+    let position = cursor.place.position;
+    let filter = &cursor.options.event_types;
     let behind = channel.head.since(position);
     if behind == 0 || filter.0.is_empty() {
         return Ok(behind);

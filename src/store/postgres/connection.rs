@@ -1,13 +1,12 @@
 //! One connection, used from one of the store's threads. It reconnects by itself between transactions.
 
-use std::{collections::HashMap, error::Error as _, pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::{
     Client, SimpleQueryMessage, Statement,
-    error::SqlState,
     types::{FromSql, IsNull, ToSql, Type, to_sql_checked},
 };
 use tokio_util::sync::CancellationToken;
@@ -279,20 +278,5 @@ impl<'a> FromSql<'a> for Value<'a> {
 
     fn accepts(kind: &Type) -> bool {
         matches!(*kind, Type::INT8 | Type::TEXT | Type::BYTEA)
-    }
-}
-
-/// Leaves out the server's detail, which quotes rows.
-pub(super) fn describe(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) => refusal.message().to_owned(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
-    }
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        if error.code() == Some(&SqlState::DISK_FULL) { Self::Full } else { Self::Failed(describe(&error)) }
     }
 }

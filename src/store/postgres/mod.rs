@@ -1,6 +1,7 @@
 //! The PostgreSQL back end, which any number of nodes may share.
 
 mod connection;
+mod error;
 mod peers;
 mod schema;
 mod settings;

@@ -13,8 +13,8 @@ use crate::{
         migrate::{self, Table},
         move_log,
         nodes::LEASE_MAX,
-        offline,
         sql::Sql,
+        tx::write_alone,
     },
 };
 
@@ -38,7 +38,7 @@ pub fn join(
     let mut join = || {
         migrate(&mut database)?;
         let origin = database.origin.clone().unwrap_or_default();
-        let node = offline::write(&mut database, |tx| {
+        let node = write_alone(&mut database, |tx| {
             let known: Option<String> = tx.value("SELECT origin FROM installation", &[])?;
             tx.execute("UPDATE installation SET origin = $1", &[&origin])?;
             if known.is_some_and(|known| known != origin) && !settings.lossless_failover {

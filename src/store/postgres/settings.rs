@@ -54,8 +54,7 @@ impl Settings {
         password_file: Option<PathBuf>,
         authorities: &[Certificate],
     ) -> Result<Self, InvalidSettings> {
-        let mut config: Config =
-            url.parse().map_err(|error| InvalidSettings::Url(super::connection::describe(&error)))?;
+        let mut config: Config = url.parse().map_err(|error| InvalidSettings::Url(super::error::describe(&error)))?;
         if config.get_hosts().is_empty() || config.get_user().is_none() {
             return Err(InvalidSettings::Url("it needs a user and a host".into()));
         }

@@ -12,7 +12,7 @@ const SEATS_PER_PEER: usize = 512;
 const SEATS_MAX: usize = 4096;
 
 #[derive(Default)]
-pub struct Admission(Mutex<State>);
+pub struct Seating(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -25,17 +25,17 @@ struct State {
 
 /// A connection that has proved nothing yet, or is on its way out.
 pub struct Stranger<'a> {
-    admission: &'a Admission,
+    seating: &'a Seating,
     number: u64,
     evicted: CancellationToken,
 }
 
 pub struct Seat<'a> {
-    admission: &'a Admission,
+    seating: &'a Seating,
     peer: Option<Fingerprint>,
 }
 
-impl Admission {
+impl Seating {
     /// Always succeeds, by evicting the oldest: a stalled handshake is old, and an honest one is not.
     pub fn arrive(&self, stop: &CancellationToken) -> Stranger<'_> {
         let mut state = self.0.lock();
@@ -45,7 +45,7 @@ impl Admission {
             oldest.cancel();
         }
         state.arrivals += 1;
-        let stranger = Stranger { admission: self, number: state.arrivals, evicted: stop.child_token() };
+        let stranger = Stranger { seating: self, number: state.arrivals, evicted: stop.child_token() };
         state.strangers.insert(stranger.number, stranger.evicted.clone());
         stranger
     }
@@ -57,7 +57,7 @@ impl Admission {
         }
         state.seated += 1;
         *state.seats.entry(peer).or_default() += 1;
-        Some(Seat { admission: self, peer })
+        Some(Seat { seating: self, peer })
     }
 }
 
@@ -69,16 +69,16 @@ impl Stranger<'_> {
 
 impl Drop for Stranger<'_> {
     fn drop(&mut self) {
-        self.admission.0.lock().strangers.remove(&self.number);
+        self.seating.0.lock().strangers.remove(&self.number);
     }
 }
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        let mut state = self.admission.0.lock();
+        let mut state = self.seating.0.lock();
         state.seated -= 1;
-        if let Some(held @ 2..) = state.seats.remove(&self.peer) {
-            state.seats.insert(self.peer, held - 1);
+        if let Some(seats @ 2..) = state.seats.remove(&self.peer) {
+            state.seats.insert(self.peer, seats - 1);
         }
     }
 }

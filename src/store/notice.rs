@@ -1,0 +1,21 @@
+//! What a transaction tells the rest of the server.
+
+use std::sync::Arc;
+
+use crate::model::{ChannelId, CursorId, Message};
+
+/// What others must hear of, once it has committed.
+pub(super) enum Notice {
+    Appended {
+        channel: ChannelId,
+        cache_epoch: u64,
+        message: Arc<Message>,
+    },
+    Cursor(CursorId),
+    Withdrawn,
+    Erased,
+    /// Retention removed bodies.
+    Expired,
+    /// A node joined, left, or gave up cursors.
+    Nodes,
+}
