@@ -8,22 +8,18 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use serde::Deserialize;
 
-use super::Admin;
+use super::{
+    Admin,
+    operator::{LogEntry, LogQuery},
+    wire::{ForRecipient, Letter, Selection, word},
+};
 use crate::{
-    admin::operator::{Letter, LogEntry, LogQuery, Selection},
     model::{MessageId, Page, PageQuery, Timestamp, printable},
-    protocol::xroad::ClientId,
     store::{Operator, Result},
 };
 
 const ROWS_AT_ONCE: usize = 1000;
-
-#[derive(Deserialize)]
-pub struct ForRecipient {
-    pub recipient: Option<ClientId>,
-}
 
 impl Admin {
     /// Never under its own media type, which the publisher chose.
@@ -55,21 +51,28 @@ impl Admin {
             "reason",
             "count",
         ];
-        let row = |Letter { subscription, whose, letter, .. }| {
-            let (id, state) = (letter.message_id.map(|id| id.to_string()), serde_json::json!(letter.state));
-            let texts: [&dyn ToString; 7] =
-                [&letter.at, &whose.room, &whose.client, &whose.target, &subscription, &letter.first, &letter.last];
-            let rest =
-                [id.unwrap_or_default(), state.as_str().unwrap_or_default().to_owned(), letter.reason.to_string()];
-            texts.map(ToString::to_string).into_iter().chain(rest).chain([letter.count.to_string()]).collect()
+        let row = |letter: Letter| {
+            vec![
+                letter.at.to_string(),
+                letter.whose.room.to_string(),
+                letter.whose.client.to_string(),
+                letter.whose.target,
+                letter.subscription.to_string(),
+                letter.first.to_string(),
+                letter.last.to_string(),
+                letter.message_id.map(|id| id.to_string()).unwrap_or_default(),
+                word(letter.state),
+                letter.reason,
+                letter.count.to_string(),
+            ]
         };
         let dead_letters = self.dead_letters.clone();
         let page = move |page| {
             let dead_letters = dead_letters.clone();
             let selection = selection.clone();
             async move {
-                let Page { items, next } = dead_letters.list(selection, page).await?.page;
-                Ok(Page { items: items.into_iter().map(row).collect(), next })
+                let found = dead_letters.list(selection, page).await?;
+                Ok(Page { items: found.dead_letters.into_iter().map(row).collect(), next: found.next })
             }
         };
         table("dead-letters.csv", &heading, page).await
@@ -122,7 +125,7 @@ fn file(media_type: &'static str, name: &str, body: Body) -> Response {
         .into_response()
 }
 
-/// Each page is read whole when the last has been taken, so a download that stalls holds no snapshot open. The first
+/// Each page is read whole when the last has been taken, so a download that stalls keeps no snapshot open. The first
 /// is read before we answer, so that a bad query gets its error; a later failure breaks the download off.
 async fn table<F>(
     name: &str,

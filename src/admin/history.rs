@@ -7,13 +7,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::Admin;
-use crate::{
-    admin::operator::RoomStatus,
-    model::{ChannelId, Timestamp},
-};
+use super::{Admin, operator::RoomStatus, wire::Point};
+use crate::model::{ChannelId, Timestamp};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 const COARSE_EVERY: Duration = Duration::from_mins(2);
@@ -40,18 +37,6 @@ struct Sample {
     delivered: u64,
     failed: u64,
     backlog: u64,
-}
-
-/// What happened from `from` to `to`. In a cluster, `delivered` and `failed` are this node's share.
-#[derive(Serialize)]
-pub struct Point {
-    pub from: Timestamp,
-    pub to: Timestamp,
-    pub published: u64,
-    pub delivered: u64,
-    pub failed: u64,
-    /// The highest that was seen.
-    pub backlog: u64,
 }
 
 #[derive(Default)]
@@ -123,12 +108,13 @@ impl Admin {
                 last = self.installation.census().await.ok().map(|census| (commits, census));
             }
             if let Some((_, census)) = &last {
-                let (at, mut history) = (Timestamp::now(), self.history.0.lock());
+                let at = Timestamp::now();
+                let mut history = self.history.0.lock();
                 history.retain(|channel, _| census.rooms.iter().any(|room| room.channel == *channel));
                 for room in &census.rooms {
                     let counts = self.store.metrics().counts(room.channel);
-                    let (delivered, failed) =
-                        (counts.delivered + counts.pulled, counts.failed + counts.dead + counts.suspended);
+                    let delivered = counts.delivered + counts.pulled;
+                    let failed = counts.failed + counts.dead + counts.suspended;
                     let sample = Sample { at, published: room.head.0, delivered, failed, backlog: room.backlog };
                     history.entry(room.channel).or_default().add(sample);
                 }

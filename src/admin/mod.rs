@@ -12,6 +12,7 @@ mod revoked;
 mod scrape;
 mod token;
 mod tokens;
+pub mod wire;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -21,12 +22,12 @@ use fields::Fields;
 pub use health::Health;
 use http::StatusCode;
 use rustls::ServerConfig;
-use serde::Serialize;
 pub use token::Token;
+pub use wire::CertificateStatus;
+use wire::SealStatus;
 
 use crate::{
     log::Evidence,
-    model::Timestamp,
     net::inbound::Tls,
     rooms::Rooms,
     store::{self, Operator, Store},
@@ -38,26 +39,6 @@ pub struct Settings {
     pub tls: Option<Arc<ServerConfig>>,
     /// The names that the console answers to, in lower case.
     pub hosts: Vec<String>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct CertificateStatus {
-    pub file: String,
-    pub subject: String,
-    pub fingerprint: String,
-    /// Whether we hold its key. Otherwise it is a peer's or an authority's.
-    pub ours: bool,
-    pub expires: Timestamp,
-}
-
-#[derive(Serialize)]
-struct SealStatus {
-    /// The newest seal's number and time.
-    number: Option<u64>,
-    sealed: Option<Timestamp>,
-    unsealed_since: Option<Timestamp>,
-    /// Never set without a time-stamping authority.
-    unstamped_since: Option<Timestamp>,
 }
 
 pub struct Admin {

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::Admin;
+use super::{Admin, operator::Action, wire::SubscriptionStatus};
 use crate::{
-    admin::operator::{Action, SubscriptionStatus},
     store::{Operator, Result},
     telemetry::alarms::Subject,
 };

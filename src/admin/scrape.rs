@@ -14,12 +14,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Admin, SealStatus, Shared};
-use crate::{
-    admin::operator::{Census, RoomStatus, SubscriptionStatus},
-    model::Timestamp,
-    telemetry::metrics::Counts,
+use super::{
+    Admin, Shared,
+    operator::{Census, RoomStatus},
+    wire::{SealStatus, SubscriptionStatus},
 };
+use crate::{model::Timestamp, telemetry::metrics::Counts};
 
 /// It needs no token, so however often it is asked for, the database is read only this often.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -38,7 +38,8 @@ pub async fn serve(admin: Shared) -> Response {
         Some((_, text)) => text.clone(),
         None => {
             let text = admin.scrape().await;
-            last.insert((Instant::now(), text)).1.clone()
+            *last = Some((Instant::now(), text.clone()));
+            text
         }
     };
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
@@ -47,7 +48,8 @@ pub async fn serve(admin: Shared) -> Response {
 impl Admin {
     async fn scrape(&self) -> String {
         let read = async { self.installation.census().await.ok().zip(self.seal_status().await.ok()) };
-        let (stored, metrics) = (timeout(READ_WAIT, read).await.ok().flatten(), self.store.metrics());
+        let stored = timeout(READ_WAIT, read).await.ok().flatten();
+        let metrics = self.store.metrics();
         let mut sheet = Sheet { registry: Registry::with_prefix("messageroom"), now: Timestamp::now() };
 
         sheet.gauge(
@@ -87,7 +89,7 @@ impl Admin {
             sheet.channels(
                 &all.map(|(kind, it)| (labels_of(kind, it), it, metrics.counts(it.channel))).collect::<Vec<_>>(),
             );
-            sheet.lanes(census);
+            sheet.queues_and_bridges(census);
             sheet.seals(seals);
         }
         let mut text = String::new();
@@ -159,20 +161,20 @@ impl Sheet {
     }
 
     /// The census holds only so many of each.
-    fn lanes(&mut self, census: &Census) {
-        for (name, lanes) in [("queue", &census.queues), ("bridge", &census.bridges)] {
+    fn queues_and_bridges(&mut self, census: &Census) {
+        for (name, cursors) in [("queue", &census.queues), ("bridge", &census.bridges)] {
             // A caller names the service for its replies, so those get no series of their own.
-            let lanes: Vec<_> = lanes.iter().filter(|it| it.whose.kind == name).collect();
+            let cursors: Vec<_> = cursors.iter().filter(|it| it.whose.kind == name).collect();
             let labels = |it: &SubscriptionStatus| {
                 let label = it.whose.label.clone().unwrap_or_default();
-                vec![("kind", it.whose.kind.into()), ("room", it.whose.room.to_string()), ("label", label)]
+                vec![("kind", it.whose.kind.clone()), ("room", it.whose.room.to_string()), ("label", label)]
             };
             let waited = |it: &SubscriptionStatus| self.age(it.next_message.as_ref().map(|next| next.published));
-            let ages = greatest(lanes.iter().map(|it| (labels(it), waited(it))));
+            let ages = greatest(cursors.iter().map(|it| (labels(it), waited(it))));
             self.gauge(&format!("{name}_backlog_age_seconds"), "The age of its oldest message that waits", ages);
-            let backlogs = lanes.iter().map(|it| (labels(it), it.lag as f64));
+            let backlogs = cursors.iter().map(|it| (labels(it), it.lag as f64));
             self.gauge(&format!("{name}_backlog_messages"), "Messages that wait in it", backlogs);
-            let dead = lanes.iter().map(|it| (labels(it), it.dead_letters as f64));
+            let dead = cursors.iter().map(|it| (labels(it), it.dead_letters as f64));
             self.gauge(&format!("{name}_dead_letters"), "Its dead letters", dead);
         }
     }

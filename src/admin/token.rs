@@ -16,7 +16,7 @@ use crate::{model::Refusal, protocol::Digest};
 pub const FILE: &str = "admin.token";
 const CHARS_MIN: usize = 32;
 
-/// Held as a hash, so that the time a comparison takes says nothing about the token.
+/// Kept as a hash, so that the time a comparison takes says nothing about the token.
 pub struct Token(Digest);
 
 impl Token {

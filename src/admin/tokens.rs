@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::token::{self, Token, new_secret};
+use super::{
+    token::{self, Token, new_secret},
+    wire::{MadeToken, NewToken, TokenSummary},
+};
 use crate::{
     model::{Event, Record, Refusal},
     net::inbound::Problem,
@@ -25,21 +27,6 @@ pub struct Tokens {
     store: Store,
     /// Anyone can make us look a token up, so all of them together get one of the store's readers.
     lookups: Semaphore,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NewToken {
-    pub name: String,
-    pub role: Role,
-}
-
-/// The only time that the token itself is told.
-#[derive(Serialize)]
-pub struct MadeToken {
-    #[serde(flatten)]
-    pub about: NamedToken,
-    pub token: String,
 }
 
 pub fn unauthorized(message: &str) -> Problem {
@@ -68,14 +55,16 @@ impl Tokens {
         }
     }
 
-    pub async fn list(&self, _: &Operator) -> store::Result<Vec<NamedToken>> {
-        self.store.read_aside(|db| db.tokens()).await
+    pub async fn list(&self, _: &Operator) -> store::Result<Vec<TokenSummary>> {
+        let tokens = self.store.read_aside(|db| db.tokens()).await?;
+        Ok(tokens.into_iter().map(Into::into).collect())
     }
 
     pub async fn create(&self, operator: &Operator, NewToken { name, role }: NewToken) -> store::Result<MadeToken> {
         check_name(&name)?;
         let token = format!("{PREFIX}{}", new_secret()?);
-        let (hash, created_by) = (Digest::of(token.as_bytes()), operator.name.to_string());
+        let hash = Digest::of(token.as_bytes());
+        let created_by = operator.name.to_string();
         let create = self.store.write_as(operator, move |tx| {
             if tx.tokens()?.len() >= TOKENS_MAX {
                 return Err(Refusal::Conflict(format!("there are {TOKENS_MAX} tokens already; revoke some")).into());
@@ -94,7 +83,7 @@ impl Tokens {
             }))?;
             Ok(about)
         });
-        Ok(MadeToken { about: create.await?, token })
+        Ok(MadeToken { about: create.await?.into(), token })
     }
 
     pub async fn revoke(&self, operator: &Operator, name: String) -> store::Result<()> {

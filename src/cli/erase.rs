@@ -1,19 +1,18 @@
 //! `erase`.
 
-use std::io::{self, IsTerminal};
-
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::json;
 
-use super::{ConfigFile, operator::connect, terminal::say};
+use super::{
+    ConfigFile,
+    operator::{AdminApi, Call, Received, connect},
+    terminal::{Agreement, Prompt, say},
+};
 use crate::{
     log::{Erased, Whom},
     model::{MessageId, printable, printable_json},
     protocol::xroad::ClientId,
 };
-
-const PATH: &str = "/api/v1/erase";
 
 #[derive(Args)]
 pub struct Erase {
@@ -41,30 +40,24 @@ pub struct Erase {
 
 impl Erase {
     pub async fn run(self) -> Result<()> {
-        let admin = connect(&self.config)?;
-        let whom =
-            |dry_run| json!(Whom { message: self.message, key: self.key.clone(), room: self.room.clone(), dry_run });
+        let admin = AdminApi(connect(&self.config)?);
+        let call = Call::to("erase");
+        let whom = |dry_run| Whom { message: self.message, key: self.key.clone(), room: self.room.clone(), dry_run };
         if !self.yes && !self.dry_run {
-            ensure!(
-                io::stdin().is_terminal(),
-                "erasing cannot be undone; see what it takes with --dry-run, then add --yes"
-            );
-            let found: Erased = admin.post(PATH, &whom(true)).await?;
+            let prompt =
+                Prompt::open().context("erasing cannot be undone; see what it takes with --dry-run, then add --yes")?;
+            let found: Erased = admin.post(&call, &whom(true)).await?;
             ensure_any(&found)?;
-            eprint!(
-                "{} message(s) match. This cannot be undone, and what is not yet delivered never will be. \
-                 Type \"erase\" to go on: ",
+            let question = format!(
+                "{} message(s) match. This cannot be undone, and what is not yet delivered never will be.",
                 found.messages.len()
             );
-            ensure!(
-                io::stdin().lines().next().transpose()?.is_some_and(|line| line.trim() == "erase"),
-                "nothing was erased"
-            );
+            ensure!(prompt.confirm(&question, Agreement::Word("erase"))?, "nothing was erased");
         }
-        let erased: Erased = admin.post(PATH, &whom(self.dry_run)).await?;
+        let erased: Received<Erased> = admin.post(&call, &whom(self.dry_run)).await?;
         ensure_any(&erased)?;
         if self.json {
-            return say!("{}", printable_json(&json!(erased)));
+            return say!("{}", printable_json(&erased.json));
         }
         let verb = if self.dry_run { "Would erase" } else { "Erased" };
         for message in &erased.messages {

@@ -78,9 +78,16 @@ impl Log {
 impl List {
     fn run(self) -> Result<()> {
         let (mut reader, folder) = evidence::open_log(&self.config, self.database.as_deref())?;
-        let (room, message, client, since, until) = (self.room, self.message, self.client, self.since, self.until);
-        let query =
-            LogQuery { room, message, client, since, until, kind: self.kind, acts: self.acts, ..LogQuery::default() };
+        let query = LogQuery {
+            room: self.room,
+            message: self.message,
+            client: self.client,
+            since: self.since,
+            until: self.until,
+            kind: self.kind,
+            acts: self.acts,
+            ..LogQuery::default()
+        };
         let search = reader.read(|db| query.prepare(db))?;
 
         let mut out = BufWriter::new(io::stdout().lock());
@@ -105,9 +112,10 @@ impl List {
 
 fn summary(entry: &LogEntry) -> String {
     let Entry { at, record, .. } = &entry.entry;
-    let (kind, token) = (record.event.kind(), &record.token);
+    let kind = record.event.kind();
     let id = record.published().map(|(id, _)| id.to_string());
     let subject = [entry.field("room"), entry.field("channel"), entry.range(), entry.party(), id].into_iter().flatten();
-    let words: Vec<_> = subject.chain(entry.details()).chain(token.iter().map(|name| format!("by {name}"))).collect();
+    let words: Vec<_> =
+        subject.chain(entry.details()).chain(record.token.iter().map(|name| format!("by {name}"))).collect();
     printable(&format!("{at}  {kind:12}  {}", words.join("  ")))
 }

@@ -25,7 +25,7 @@ use crate::{
 const MESSAGES_PER_COMMIT: usize = 100;
 
 /// Whose data to erase: one message, or every message with a key.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Whom {
     pub message: Option<MessageId>,
@@ -36,14 +36,14 @@ pub struct Whom {
     pub dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Erased {
     pub messages: Vec<ErasedMessage>,
     /// Copies that somebody else must see to.
     pub beyond_reach: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ErasedMessage {
     pub id: MessageId,
     pub room: ClientId,

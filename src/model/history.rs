@@ -33,7 +33,7 @@ impl DeliveryState {
     pub const ALL: [Self; 5] = [Self::Dead, Self::Pending, Self::Skipped, Self::Delivered, Self::NotDue];
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     Sent,

@@ -20,6 +20,7 @@ mod origin;
 mod page;
 mod record;
 mod refusal;
+pub mod schema;
 pub mod signed;
 mod span;
 mod text;

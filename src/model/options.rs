@@ -17,7 +17,7 @@ pub enum Mode {
     Pull,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Options {
     pub mode: Mode,
@@ -30,7 +30,7 @@ pub struct Options {
     pub tombstones: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
     pub first: Option<Interval>,
@@ -39,7 +39,7 @@ pub struct Retry {
 }
 
 /// The event types that are due to a cursor. Empty means every message.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Filter(pub BTreeSet<String>);
 
 impl Filter {

@@ -23,7 +23,7 @@ pub enum Decision {
 }
 
 /// A client that has asked to be let in, or has been, and since when.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Applicant {
     pub client: ClientId,
     pub since: Timestamp,

@@ -65,7 +65,7 @@ impl fmt::Display for Subject {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Alarm {
     pub subject: String,
     pub message: String,

@@ -1,4 +1,4 @@
-//! Refusing what `openapi.yaml` does not describe, since a filter that is ignored widens the answer.
+//! Refusing what the OpenAPI document does not describe, since a filter that is ignored widens the answer.
 
 use axum::{
     body::Body,

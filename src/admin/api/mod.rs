@@ -1,11 +1,12 @@
 //! The admin API. Any token may call a handler, unless that takes an [`Operator`].
 
+mod document;
 mod documented;
 mod records;
 mod server;
 mod subscriptions;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -14,9 +15,9 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{MethodRouter, delete, get, post},
 };
+use document::DOCUMENT;
 use http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE, request::Parts};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::{Admin, Shared, tokens::unauthorized};
 use crate::{
@@ -26,13 +27,7 @@ use crate::{
     store::{Holder, Operator},
 };
 
-type Answer<T = Json<Value>> = Result<T, Problem>;
-
-static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
-    let mut document: Value = serde_saphyr::from_str(include_str!("openapi.yaml")).expect("openapi.yaml is YAML");
-    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    document
-});
+type Answer<T> = Result<T, Problem>;
 
 fn routes() -> Vec<(&'static str, MethodRouter<Arc<Admin>>)> {
     vec![
@@ -140,17 +135,4 @@ mod tests {
         let documented: BTreeSet<_> = DOCUMENT["paths"].as_object().unwrap().keys().map(String::as_str).collect();
         assert_eq!(documented, routes().into_iter().map(|(path, _)| path).collect());
     }
-
-    #[test]
-    fn every_reference_resolves() {
-        let text = DOCUMENT.to_string();
-        let pointers: Vec<_> = text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()).collect();
-        assert!(!pointers.is_empty());
-        assert_eq!(pointers.into_iter().find(|pointer| DOCUMENT.pointer(pointer).is_none()), None);
-    }
-}
-
-#[derive(serde::Deserialize)]
-struct InRoom {
-    room: crate::protocol::xroad::ClientId,
 }

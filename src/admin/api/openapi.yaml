@@ -1,4 +1,4 @@
-# Served as /api/v1/openapi.json.
+# Served as /api/v1/openapi.json, once document.rs has added `components.schemas`.
 openapi: 3.0.3
 info:
   title: messageroom admin API
@@ -22,7 +22,7 @@ components:
     token: { type: http, scheme: bearer }
   parameters:
     id: { name: id, in: path, required: true, schema: { $ref: "#/components/schemas/Id" } }
-    decision: { name: decision, in: path, required: true, schema: { type: string, enum: [approve, reject, revoke] } }
+    decision: { name: decision, in: path, required: true, schema: { $ref: "#/components/schemas/Decision" } }
     after: { name: after, in: query, schema: { type: string } }
     limit: { name: limit, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 100 } }
     inRoom: { name: room, in: query, required: true, schema: { $ref: "#/components/schemas/ClientId" } }
@@ -39,184 +39,11 @@ components:
             required: [type, message, detail]
             properties: { type: { type: string }, message: { type: string }, detail: { type: string } }
     Subscription:
-      description: The subscription as it now stands.
+      description: The subscription as it is now.
       content: { application/json: { schema: { $ref: "#/components/schemas/Subscription" } } }
     Table:
       description: Every match, as CSV in UTF-8. A cell that a spreadsheet would run starts with an apostrophe.
       content: { text/csv: { schema: { type: string } } }
-  schemas:
-    Id: &id { type: string, format: uuid }
-    ClientId: &client { type: string, example: DEV/GOV/1001/births }
-    Count: &count { type: integer, minimum: 0 }
-    Time: &time { type: string, format: date-time }
-    OptionalTime: &optional-time { type: string, format: date-time, nullable: true }
-    OptionalText: &optional-text { type: string, nullable: true }
-    Condition:
-      description: A subscription's state, health and lag in one word.
-      type: string
-      enum: &conditions [failing, suspended, held, paused, pending, behind, current, rejected, revoked]
-    Fate: { type: string, enum: [dead, pending, skipped, delivered, not_due] }
-    Role: { type: string, enum: [admin, viewer] }
-    Explanation: &explanation
-      description: An error in plain words, if it is one that we know.
-      type: object
-      nullable: true
-      required: [meaning, who, remedy]
-      properties:
-        meaning: { type: string }
-        who: { type: string, enum: [subscriber, their_gateway, our_gateway, operator, publisher, nobody] }
-        remedy: { type: string }
-    Room:
-      type: object
-      required: [id, access, head, messages, bytes, held, subscriptions, backlog, dead_letters]
-      properties:
-        id: *client
-        access: { type: string, enum: [public, private] }
-        requests: { type: boolean }
-        held: { type: boolean }
-        head: { <<: *count, description: The newest sequence. }
-        messages: *count
-        bytes: *count
-        subscriptions: *count
-        failing: *count
-        suspended: *count
-        paused: *count
-        pending: *count
-        backlog: { <<: *count, description: "Deliveries still to make, over all subscriptions." }
-        oldest_waiting: *optional-time
-        dead_letters: *count
-        description: { <<: *optional-text, description: Only in `/rooms`. }
-        retention: { <<: *optional-text, description: Only in `/rooms`. }
-    Message: &message
-      type: object
-      required: [id, sequence, published, publisher, size, withdrawn]
-      properties:
-        id: *id
-        sequence: *count
-        published: *time
-        publisher: *client
-        event_type: *optional-text
-        size: *count
-        withdrawn: { type: boolean }
-    Whose:
-      type: object
-      required: [kind, room, client, target]
-      properties:
-        kind: { type: string, enum: [room, queue, replies, bridge] }
-        room: { <<: *client, description: "The room, or the sender of the calls." }
-        label: { <<: *optional-text, description: "A queue's service, or a bridge's name." }
-        client: *client
-        target: { type: string, description: "The service, or a pull subscription's name." }
-    Subscription:
-      allOf:
-        - $ref: "#/components/schemas/Whose"
-        - type: object
-          description: It also has the options that its owner set, under the names that the owner uses.
-          required: [id, state, condition, created, mode, position, head, lag, dead_letters, attempts]
-          properties:
-            id: *id
-            state: { type: string, enum: [active, paused, suspended, pending, rejected, revoked] }
-            condition: { $ref: "#/components/schemas/Condition" }
-            created: *time
-            mode: { type: string, enum: [push, notify, pull] }
-            position: *count
-            head: *count
-            lag: *count
-            next_message: { <<: *message, nullable: true }
-            dead_letters: *count
-            attempts: { <<: *count, description: Failures in a row. }
-            failing_since: *optional-time
-            next_attempt: *optional-time
-            last_error: *optional-text
-            explanation: *explanation
-            revoked_backlog:
-              description: What a revocation has set aside. `expired` counts the messages that retention has removed since.
-              type: object
-              nullable: true
-              required: [messages, dead_letters, expired]
-              properties: { messages: *count, dead_letters: *count, expired: *count }
-            notice: { type: string, description: "After a seek: where it landed and why, if not where it was sent." }
-    DeadLetter:
-      allOf:
-        - $ref: "#/components/schemas/Whose"
-        - type: object
-          required: [subscription, first, last, count, state, reason, at]
-          properties:
-            subscription: *id
-            first: *count
-            last: { <<: *count, description: Only an expired one covers more than one message. }
-            count: *count
-            message_id: { <<: *id, nullable: true }
-            state: { type: string, enum: [dead, replaying, expired] }
-            reason: { type: string }
-            at: *time
-            explanation: *explanation
-    Selection:
-      description: The dead letters that match every field. With none of the first three, `all` must be true.
-      type: object
-      additionalProperties: false
-      properties:
-        room: *client
-        subscription: *id
-        search: { type: string }
-        sequence: { <<: *count, description: Needs `room` or `subscription`. }
-        as_of: { <<: *time, description: Spares those made later. A list gives the value that selects just what it counted. }
-        all: { type: boolean }
-    Delivery:
-      type: object
-      required: [subscription, subscriber, target, state, attempts, timeline, steps_omitted]
-      properties:
-        subscription: *id
-        subscriber: *client
-        target: { type: string }
-        state: { $ref: "#/components/schemas/Fate" }
-        attempts: *count
-        delivered: *optional-time
-        why: { <<: *optional-text, description: Why it has not arrived. }
-        error: *optional-text
-        explanation: *explanation
-        condition: { <<: *optional-text, description: "The subscription's, unless it has ended." }
-        steps_omitted: { <<: *count, description: Left out after the timeline's second step. }
-        timeline:
-          type: array
-          items:
-            type: object
-            required: [at, what]
-            properties:
-              at: *time
-              what:
-                type: string
-                enum: [sent, delivered, acknowledged, failed, dead, suspended, replay, discard, seek, revoke, reinstate, unsubscribe, change]
-              status: { type: integer, nullable: true }
-              error: *optional-text
-              token: *optional-text
-    Alarms: &alarms
-      description: This node's.
-      type: array
-      items:
-        type: object
-        required: [subject, message, since]
-        properties: { subject: { type: string }, message: { type: string }, since: *time }
-    Nodes: &nodes
-      description: Empty unless the database is shared.
-      type: array
-      items:
-        type: object
-        required: [id, name, started, subscriptions]
-        properties: { id: { type: integer }, name: { type: string }, started: *time, subscriptions: *count }
-    Applicants: &applicants
-      type: array
-      items: { type: object, required: [client, since], properties: { client: *client, since: *time } }
-    Subscriptions: &subscriptions { type: array, items: { $ref: "#/components/schemas/Subscription" } }
-    Token:
-      type: object
-      required: [name, role, created, created_by]
-      properties:
-        name: { type: string }
-        role: { $ref: "#/components/schemas/Role" }
-        created: *time
-        created_by: { type: string }
-        token: { type: string, description: Only when it is made. }
 
 paths:
   /openapi.json:
@@ -236,43 +63,17 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The state of the installation.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [version, rooms, queues, bridges, troubled, troubled_total, nodes, alarms, seals]
-                properties:
-                  version: { type: string }
-                  rooms: { type: array, items: { $ref: "#/components/schemas/Room" } }
-                  queues: { <<: *subscriptions, description: The 100 most in need. }
-                  bridges: *subscriptions
-                  troubled: { <<: *subscriptions, description: "The worst of those that fail, are suspended or have dead letters." }
-                  troubled_total: *count
-                  nodes: *nodes
-                  alarms: *alarms
-                  seals:
-                    type: object
-                    properties:
-                      number: { type: integer, nullable: true }
-                      sealed: *optional-time
-                      unsealed_since: *optional-time
-                      unstamped_since: *optional-time
+          content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
   /alarms:
     get:
       operationId: listAlarms
       tags: [viewer]
-      summary: The alarms that stand
+      summary: The active alarms
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The widest in effect first.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [alarms]
-                properties:
-                  alarms: *alarms
+          content: { application/json: { schema: { $ref: "#/components/schemas/AlarmList" } } }
   /certificates:
     get:
       operationId: listCertificates
@@ -282,23 +83,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Of each file, the one that expires first.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [certificates]
-                properties:
-                  certificates:
-                    type: array
-                    items:
-                      type: object
-                      required: [file, subject, fingerprint, ours, expires]
-                      properties:
-                        file: { type: string }
-                        subject: { type: string }
-                        fingerprint: { type: string }
-                        ours: { type: boolean, description: Whether we hold its key. }
-                        expires: *time
+          content: { application/json: { schema: { $ref: "#/components/schemas/CertificateList" } } }
   /nodes:
     get:
       operationId: listNodes
@@ -308,13 +93,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Those that are alive.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [nodes]
-                properties:
-                  nodes: *nodes
+          content: { application/json: { schema: { $ref: "#/components/schemas/NodeList" } } }
   /rooms:
     get:
       operationId: listRooms
@@ -324,13 +103,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Those that are configured, or still have a backlog.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [rooms]
-                properties:
-                  rooms: { type: array, items: { $ref: "#/components/schemas/Room" } }
+          content: { application/json: { schema: { $ref: "#/components/schemas/RoomList" } } }
   /rooms/history:
     get:
       operationId: getHistory
@@ -343,17 +116,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Oldest first, since this node started. `delivered` and `failed` are its own share.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [points]
-                properties:
-                  points:
-                    type: array
-                    items:
-                      type: object
-                      properties: { from: *time, to: *time, published: *count, delivered: *count, failed: *count, backlog: *count }
+          content: { application/json: { schema: { $ref: "#/components/schemas/RoomHistory" } } }
   /confirm-clock:
     post:
       operationId: confirmClock
@@ -363,13 +126,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The time that is now trusted.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [time]
-                properties:
-                  time: { type: string, format: date-time }
+          content: { application/json: { schema: { $ref: "#/components/schemas/ConfirmedClock" } } }
   /release:
     get:
       operationId: releaseWarning
@@ -379,35 +136,18 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The warning is null if everything was carried over from the replaced database.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [warning]
-                properties:
-                  warning: { type: string, nullable: true }
+          content: { application/json: { schema: { $ref: "#/components/schemas/ReleaseWarning" } } }
     post:
       operationId: release
       tags: [admin]
       summary: End the hold after a restore
       requestBody:
-        content:
-          application/json:
-            schema:
-              type: object
-              properties:
-                confirmed: { type: boolean, description: "Release in spite of a warning. Without it, a warning gives 409." }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Release" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many rooms were held.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [released]
-                properties:
-                  released: *count
+          content: { application/json: { schema: { $ref: "#/components/schemas/Released" } } }
   /tokens:
     get:
       operationId: listTokens
@@ -417,34 +157,19 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By name.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [tokens]
-                properties:
-                  tokens: { type: array, items: { $ref: "#/components/schemas/Token" } }
+          content: { application/json: { schema: { $ref: "#/components/schemas/TokenList" } } }
     post:
       operationId: createToken
       tags: [admin]
       summary: Make a token
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              required: [name, role]
-              properties:
-                name: { type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$" }
-                role: { $ref: "#/components/schemas/Role" }
+        content: { application/json: { schema: { $ref: "#/components/schemas/NewToken" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The only time that the token is told.
-          content:
-            application/json:
-              schema: { $ref: "#/components/schemas/Token" }
+          content: { application/json: { schema: { $ref: "#/components/schemas/MadeToken" } } }
   /tokens/{name}:
     delete:
       operationId: revokeToken
@@ -456,14 +181,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is revoked.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [name, revoked]
-                properties:
-                  name: { type: string }
-                  revoked: { type: boolean }
+          content: { application/json: { schema: { $ref: "#/components/schemas/RevokedToken" } } }
   /subscriptions:
     get:
       operationId: listSubscriptions
@@ -473,7 +191,7 @@ paths:
         - $ref: "#/components/parameters/room"
         - $ref: "#/components/parameters/search"
         - { name: kind, in: query, schema: { type: string, enum: [room, queue, replies, bridge] } }
-        - { name: condition, in: query, schema: { type: string, enum: *conditions } }
+        - { name: condition, in: query, schema: { $ref: "#/components/schemas/Condition" } }
         - { name: troubled, in: query, description: "Only those that fail, are suspended or have dead letters.", schema: { type: boolean } }
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
@@ -481,15 +199,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: The most urgent first.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [subscriptions, next, total]
-                properties:
-                  subscriptions: *subscriptions
-                  next: *optional-text
-                  total: *count
+          content: { application/json: { schema: { $ref: "#/components/schemas/SubscriptionPage" } } }
   /subscriptions/{id}:
     get:
       operationId: getSubscription
@@ -529,13 +239,7 @@ paths:
         - $ref: "#/components/parameters/id"
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              required: [from]
-              properties:
-                from: { description: "`now`, `earliest`, a sequence or an RFC 3339 time that is not in the future.", oneOf: [{ type: string }, *count] }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Seek" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
@@ -548,12 +252,7 @@ paths:
         - $ref: "#/components/parameters/id"
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              properties:
-                sequence: { <<: *count, description: Only if this is the next message. }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Skip" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Subscription" }
@@ -601,14 +300,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By id.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [requests, next]
-                properties:
-                  requests: *applicants
-                  next: *optional-text
+          content: { application/json: { schema: { $ref: "#/components/schemas/RequestPage" } } }
   /requests/{decision}:
     post:
       operationId: decide
@@ -618,27 +310,12 @@ paths:
         - $ref: "#/components/parameters/decision"
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              required: [room, client]
-              properties:
-                room: *client
-                client: *client
+        content: { application/json: { schema: { $ref: "#/components/schemas/ClientInRoom" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is done.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [room, client, decision]
-                properties:
-                  room: *client
-                  client: *client
-                  decision: { type: string }
+          content: { application/json: { schema: { $ref: "#/components/schemas/Decided" } } }
   /approvals:
     get:
       operationId: listApprovals
@@ -652,14 +329,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By id.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [approvals, next]
-                properties:
-                  approvals: *applicants
-                  next: *optional-text
+          content: { application/json: { schema: { $ref: "#/components/schemas/ApprovalPage" } } }
   /dead-letters:
     get:
       operationId: listDeadLetters
@@ -669,24 +339,15 @@ paths:
         - $ref: "#/components/parameters/room"
         - $ref: "#/components/parameters/subscription"
         - $ref: "#/components/parameters/search"
-        - { name: sequence, in: query, schema: *count }
-        - { name: as_of, in: query, description: Leaves out those made later., schema: *time }
+        - { name: sequence, in: query, schema: { $ref: "#/components/schemas/Count" } }
+        - { name: as_of, in: query, description: Leaves out those made later., schema: { $ref: "#/components/schemas/Time" } }
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: By subscription, then oldest first.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [dead_letters, next, total, as_of]
-                properties:
-                  dead_letters: { type: array, items: { $ref: "#/components/schemas/DeadLetter" } }
-                  next: *optional-text
-                  total: *count
-                  as_of: *time
+          content: { application/json: { schema: { $ref: "#/components/schemas/DeadLetterPage" } } }
   /dead-letters.csv:
     get:
       operationId: downloadDeadLetters
@@ -696,8 +357,8 @@ paths:
         - $ref: "#/components/parameters/room"
         - $ref: "#/components/parameters/subscription"
         - $ref: "#/components/parameters/search"
-        - { name: sequence, in: query, schema: *count }
-        - { name: as_of, in: query, description: Leaves out those made later., schema: *time }
+        - { name: sequence, in: query, schema: { $ref: "#/components/schemas/Count" } }
+        - { name: as_of, in: query, description: Leaves out those made later., schema: { $ref: "#/components/schemas/Time" } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200": { $ref: "#/components/responses/Table" }
@@ -708,20 +369,12 @@ paths:
       summary: Send dead letters again
       requestBody:
         required: true
-        content:
-          application/json:
-            schema: { $ref: "#/components/schemas/Selection" }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Selection" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many. Those that have expired or are on their way are left.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [replayed]
-                properties:
-                  replayed: *count
+          content: { application/json: { schema: { $ref: "#/components/schemas/Replayed" } } }
   /dead-letters/discard:
     post:
       operationId: discard
@@ -729,20 +382,12 @@ paths:
       summary: Give dead letters up for good
       requestBody:
         required: true
-        content:
-          application/json:
-            schema: { $ref: "#/components/schemas/Selection" }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Selection" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: How many.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [discarded]
-                properties:
-                  discarded: *count
+          content: { application/json: { schema: { $ref: "#/components/schemas/Discarded" } } }
   /messages:
     get:
       operationId: listMessages
@@ -756,14 +401,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Newest first.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [messages, next]
-                properties:
-                  messages: { type: array, items: { $ref: "#/components/schemas/Message" } }
-                  next: *optional-text
+          content: { application/json: { schema: { $ref: "#/components/schemas/MessagePage" } } }
   /messages/{id}:
     get:
       operationId: getMessage
@@ -779,22 +417,8 @@ paths:
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
-          description: What needs attention comes first. It also has the fields of `Message`.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [id, sequence, kind, room, expired, totals, deliveries, next]
-                properties:
-                  id: *id
-                  sequence: *count
-                  kind: { type: string }
-                  room: *client
-                  expired: { type: boolean, description: Only the log still tells of it. }
-                  missing: { type: array, items: { type: string }, description: The archived periods whose files are not in the archive folder. }
-                  totals: { type: object, additionalProperties: *count }
-                  deliveries: { type: array, items: { $ref: "#/components/schemas/Delivery" } }
-                  next: *optional-text
+          description: What needs attention comes first.
+          content: { application/json: { schema: { $ref: "#/components/schemas/MessageTrace" } } }
   /messages/{id}/content:
     get:
       operationId: getContent
@@ -807,26 +431,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: What is still kept.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [headers, replies]
-                properties:
-                  key: *optional-text
-                  content_type: *optional-text
-                  headers: { type: object, additionalProperties: { type: string } }
-                  replies:
-                    description: To the latest 20 attempts that failed.
-                    type: array
-                    items:
-                      type: object
-                      properties:
-                        at: *time
-                        subscription: *id
-                        target: { type: string }
-                        status: { type: integer, nullable: true }
-                        reply: { type: string }
+          content: { application/json: { schema: { $ref: "#/components/schemas/Content" } } }
   /messages/{id}/body:
     get:
       operationId: getBody
@@ -846,7 +451,7 @@ paths:
       summary: The evidence for a message
       parameters:
         - $ref: "#/components/parameters/id"
-        - { name: recipient, in: query, schema: *client }
+        - { name: recipient, in: query, schema: { $ref: "#/components/schemas/ClientId" } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
@@ -860,8 +465,8 @@ paths:
       parameters:
         - $ref: "#/components/parameters/room"
         - $ref: "#/components/parameters/subscription"
-        - { name: message, in: query, schema: *id }
-        - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: *client }
+        - { name: message, in: query, schema: { $ref: "#/components/schemas/Id" } }
+        - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: { $ref: "#/components/schemas/ClientId" } }
         - { name: kind, in: query, description: "A kind of record, in any case.", schema: { type: string } }
         - { name: text, in: query, description: "Anywhere in the record; case counts.", schema: { type: string } }
         - { name: acts, in: query, description: "Only what was done with a token.", schema: { type: boolean } }
@@ -874,16 +479,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: Newest first. A call searches for a bounded time, so a page may be empty and yet have a `next`.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [records, next, searched_to]
-                properties:
-                  records: { type: array, items: { type: object, required: [node, "n", at, kind] } }
-                  next: *optional-text
-                  searched_to: *optional-time
-                  archived_until: { <<: *optional-time, description: "Records up to this time are in archive files, which this call does not search." }
+          content: { application/json: { schema: { $ref: "#/components/schemas/LogPage" } } }
   /log.csv:
     get:
       operationId: downloadLog
@@ -892,8 +488,8 @@ paths:
       parameters:
         - $ref: "#/components/parameters/room"
         - $ref: "#/components/parameters/subscription"
-        - { name: message, in: query, schema: *id }
-        - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: *client }
+        - { name: message, in: query, schema: { $ref: "#/components/schemas/Id" } }
+        - { name: client, in: query, description: "A member's id takes in its subsystems.", schema: { $ref: "#/components/schemas/ClientId" } }
         - { name: kind, in: query, description: "A kind of record, in any case.", schema: { type: string } }
         - { name: text, in: query, description: "Anywhere in the record; case counts.", schema: { type: string } }
         - { name: acts, in: query, description: "Only what was done with a token.", schema: { type: boolean } }
@@ -912,13 +508,7 @@ paths:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: It is sealed.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [stamping_error]
-                properties:
-                  stamping_error: *optional-text
+          content: { application/json: { schema: { $ref: "#/components/schemas/Sealed" } } }
   /erase:
     post:
       operationId: erase
@@ -926,24 +516,9 @@ paths:
       summary: Erase a message, or every message with a key
       requestBody:
         required: true
-        content:
-          application/json:
-            schema:
-              type: object
-              properties:
-                message: *id
-                key: { type: string }
-                room: *client
-                dry_run: { type: boolean, description: "Tell what would be erased, and erase nothing." }
+        content: { application/json: { schema: { $ref: "#/components/schemas/Erasure" } } }
       responses:
         default: { $ref: "#/components/responses/Problem" }
         "200":
           description: What was erased.
-          content:
-            application/json:
-              schema:
-                type: object
-                required: [messages, beyond_reach]
-                properties:
-                  messages: { type: array, items: { type: object, required: [id, room, sequence, recipients] } }
-                  beyond_reach: { type: array, items: { type: string } }
+          content: { application/json: { schema: { $ref: "#/components/schemas/Erased" } } }

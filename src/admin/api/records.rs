@@ -3,14 +3,13 @@
 use axum::{Extension, Json, body::Body, response::Response};
 use http::{StatusCode, Uri};
 use serde::Deserialize;
-use serde_json::json;
-use uuid::Uuid;
 
-use super::{Answer, At, InRoom};
+use super::{Answer, At};
 use crate::{
     admin::{
         Fields, Shared,
-        operator::{Content, LogPage, MessageTrace},
+        operator::LogPage,
+        wire::{Content, ContentQuery, InRoom, MessagePage, MessageTrace, Sealed},
     },
     log::Erased,
     model::{MessageId, Refusal},
@@ -18,9 +17,9 @@ use crate::{
     store::{Holder, Operator},
 };
 
-pub async fn messages(admin: Shared, uri: Uri) -> Answer {
+pub async fn messages(admin: Shared, uri: Uri) -> Answer<Json<MessagePage>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.messages.list(query.parse::<InRoom>()?.room, query.parse()?).await?.named("messages")))
+    Ok(Json(admin.messages.list(query.parse::<InRoom>()?.room, query.parse()?).await?))
 }
 
 pub async fn trace(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Json<MessageTrace>> {
@@ -29,11 +28,8 @@ pub async fn trace(admin: Shared, At(id): At<MessageId>, uri: Uri) -> Answer<Jso
 }
 
 pub async fn content(admin: Shared, operator: Operator, At(id): At<MessageId>, uri: Uri) -> Answer<Json<Content>> {
-    #[derive(Deserialize)]
-    struct Query {
-        subscription: Option<Uuid>,
-    }
-    Ok(Json(admin.contents.read(&operator, id, Fields::of(&uri).parse::<Query>()?.subscription).await?))
+    let ContentQuery { subscription } = Fields::of(&uri).parse()?;
+    Ok(Json(admin.contents.read(&operator, id, subscription).await?))
 }
 
 pub async fn body(admin: Shared, operator: Operator, At(id): At<MessageId>) -> Answer<Response> {
@@ -45,7 +41,7 @@ pub async fn evidence(admin: Shared, operator: Operator, At(id): At<MessageId>, 
 }
 
 /// The operator who asks for the records' personal parts, if they are asked for.
-fn asker(holder: &Holder, query: &Fields) -> Result<Option<Operator>, Refusal> {
+fn personal_reader(holder: &Holder, query: &Fields) -> Result<Option<Operator>, Refusal> {
     #[derive(Deserialize)]
     struct Query {
         #[serde(default)]
@@ -56,7 +52,7 @@ fn asker(holder: &Holder, query: &Fields) -> Result<Option<Operator>, Refusal> {
 
 pub async fn log(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<Json<LogPage>> {
     let query = Fields::of(&uri);
-    Ok(Json(match asker(&holder, &query)? {
+    Ok(Json(match personal_reader(&holder, &query)? {
         Some(operator) => admin.log.search_personal(&operator, query.parse()?, query.parse()?).await?,
         None => admin.log.search(query.parse()?, query.parse()?).await?,
     }))
@@ -64,16 +60,16 @@ pub async fn log(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<J
 
 pub async fn log_file(admin: Shared, holder: Extension<Holder>, uri: Uri) -> Answer<Response> {
     let query = Fields::of(&uri);
-    Ok(admin.log_file(query.parse()?, asker(&holder, &query)?).await?)
+    Ok(admin.log_file(query.parse()?, personal_reader(&holder, &query)?).await?)
 }
 
-pub async fn seal(admin: Shared, operator: Operator) -> Answer {
+pub async fn seal(admin: Shared, operator: Operator) -> Answer<Json<Sealed>> {
     let failed =
         |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "Server.Unavailable", &format!("cannot seal: {error:#}"));
     // First, so that the seal covers it.
     admin.store.log_act(&operator, "seal", None).await?;
     admin.evidence.seal(true).await.map_err(failed)?;
-    Ok(Json(json!({ "stamping_error": admin.evidence.stamp().await.err().map(|error| format!("{error:#}")) })))
+    Ok(Json(Sealed { stamping_error: admin.evidence.stamp().await.err().map(|error| format!("{error:#}")) }))
 }
 
 pub async fn erase(admin: Shared, operator: Operator, body: Body) -> Answer<Json<Erased>> {

@@ -4,29 +4,30 @@ use std::sync::Arc;
 
 use axum::{Json, body::Body, response::Response};
 use http::Uri;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::{Answer, At, InRoom};
+use super::{Answer, At};
 use crate::{
     admin::{
         Admin, Fields, Shared,
-        operator::{Action, DeadLetterPage, Selection, SubscriptionStatus},
+        operator::Action,
+        wire::{
+            ApprovalPage, ClientInRoom, DeadLetterPage, Decided, Discarded, InRoom, Replayed, RequestPage, Seek,
+            Selection, Skip, SubscriptionPage, SubscriptionStatus,
+        },
     },
-    model::{Refusal, Sequence, StartAt},
+    model::{Page, Refusal, StartAt},
     net::inbound::{parse_json, read_json},
-    protocol::xroad::ClientId,
     rooms::{Decision, Room},
     store::Operator,
 };
 
 type Status = Answer<Json<SubscriptionStatus>>;
 
-pub async fn list(admin: Shared, uri: Uri) -> Answer {
+pub async fn list(admin: Shared, uri: Uri) -> Answer<Json<SubscriptionPage>> {
     let query = Fields::of(&uri);
-    let (page, total) = admin.subscriptions.list(query.parse()?, query.parse()?).await?;
-    Ok(Json(json!({ "subscriptions": page.items, "next": page.next, "total": total })))
+    Ok(Json(admin.subscriptions.list(query.parse()?, query.parse()?).await?))
 }
 
 pub async fn read(admin: Shared, At(id): At<Uuid>) -> Status {
@@ -42,21 +43,11 @@ pub async fn resume(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Stat
 }
 
 pub async fn seek(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Seek {
-        from: StartAt,
-    }
-    let Seek { from } = read_json(body).await?;
+    let Seek::<StartAt> { from } = read_json(body).await?;
     Ok(Json(admin.act(&operator, id, Action::Seek(from)).await?))
 }
 
 pub async fn skip(admin: Shared, operator: Operator, At(id): At<Uuid>, body: Body) -> Status {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Skip {
-        sequence: Option<Sequence>,
-    }
     let Skip { sequence } = read_json(body).await?;
     Ok(Json(admin.act(&operator, id, Action::Skip(sequence)).await?))
 }
@@ -75,48 +66,48 @@ pub async fn decide_by_id(admin: Shared, operator: Operator, At((id, decision)):
     Ok(Json(admin.subscriptions.status(id).await?))
 }
 
-pub async fn decide(admin: Shared, operator: Operator, At(decision): At<Decision>, body: Body) -> Answer {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct About {
-        room: ClientId,
-        client: ClientId,
-    }
-    let About { room, client } = read_json(body).await?;
+pub async fn decide(
+    admin: Shared,
+    operator: Operator,
+    At(decision): At<Decision>,
+    body: Body,
+) -> Answer<Json<Decided>> {
+    let ClientInRoom { room, client } = read_json(body).await?;
     admin.rooms.decide(&operator, &*admin.rooms.room(&room)?, client.clone(), decision).await?;
-    Ok(Json(json!({ "room": room, "client": client, "decision": decision })))
+    Ok(Json(Decided { room, client, decision }))
 }
 
 fn room_in(admin: &Admin, query: &Fields) -> Result<Arc<Room>, Refusal> {
     admin.rooms.room(&query.parse::<InRoom>()?.room)
 }
 
-pub async fn requests(admin: Shared, uri: Uri) -> Answer {
+pub async fn requests(admin: Shared, uri: Uri) -> Answer<Json<RequestPage>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.requests(&*room_in(&admin, &query)?, query.parse()?).await?.named("requests")))
+    let Page { items, next } = admin.rooms.requests(&*room_in(&admin, &query)?, query.parse()?).await?;
+    Ok(Json(RequestPage { requests: items, next }))
 }
 
-pub async fn approvals(admin: Shared, uri: Uri) -> Answer {
+pub async fn approvals(admin: Shared, uri: Uri) -> Answer<Json<ApprovalPage>> {
     let query = Fields::of(&uri);
-    Ok(Json(admin.rooms.approvals(&*room_in(&admin, &query)?, query.parse()?).await?.named("approvals")))
+    let Page { items, next } = admin.rooms.approvals(&*room_in(&admin, &query)?, query.parse()?).await?;
+    Ok(Json(ApprovalPage { approvals: items, next }))
 }
 
-pub async fn dead_letters(admin: Shared, uri: Uri) -> Answer {
+pub async fn dead_letters(admin: Shared, uri: Uri) -> Answer<Json<DeadLetterPage>> {
     let query = Fields::of(&uri);
-    let DeadLetterPage { page, total, as_of } = admin.dead_letters.list(query.parse()?, query.parse()?).await?;
-    Ok(Json(json!({ "dead_letters": page.items, "next": page.next, "total": total, "as_of": as_of })))
+    Ok(Json(admin.dead_letters.list(query.parse()?, query.parse()?).await?))
 }
 
 pub async fn dead_letters_file(admin: Shared, uri: Uri) -> Answer<Response> {
     Ok(admin.dead_letters_file(Fields::of(&uri).parse()?).await?)
 }
 
-pub async fn replay(admin: Shared, operator: Operator, body: Body) -> Answer {
-    Ok(Json(json!({ "replayed": admin.dead_letters.replay(&operator, selection(body).await?).await? })))
+pub async fn replay(admin: Shared, operator: Operator, body: Body) -> Answer<Json<Replayed>> {
+    Ok(Json(Replayed { replayed: admin.dead_letters.replay(&operator, selection(body).await?).await? }))
 }
 
-pub async fn discard(admin: Shared, operator: Operator, body: Body) -> Answer {
-    Ok(Json(json!({ "discarded": admin.dead_letters.discard(&operator, selection(body).await?).await? })))
+pub async fn discard(admin: Shared, operator: Operator, body: Body) -> Answer<Json<Discarded>> {
+    Ok(Json(Discarded { discarded: admin.dead_letters.discard(&operator, selection(body).await?).await? }))
 }
 
 /// A misspelt or forgotten field must not widen what is acted on.

@@ -1,11 +1,13 @@
 //! Who asks to be let into a private room, and who has been.
 
 use askama::Template;
-use serde::Deserialize;
 
 use super::{Act, Page, Visit, page, show::Moment};
 use crate::{
-    admin::{Shared, operator::Applicant},
+    admin::{
+        Shared,
+        wire::{Applicant, Decided},
+    },
     model::{self, PageQuery},
     protocol::xroad::ClientId,
     rooms::Decision,
@@ -15,34 +17,34 @@ use crate::{
 #[template(path = "approvals.html")]
 struct List {
     visit: Visit,
-    rooms: Vec<Door>,
+    rooms: Vec<RoomAccess>,
 }
 
-struct Door {
+struct RoomAccess {
     id: ClientId,
     waiting: model::Page<Applicant>,
     approved: model::Page<Applicant>,
 }
 
 pub async fn list(admin: Shared, visit: Visit) -> Page {
-    let (settings, only, mut rooms) = (admin.rooms.settings(), visit.query.get("room"), Vec::new());
+    let settings = admin.rooms.settings();
+    let only = visit.query.get("room");
+    let mut rooms = Vec::new();
     for room in settings.rooms.values().filter(|it| it.rules.requests && (only.is_empty() || it.id.as_str() == only)) {
         // Those who wait are not paged: each decision brings up the next.
         let waiting = admin.rooms.requests(room, PageQuery::default()).await?;
-        rooms.push(Door { id: room.id.clone(), waiting, approved: admin.rooms.approvals(room, visit.page()?).await? });
+        rooms.push(RoomAccess {
+            id: room.id.clone(),
+            waiting,
+            approved: admin.rooms.approvals(room, visit.page()?).await?,
+        });
     }
-    rooms.sort_by_key(|door| door.waiting.items.is_empty());
+    rooms.sort_by_key(|room| room.waiting.items.is_empty());
     page(&List { visit, rooms })
 }
 
 pub async fn decide(admin: Shared, act: Act) -> Page {
-    #[derive(Deserialize)]
-    struct Choice {
-        room: ClientId,
-        client: ClientId,
-        decision: Decision,
-    }
-    let Choice { room, client, decision } = act.fields.parse()?;
+    let Decided { room, client, decision } = act.fields.parse()?;
     let done = match decision {
         Decision::Approve => "Approved",
         Decision::Reject => "Rejected",

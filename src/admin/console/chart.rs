@@ -1,7 +1,7 @@
 //! Laying a room's history out for SVG.
 
 use super::show::{Count, Moment};
-use crate::admin::history::Point;
+use crate::admin::wire::Point;
 
 /// The plot's box inside the `viewBox` of `parts.html`.
 const LEFT: f64 = 52.0;

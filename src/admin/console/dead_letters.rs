@@ -9,7 +9,7 @@ use super::{
 use crate::{
     admin::{
         Shared,
-        operator::{DeadLetterPage, Selection},
+        wire::{DeadLetterPage, Selection},
     },
     model::{DeadState, PageQuery},
     protocol::xroad::ClientId,

@@ -16,9 +16,9 @@ use super::{
 use crate::{
     admin::{
         Admin, Fields, Shared,
-        operator::{Condition, Content, MessageTrace},
+        wire::{Condition, Content, MessagePage, MessageTrace},
     },
-    model::{self, Heading, MessageId, PageQuery, Refusal, Sequence, excerpt, history::DeliveryState},
+    model::{MessageId, PageQuery, Refusal, Sequence, excerpt, history::DeliveryState},
     protocol::xroad::ClientId,
 };
 
@@ -46,7 +46,7 @@ struct List {
     visit: Visit,
     rooms: Vec<ClientId>,
     room: Option<ClientId>,
-    messages: model::Page<Heading>,
+    messages: MessagePage,
 }
 
 pub async fn list(admin: Shared, visit: Visit) -> Page {
@@ -55,15 +55,16 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
         room: Option<ClientId>,
         number: Option<Sequence>,
     }
-    let (Query { room, number }, rooms) = (visit.query.parse()?, admin.room_ids());
+    let Query { room, number } = visit.query.parse()?;
+    let rooms = admin.room_ids();
     let room = room.or_else(|| rooms.first().cloned());
     let messages = match (room.clone(), number) {
-        (None, _) => model::Page { items: Vec::new(), next: None },
+        (None, _) => MessagePage { messages: Vec::new(), next: None },
         (Some(room), None) => admin.messages.list(room, visit.page()?).await?,
         (Some(room), Some(number)) => {
             let found = admin.messages.list(room.clone(), PageQuery::new(Some(number + 1), 1)).await?;
             let unknown = || Refusal::Unknown(format!("{room} keeps no message with the number {number}"));
-            let message = found.items.first().filter(|message| message.sequence == number).ok_or_else(unknown)?;
+            let message = found.messages.first().filter(|message| message.sequence == number).ok_or_else(unknown)?;
             return Ok(Redirect::to(&format!("/messages/{}", message.id)).into_response());
         }
     };
@@ -99,7 +100,8 @@ pub async fn one(admin: Shared, visit: Visit, Path(id): Path<String>) -> Page {
 }
 
 pub async fn content(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
-    let (id, subscription) = (id_in(&id)?, act.visit.query.get("subscription").parse().ok());
+    let id = id_in(&id)?;
+    let subscription = act.visit.query.get("subscription").parse().ok();
     show(&admin, &act.visit, id, Some(admin.contents.read(&act.operator, MessageId(id), subscription).await?)).await
 }
 

@@ -14,9 +14,10 @@ use crate::{
     admin::{
         Shared,
         history::Span,
-        operator::{Census, Condition, RoomStatus, SubscriptionQuery, SubscriptionStatus},
+        operator::{Census, RoomStatus},
+        wire::{Condition, Message, SubscriptionPage, SubscriptionQuery},
     },
-    model::{self, Heading, Interval, PageQuery, Refusal},
+    model::{Interval, PageQuery, Refusal},
     protocol::xroad::ClientId,
     rooms::Room,
     telemetry::alarms::Alarm,
@@ -46,7 +47,9 @@ struct Totals {
 }
 
 pub async fn overview(admin: Shared, visit: Visit) -> Page {
-    let (census, mut totals, mut charts) = (admin.installation.census().await?, Totals::default(), Vec::new());
+    let census = admin.installation.census().await?;
+    let mut totals = Totals::default();
+    let mut charts = Vec::new();
     for room in &census.rooms {
         let points = admin.history.of(room, Span::Hour);
         totals.published += points.iter().map(|point| point.published).sum::<u64>();
@@ -73,9 +76,8 @@ struct RoomPage {
     room: Option<Arc<Room>>,
     span: Span,
     charts: [Chart; 2],
-    subscriptions: model::Page<SubscriptionStatus>,
-    total: u64,
-    messages: Vec<Heading>,
+    found: SubscriptionPage,
+    messages: Vec<Message>,
 }
 
 pub async fn room(admin: Shared, visit: Visit) -> Page {
@@ -90,16 +92,15 @@ pub async fn room(admin: Shared, visit: Visit) -> Page {
     let status = status.ok_or_else(|| Refusal::NoRoom(id.clone()))?;
     let points = admin.history.of(&status, span);
     let in_room = SubscriptionQuery { room: Some(id.clone()), ..SubscriptionQuery::default() };
-    let (subscriptions, total) = admin.subscriptions.list(in_room, PageQuery::new(None, ROWS_IN_BRIEF)).await?;
+    let found = admin.subscriptions.list(in_room, PageQuery::new(None, ROWS_IN_BRIEF)).await?;
     page(&RoomPage {
         room: admin.rooms.room(&id).ok(),
-        messages: admin.messages.list(id, PageQuery::new(None, ROWS_IN_BRIEF)).await?.items,
+        messages: admin.messages.list(id, PageQuery::new(None, ROWS_IN_BRIEF)).await?.messages,
         charts: [Chart::throughput(&points), Chart::backlog(&points)],
         visit,
         status,
         span,
-        subscriptions,
-        total,
+        found,
     })
 }
 

@@ -48,7 +48,9 @@ fn key(cookie: &str) -> Vec<u8> {
 impl Sessions {
     /// Returns the cookie.
     pub fn start(&self, token: Digest, now: Instant) -> Result<String, Refusal> {
-        let (cookie, csrf, mut sessions) = (new_secret()?, new_secret()?, self.0.lock());
+        let cookie = new_secret()?;
+        let csrf = new_secret()?;
+        let mut sessions = self.0.lock();
         sessions.retain(|_, session| !session.is_over(now));
         let own = || sessions.iter().filter(|(_, session)| session.token == token);
         let idlest = own().min_by_key(|(_, session)| session.seen).map(|(key, _)| key.clone());
@@ -84,7 +86,9 @@ mod tests {
 
     #[test]
     fn a_session_ends_when_idle_and_in_any_case_when_old() {
-        let (sessions, start, minute) = (Sessions::default(), Instant::now(), Duration::from_mins(1));
+        let sessions = Sessions::default();
+        let start = Instant::now();
+        let minute = Duration::from_mins(1);
         let [idle, busy] = [(); 2].map(|()| sessions.start(Digest::of(b"t"), start).unwrap());
         assert!(sessions.resume(&idle, start + minute * 31).is_none());
         let lasted = (1..100).take_while(|n| sessions.resume(&busy, start + minute * 20 * *n).is_some()).count();
@@ -93,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_token_crowds_out_only_its_own_sessions() {
-        let (sessions, now) = (Sessions::default(), Instant::now());
+        let sessions = Sessions::default();
+        let now = Instant::now();
         let other = sessions.start(Digest::of(b"other"), now).unwrap();
         (0..100).for_each(|_| drop(sessions.start(Digest::of(b"busy"), now).unwrap()));
         assert!(sessions.resume(&other, now).is_some());

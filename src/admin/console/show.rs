@@ -6,10 +6,10 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 
 use crate::{
-    admin::operator::Condition,
+    admin::wire::{Condition, Step},
     model::{
         DeadState, Timestamp,
-        history::{DeliveryState, Step, StepKind},
+        history::{DeliveryState, StepKind},
         printable,
     },
     telemetry::alarms::Alarm,
@@ -150,16 +150,18 @@ impl Badge for Step {
 /// An alarm's headline, and what to do about it. `docs/operations.md` says more.
 pub fn advice(alarm: &Alarm) -> (&'static str, &'static str) {
     match alarm.kind() {
-        "store" => ("The database cannot be written", "End whatever holds a lock on it. Work then resumes by itself."),
+        "store" => {
+            ("The database cannot be written", "End whatever holds a lock on it. Work then resumes automatically.")
+        }
         "disk" => ("The disk is nearly full", "Free some space, or shorten a room's retention."),
         "gateway" => ("Our Security Server is failing", "Run messageroom gateway check."),
-        "seal" => ("The log is not being sealed", "Mend the signing key or the database."),
+        "seal" => ("The log is not being sealed", "Fix the signing key or the database."),
         "timestamping" => ("Time-stamping is failing", "Check the authority. Seals are stamped once it answers."),
         "archive" => ("The archives need attention", "Check the archive folder's space, permissions and files."),
-        "configuration" => ("A reload was refused", "Run messageroom check, mend the file, and reload."),
+        "configuration" => ("A reload was refused", "Run messageroom check, fix the file, and reload."),
         "cluster" => ("The nodes disagree", "Give them the same rooms and lists, and reload each."),
         "restore" => ("Deliveries are held after a restore", "Review subscribers and tokens, then release them."),
-        "key" => ("A room cannot sign", "Mend its key or hardware token. Delivery then goes on by itself."),
+        "key" => ("A room cannot sign", "Fix its key or hardware token. Delivery then goes on automatically."),
         "damage" => ("A stored message is damaged", "Check the disk, and have the message published again."),
         "orphan" => ("A room with a backlog is not configured", "Put it back in the configuration."),
         "certificate" => ("A certificate is running out", "Replace the file. It is loaded with no restart."),

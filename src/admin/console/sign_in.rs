@@ -43,7 +43,8 @@ pub async fn sign_in(admin: Shared, request: Request) -> Page {
         admin.tls.is_some() || request.headers().get(ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
     let earlier = cookies(request.headers(), &admin);
     let form = read_form(request).await?;
-    let (token, next) = (Digest::of(form.get("token").as_bytes()), form.get("next"));
+    let token = Digest::of(form.get("token").as_bytes());
+    let next = form.get("next");
     let holder = match admin.tokens.holder_of(token).await {
         Ok(holder) => holder,
         Err(problem) => {
@@ -52,7 +53,8 @@ pub async fn sign_in(admin: Shared, request: Request) -> Page {
     };
     earlier.iter().for_each(|cookie| admin.sessions.end(cookie));
     log(&admin, &holder, "sign_in").await;
-    let (name, value) = (cookie_name(&admin), admin.sessions.start(token, Instant::now())?);
+    let name = cookie_name(&admin);
+    let value = admin.sessions.start(token, Instant::now())?;
     let cookie =
         format!("{name}={value}; Path=/; HttpOnly; SameSite=Strict{}", if is_secure { "; Secure" } else { "" });
     Ok(([(SET_COOKIE, cookie)], Redirect::to(&local(next).to_string())).into_response())

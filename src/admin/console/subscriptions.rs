@@ -11,9 +11,10 @@ use super::{
 use crate::{
     admin::{
         Shared,
-        operator::{Action, Condition, DeadLetterPage, Selection, SubscriptionStatus, When},
+        operator::{Action, When},
+        wire::{Condition, DeadLetterPage, Selection, SubscriptionPage, SubscriptionStatus},
     },
-    model::{self, DeadState, Mode, PageQuery, Refusal, Sequence, StartAt, State},
+    model::{DeadState, Mode, PageQuery, Refusal, Sequence, StartAt, State},
     protocol::xroad::ClientId,
 };
 
@@ -24,13 +25,12 @@ const LETTERS_SHOWN: usize = 10;
 struct List {
     visit: Visit,
     rooms: Vec<ClientId>,
-    subscriptions: model::Page<SubscriptionStatus>,
-    total: u64,
+    found: SubscriptionPage,
 }
 
 pub async fn list(admin: Shared, visit: Visit) -> Page {
-    let (subscriptions, total) = admin.subscriptions.list(visit.query.parse()?, visit.page()?).await?;
-    page(&List { visit, rooms: admin.room_ids(), subscriptions, total })
+    let found = admin.subscriptions.list(visit.query.parse()?, visit.page()?).await?;
+    page(&List { visit, rooms: admin.room_ids(), found })
 }
 
 #[derive(Template)]
@@ -72,7 +72,8 @@ pub async fn act(admin: Shared, Path(id): Path<String>, act: Act) -> Page {
             (Action::Skip(Some(sequence)), "Skipped. The message is now a dead letter, and can be replayed.")
         }
         "seek" => {
-            let (text, whose) = (act.fields.get("from"), admin.subscriptions.status(id).await?.whose);
+            let text = act.fields.get("from");
+            let whose = admin.subscriptions.status(id).await?.whose;
             let from = start_at(text)?;
             let consequence = "Waiting messages before that point will never be sent to it. Those from that point on are \
                                sent again, even if it has them.";

@@ -10,11 +10,9 @@ use super::{
 };
 use crate::{
     admin::{
-        Admin, CertificateStatus, SealStatus, Shared,
-        operator::NodeStatus,
-        tokens::{MadeToken, NewToken},
+        Admin, Shared,
+        wire::{CertificateStatus, MadeToken, NewToken, NodeStatus, SealStatus, TokenSummary},
     },
-    store::NamedToken,
     telemetry::alarms::Alarm,
 };
 
@@ -32,7 +30,7 @@ struct System<'a> {
     certificates: Arc<Vec<CertificateStatus>>,
     nodes: Vec<NodeStatus>,
     /// For an admin.
-    tokens: Option<Vec<NamedToken>>,
+    tokens: Option<Vec<TokenSummary>>,
     made: Option<MadeToken>,
 }
 

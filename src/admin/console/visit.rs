@@ -50,7 +50,8 @@ impl FromRequestParts<Arc<Admin>> for Visit {
             }
             holder => holder?,
         };
-        let (path, query) = (head.uri.path().to_owned(), Fields::of(&head.uri));
+        let path = head.uri.path().to_owned();
+        let query = Fields::of(&head.uri);
         Ok(Self { holder, csrf: session.csrf, notice: session.notice, path, query, cookie })
     }
 }
@@ -130,7 +131,8 @@ impl FromRequest<Arc<Admin>> for Form {
         if Digest::of(fields.get("csrf").as_bytes()) != Digest::of(visit.csrf.as_bytes()) {
             return Err(Refusal::Forbidden("this form is not from this session; reload its page and try again").into());
         }
-        let (back, action) = (local(fields.get("back")), visit.path.clone());
+        let back = local(fields.get("back"));
+        let action = visit.path.clone();
         let visit = Visit { path: back.path().to_owned(), query: Fields::of(&back), ..visit };
         Ok(Self { visit, fields: fields.with("csrf", "").with("back", ""), action })
     }

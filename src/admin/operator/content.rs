@@ -1,39 +1,16 @@
 //! A message's personal data. Each look at it is in the log before anything is shown.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::{LogEntry, LogQuery, MessageLog, messages::locate};
 use crate::{
-    model::{Envelope, Event, Heading, MessageId, Record, Refusal, Timestamp},
+    admin::wire::Content,
+    model::{Envelope, Event, Heading, MessageId, Record, Refusal},
     store::{Operator, Result, Store},
 };
 
 const REPLIES_MAX: usize = 20;
-
-/// What is left of it; a withdrawal, retention and erasure each take some away.
-#[derive(Default, Serialize)]
-pub struct Content {
-    pub key: Option<String>,
-    pub content_type: Option<String>,
-    pub headers: BTreeMap<String, String>,
-    /// The latest replies to attempts that failed.
-    pub replies: Vec<Reply>,
-    #[serde(skip)]
-    pub body: Option<Vec<u8>>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Reply {
-    pub at: Timestamp,
-    pub subscription: Uuid,
-    pub target: String,
-    pub status: Option<u16>,
-    pub reply: String,
-}
 
 /// Shows messages' personal data to operators.
 pub struct Contents {

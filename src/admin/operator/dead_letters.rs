@@ -3,39 +3,20 @@
 use std::{collections::HashMap, ops::RangeInclusive};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::{Search, Whose, subscriptions::find, typed};
+use super::subscriptions::find;
 use crate::{
+    admin::wire::{DeadLetterPage, Letter, Selection, Whose},
     model::{Actor, Channel, CursorRow, DeadLetter, DeadState, Page, PageQuery, Refusal, Sequence, Timestamp},
-    protocol::xroad::{ClientId, Explanation},
     rooms::progress,
     store::{Db, Operator, Result, Store, Tx},
 };
 
-/// One transaction takes no more than this, so that publishers are not held up.
+/// One transaction takes no more than this, so that publishers do not wait long.
 const PER_WRITE_MAX: usize = 500;
 const WRITES_AT_ONCE: usize = 16;
 
-/// Which dead letters are meant: those that match every field that is set.
-#[derive(Clone, Default, Deserialize)]
-pub struct Selection {
-    #[serde(default, deserialize_with = "typed")]
-    pub room: Option<ClientId>,
-    pub subscription: Option<Uuid>,
-    pub search: Option<Search>,
-    pub sequence: Option<Sequence>,
-    /// Spares those made later, such as while someone was being asked to confirm.
-    pub as_of: Option<Timestamp>,
-}
-
 impl Selection {
-    pub fn is_everything(&self) -> bool {
-        let is_searching = self.search.as_ref().is_some_and(|Search(text)| !text.is_empty());
-        self.room.is_none() && self.subscription.is_none() && self.sequence.is_none() && !is_searching
-    }
-
     fn sequences(&self) -> RangeInclusive<Sequence> {
         self.sequence.map_or(Sequence::ZERO..=Sequence::MAX, |only| only..=only)
     }
@@ -68,26 +49,25 @@ impl Selection {
     }
 }
 
-#[derive(Serialize)]
-pub struct Letter {
-    pub subscription: Uuid,
-    #[serde(flatten)]
-    pub whose: Whose,
-    #[serde(flatten)]
-    pub letter: DeadLetter,
-    pub explanation: Option<Explanation>,
-    #[serde(skip)]
-    key: String,
+impl Letter {
+    fn of(channel: &Channel, cursor: &CursorRow, letter: DeadLetter) -> Self {
+        Self {
+            subscription: cursor.public_id,
+            whose: Whose::of(channel, cursor),
+            first: letter.first,
+            last: letter.last,
+            count: letter.count,
+            message_id: letter.message_id,
+            state: letter.state,
+            reason: letter.reason.to_string(),
+            at: letter.at,
+            explanation: letter.reason.explain().map(Into::into),
+        }
+    }
 }
 
-pub struct DeadLetterPage {
-    pub page: Page<Letter>,
-    pub total: u64,
-    /// To select just these again, with none that came since.
-    pub as_of: Timestamp,
-}
-
-type Deed = fn(&mut Tx<'_>, &Channel, &CursorRow, &[DeadLetter]) -> Result<u64>;
+/// Acts on some of a cursor's dead letters, and returns on how many.
+type Operation = fn(&mut Tx<'_>, &Channel, &CursorRow, &[DeadLetter]) -> Result<u64>;
 
 /// Lists, replays and discards the dead letters of a [`Selection`].
 #[derive(Clone)]
@@ -108,22 +88,20 @@ impl DeadLetters {
             page.after.as_deref().map_or(Some((0, Sequence::ZERO)), parse).ok_or_else(unknown)?;
         let limit = page.limit()?;
         let read = self.store.read_aside(move |db| {
-            let (cursors, mut channels, mut letters) = (selection.cursors(db)?, HashMap::new(), Vec::new());
-            channels.extend(db.all_channels()?.into_iter().map(|channel| (channel.id, channel)));
+            let cursors = selection.cursors(db)?;
+            let channels: HashMap<_, _> = db.all_channels()?.into_iter().map(|channel| (channel.id, channel)).collect();
+            let mut letters = Vec::new();
             for (cursor, _) in cursors.iter().filter(|(cursor, _)| cursor.id.0 >= after_cursor) {
                 let Some(channel) = channels.get(&cursor.channel).filter(|_| letters.len() <= limit) else { break };
                 let from = if cursor.id.0 == after_cursor { after + 1 } else { Sequence::ZERO };
                 let found = selection.letters(db, cursor, from, limit + 1 - letters.len())?;
-                letters.extend(found.into_iter().map(|letter| Letter {
-                    subscription: cursor.public_id,
-                    whose: Whose::of(channel, cursor),
-                    explanation: letter.reason.explain(),
-                    key: format!("{}.{}", cursor.id.0, letter.first),
-                    letter,
-                }));
+                letters.extend(found.into_iter().map(|letter| (cursor.id, Letter::of(channel, cursor, letter))));
             }
+            let Page { items, next } =
+                Page::new(letters, limit, |(cursor, letter)| format!("{}.{}", cursor.0, letter.first));
             Ok(DeadLetterPage {
-                page: Page::new(letters, limit, |letter| letter.key.clone()),
+                dead_letters: items.into_iter().map(|(_, letter)| letter).collect(),
+                next,
                 total: cursors.iter().map(|(_, (count, _))| count).sum(),
                 as_of: cursors.iter().map(|(_, (_, newest))| *newest).max().unwrap_or_default(),
             })
@@ -133,7 +111,7 @@ impl DeadLetters {
 
     /// Returns how many are sent again. Those that have expired, or are on their way already, are left as they are.
     pub async fn replay(&self, operator: &Operator, selection: Selection) -> Result<u64> {
-        let replay: Deed = |tx, channel, cursor, letters| {
+        let replay: Operation = |tx, channel, cursor, letters| {
             let dead = letters.iter().filter(|letter| letter.state == DeadState::Dead && cursor.state.is_admitted());
             let sequences: Vec<_> = dead.map(|letter| letter.first).collect();
             progress::replay(tx, channel, cursor, &sequences, Actor::Operator).map(|()| sequences.len() as u64)
@@ -143,16 +121,16 @@ impl DeadLetters {
 
     /// Returns how many are gone.
     pub async fn discard(&self, operator: &Operator, selection: Selection) -> Result<u64> {
-        let discard: Deed = |tx, channel, cursor, letters| {
+        let discard: Operation = |tx, channel, cursor, letters| {
             progress::discard(tx, channel, cursor, letters, Actor::Operator).map(|()| letters.len() as u64)
         };
         self.for_each_selected(operator, selection, discard).await
     }
 
-    async fn for_each_selected(&self, operator: &Operator, selection: Selection, deed: Deed) -> Result<u64> {
+    async fn for_each_selected(&self, operator: &Operator, selection: Selection, operation: Operation) -> Result<u64> {
         let selected = selection.clone();
         let cursors = self.store.read_aside(move |db| selected.cursors(db)).await?;
-        let each = stream::iter(cursors).map(|(cursor, _)| self.for_each_of(operator, &selection, cursor, deed));
+        let each = stream::iter(cursors).map(|(cursor, _)| self.for_each_of(operator, &selection, cursor, operation));
         each.buffer_unordered(WRITES_AT_ONCE).try_fold(0, async |sum, count| Ok(sum + count)).await
     }
 
@@ -162,19 +140,21 @@ impl DeadLetters {
         operator: &Operator,
         selection: &Selection,
         cursor: CursorRow,
-        deed: Deed,
+        operation: Operation,
     ) -> Result<u64> {
-        let (id, mut next, mut done) = (cursor.id, Some(Sequence::ZERO), 0);
+        let id = cursor.id;
+        let mut next = Some(Sequence::ZERO);
+        let mut done = 0;
         while let Some(from) = next {
             let selection = selection.clone();
             let write = self.store.write_as(operator, move |tx| {
                 let Some(loaded) = tx.load_cursor(id)? else { return Ok((0, None)) };
                 let letters = selection.letters(tx, &loaded.cursor, from, PER_WRITE_MAX)?;
                 let next = letters.get(PER_WRITE_MAX - 1).map(|last| last.first + 1);
-                Ok((deed(tx, &loaded.channel, &loaded.cursor, &letters)?, next))
+                Ok((operation(tx, &loaded.channel, &loaded.cursor, &letters)?, next))
             });
-            let count;
-            (count, next) = write.await?;
+            let (count, rest) = write.await?;
+            next = rest;
             done += count;
         }
         Ok(done)

@@ -6,15 +6,17 @@ use std::{
 };
 
 use memchr::memmem;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{messages::locate, typed};
+use super::messages::locate;
 use crate::{
+    admin::wire::typed,
     model::{
         Entry, Event, Heading, Interval, MessageId, NodeId, PageQuery, Refusal, Sequence, Span, Timestamp, codec,
-        recipient,
+        recipient, schema::describe,
     },
     protocol::xroad::ClientId,
     store::{Db, LogFilter, LogKey, Operator, Result, Store},
@@ -103,7 +105,8 @@ pub struct LogSearch {
 
 impl LogQuery {
     pub fn prepare(self, db: &mut Db<'_>) -> Result<LogSearch> {
-        let (since, until) = (self.since.map(|When(at)| at), self.until.map(|When(at)| at));
+        let since = self.since.map(|When(at)| at);
+        let until = self.until.map(|When(at)| at);
         let mut filter = LogFilter { since, until, acts: self.acts, ..LogFilter::default() };
         filter.channel = self.room.as_ref().map(|room| db.room(room)).transpose()?.map(|room| room.id);
         let message = self.message.map(|id| locate(db, id)).transpose()?;
@@ -125,7 +128,8 @@ impl LogSearch {
             return Ok(None);
         }
         let entry = codec::decode(bytes)?;
-        let (record, query) = (&entry.record, &self.query);
+        let record = &entry.record;
+        let query = &self.query;
         let is_clients = |wanted: &ClientId| record.client.as_ref().is_some_and(|client| wanted.covers(client));
         let is_messages = |(id, sequence)| record.is_about(id, sequence);
         let is_match = query.client.as_ref().is_none_or(is_clients)
@@ -228,7 +232,9 @@ impl LogEntry {
     }
 }
 
-#[derive(Serialize)]
+describe!(LogEntry, { "type": "object", "required": ["node", "n", "at", "kind"] });
+
+#[derive(Serialize, JsonSchema)]
 pub struct LogPage {
     /// Newest first. There may be none, and yet a next page.
     pub records: Vec<LogEntry>,
@@ -261,15 +267,13 @@ impl MessageLog {
         query: LogQuery,
         page: PageQuery<String>,
     ) -> Result<LogPage> {
-        let ids = [query.room.as_ref(), query.client.as_ref()].into_iter().flatten().map(ClientId::to_string);
-        let ids = ids.chain(
-            [query.message.map(|id| id.0), query.subscription]
-                .iter()
-                .flatten()
-                .map(Uuid::to_string)
-                .collect::<Vec<_>>(),
-        );
-        let whose: String = ids.map(|id| format!(", of {id}")).collect();
+        let ids = [
+            query.room.as_ref().map(ClientId::to_string),
+            query.client.as_ref().map(ClientId::to_string),
+            query.message.map(|id| id.to_string()),
+            query.subscription.map(|id| id.to_string()),
+        ];
+        let whose: String = ids.iter().flatten().map(|id| format!(", of {id}")).collect();
         let found = self.scan(query, page.after.clone(), page.limit()?, true).await?;
         if let Some((newest, oldest)) = found.records.first().zip(found.records.last()) {
             let about =
@@ -289,11 +293,13 @@ impl MessageLog {
         let unknown = || Refusal::Invalid("`after` must be the `next` of the page before".into());
         let after = after.as_deref().map_or(Some(LogKey::END), parse_key).ok_or_else(unknown)?;
         let scan = self.store.read_aside(move |db| {
-            let (search, started) = (query.prepare(db)?, Instant::now());
-            let (mut records, mut next) = (Vec::new(), Some(after));
+            let search = query.prepare(db)?;
+            let started = Instant::now();
+            let mut records = Vec::new();
+            let mut next = Some(after);
             while let Some(after) = next.filter(|_| records.len() < limit) {
-                let stored;
-                (stored, next) = db.search_log(LogFilter { newest_first: true, ..search.filter }, after)?;
+                let (stored, rest) = db.search_log(LogFilter { newest_first: true, ..search.filter }, after)?;
+                next = rest;
                 for (index, record) in stored.iter().enumerate() {
                     records.extend(search.pick(&record.bytes, record.erasable.as_deref().filter(|_| with_erasable))?);
                     if records.len() == limit && index + 1 < stored.len() {

@@ -5,64 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
-
-use super::{Condition, Search};
 use crate::{
+    admin::wire::{Condition, DeliveryTrace, MessagePage, MessageTrace, TraceQuery},
     log::{Evidence, Gap, Lane, progress_towards},
     model::{
-        Channel, CursorRow, Failure, Heading, MessageId, Mode, Page, PageQuery, Refusal, Sequence, Timestamp,
+        Channel, CursorRow, Failure, Heading, MessageId, Mode, Page, PageQuery, Refusal, Sequence,
         history::{Delivery, DeliveryState, Progress, Step, StepKind},
     },
-    protocol::xroad::{ClientId, Explanation},
+    protocol::xroad::ClientId,
     store::{Db, Result, Store},
 };
-
-#[derive(Clone, Default, Deserialize)]
-pub struct TraceQuery {
-    pub search: Option<Search>,
-    pub subscription: Option<Uuid>,
-    pub state: Option<DeliveryState>,
-}
-
-/// One message across all subscribers.
-#[derive(Serialize)]
-pub struct MessageTrace {
-    #[serde(flatten)]
-    pub message: Heading,
-    pub kind: &'static str,
-    pub room: ClientId,
-    /// Retention has removed it, and only the log tells of it.
-    pub expired: bool,
-    /// The archived periods that may tell more of it, but are not in their folder.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<String>,
-    /// Over all subscribers, whatever the query.
-    pub totals: BTreeMap<DeliveryState, u64>,
-    pub deliveries: Vec<DeliveryTrace>,
-    pub next: Option<String>,
-}
-
-/// One message and one subscriber.
-#[derive(Serialize)]
-pub struct DeliveryTrace {
-    pub subscription: Uuid,
-    pub subscriber: ClientId,
-    pub target: String,
-    pub state: DeliveryState,
-    pub attempts: u64,
-    pub delivered: Option<Timestamp>,
-    /// Why it has not arrived.
-    pub why: Option<String>,
-    pub error: Option<String>,
-    pub explanation: Option<Explanation>,
-    /// The subscription's, unless it has ended.
-    pub condition: Option<Condition>,
-    pub timeline: Vec<Step>,
-    /// Steps left out of the middle of a long timeline.
-    pub steps_omitted: u64,
-}
 
 /// Lists messages and traces their deliveries. It never shows what they hold: see [`Contents`](super::Contents).
 pub struct Messages {
@@ -76,16 +28,19 @@ impl Messages {
     }
 
     /// A room's messages, newest first.
-    pub async fn list(&self, room: ClientId, page: PageQuery<Sequence>) -> Result<Page<Heading>> {
-        let (limit, before) = (page.limit()?, page.after.unwrap_or(Sequence::MAX));
+    pub async fn list(&self, room: ClientId, page: PageQuery<Sequence>) -> Result<MessagePage> {
+        let limit = page.limit()?;
+        let before = page.after.unwrap_or(Sequence::MAX);
         let read =
             self.store.read_aside(move |db| db.room(&room).and_then(|it| db.headings_before(it.id, before, limit + 1)));
-        Ok(Page::new(read.await?, limit, |message| message.sequence.to_string()))
+        let Page { items, next } = Page::new(read.await?, limit, |message| message.sequence.to_string());
+        Ok(MessagePage { messages: items.into_iter().map(Into::into).collect(), next })
     }
 
     /// The deliveries that need attention come first.
     pub async fn trace(&self, id: MessageId, query: TraceQuery, page: PageQuery<String>) -> Result<MessageTrace> {
-        let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
+        let limit = page.limit()?;
+        let after = page.after.unwrap_or_default();
         let read = self.store.read_aside(move |db| {
             let message = locate(db, id)?;
             Ok((db.channel(message.channel)?, progress_towards(db, &message)?, message))
@@ -109,14 +64,14 @@ impl Messages {
         let mut wanted: Vec<_> = wanted.map(|it| (key(&it), it)).filter(|(key, _)| *key > after).collect();
         wanted.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         let Page { items, next } = Page::new(wanted, limit, |(key, _)| key.clone());
-        let leg =
+        let trace =
             |(_, it): (_, Delivery)| DeliveryTrace::of(&channel, &message, cursors.get(&it.subscription).copied(), it);
-        let deliveries = items.into_iter().map(leg).collect();
+        let deliveries = items.into_iter().map(trace).collect();
         Ok(MessageTrace {
-            kind: channel.kind.word(),
+            kind: channel.kind.word().to_owned(),
             room: channel.name,
             expired: message.is_expired,
-            message,
+            message: message.into(),
             missing: missing.iter().map(Gap::to_string).collect(),
             totals,
             deliveries,
@@ -156,10 +111,10 @@ impl DeliveryTrace {
             attempts: delivery.attempts,
             delivered: delivery.delivered,
             why,
-            explanation: error.as_ref().and_then(Failure::explain),
+            explanation: error.as_ref().and_then(Failure::explain).map(Into::into),
             error: error.as_ref().map(Failure::to_string),
             condition,
-            timeline: delivery.steps,
+            timeline: delivery.steps.into_iter().map(Into::into).collect(),
             steps_omitted: delivery.steps_omitted,
         }
     }

@@ -1,13 +1,10 @@
 //! The whole installation at a glance: rooms, queues, bridges and nodes.
 
-use std::{cmp::Reverse, fmt};
+use std::cmp::Reverse;
 
-use serde::Serialize;
-
-use super::{Condition, SubscriptionStatus};
 use crate::{
-    model::{Channel, CursorRow, NodeId, Target, Timestamp, recipient},
-    protocol::xroad::ClientId,
+    admin::wire::{Condition, NodeStatus, SubscriptionStatus, Whose},
+    model::{Channel, CursorRow, Target},
     rooms::{
         Rooms,
         overview::{Gauged, RoomStatus, Survey},
@@ -19,25 +16,12 @@ use crate::{
 const QUEUES_MAX: usize = 100;
 const TROUBLED_MAX: usize = 6;
 
-/// Where a cursor reads, and for whom.
-#[derive(Serialize)]
-pub struct Whose {
-    /// `room`, `queue`, `replies` or `bridge`.
-    pub kind: &'static str,
-    /// The room, or the sender of the calls.
-    pub room: ClientId,
-    /// A queue's service, or a bridge's name.
-    pub label: Option<String>,
-    pub client: ClientId,
-    pub target: String,
-}
-
 impl Whose {
     pub(super) fn of(channel: &Channel, cursor: &CursorRow) -> Self {
         let target = cursor.target.as_str();
         let bridge = target.split_once(':').filter(|_| matches!(cursor.target, Target::Bridge(_)));
         Self {
-            kind: Self::kind_of(channel, cursor),
+            kind: Self::kind_of(channel, cursor).to_owned(),
             room: channel.name.clone(),
             label: bridge.map(|(_, name)| name).or(channel.kind.label()).map(str::to_owned),
             client: cursor.owner.clone(),
@@ -48,12 +32,6 @@ impl Whose {
     /// A bridge may read a room itself, or a hidden channel.
     pub(super) fn kind_of(channel: &Channel, cursor: &CursorRow) -> &'static str {
         if let Target::Bridge(_) = cursor.target { "bridge" } else { channel.kind.word() }
-    }
-}
-
-impl fmt::Display for Whose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&recipient(&self.client, &self.target))
     }
 }
 
@@ -68,15 +46,6 @@ pub struct Census {
     /// The worst of those that fail, are suspended or have dead letters, and how many there are.
     pub troubled: Vec<SubscriptionStatus>,
     pub troubled_total: usize,
-}
-
-#[derive(Serialize)]
-pub struct NodeStatus {
-    pub id: NodeId,
-    pub name: String,
-    pub started: Timestamp,
-    /// How many it pushes to.
-    pub subscriptions: usize,
 }
 
 /// Counts what the rooms, queues, bridges and nodes are doing.
@@ -95,7 +64,8 @@ impl Installation {
         if !self.store.is_shared() {
             return Ok(Vec::new());
         }
-        let (me, now) = (self.store.node(), self.store.write_within(Scope::Own, |tx| Ok(tx.now())).await?);
+        let me = self.store.node();
+        let now = self.store.write_within(Scope::Own, |tx| Ok(tx.now())).await?;
         let (nodes, holdings) = self.store.read_aside(move |db| Ok((db.live_nodes(me, now)?, db.holdings()?))).await?;
         let status = |Node { id, started, offer, .. }| {
             let subscriptions = holdings.iter().filter(|holding| holding.holder == Some(id)).count();
@@ -117,8 +87,12 @@ impl Installation {
 }
 
 fn census(db: &mut Db<'_>) -> Result<Census> {
-    let (channels, survey, mut census) = (db.all_channels()?, Survey::new(db)?, Census::default());
-    let (mut queues, mut bridges, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+    let channels = db.all_channels()?;
+    let survey = Survey::new(db)?;
+    let mut census = Census::default();
+    let mut queues = Vec::new();
+    let mut bridges = Vec::new();
+    let mut troubled = Vec::new();
     for channel in &channels {
         let cursors = survey.gauge(db, channel)?;
         match RoomStatus::of(db, channel, &cursors)? {
@@ -154,7 +128,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        admin::operator::{Action, DeadLetters, Selection, Subscriptions},
+        admin::{
+            operator::{Action, DeadLetters, Subscriptions},
+            wire::Selection,
+        },
         model::{ChannelKind, ChannelRules, Draft, StartAt},
         store::{Holder, Location, Role},
     };
@@ -164,8 +141,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&Location { state_dir: folder.path().into(), postgres: None }, |_, _| Ok(())).unwrap();
         let fill = store.write(|tx| {
-            let (sender, service) =
-                ("A/B/C/D".parse().unwrap(), "A/B/E/F/in".parse::<crate::protocol::xroad::ServiceId>().unwrap());
+            let sender = "A/B/C/D".parse().unwrap();
+            let service: crate::protocol::xroad::ServiceId = "A/B/E/F/in".parse().unwrap();
             let queue = (ChannelKind::Queue(service.clone()), Target::Service(service));
             for (kind, target) in [queue, (ChannelKind::Bridge("out".into()), Target::bridge("out"))] {
                 let channel = tx.put_channel(&sender, &kind, &ChannelRules::closed(Duration::MAX, None))?;

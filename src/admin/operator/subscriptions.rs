@@ -1,17 +1,11 @@
 //! Subscriptions as the operator sees them, and what the operator may do to one.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Search, Whose, typed};
 use crate::{
-    model::{
-        Actor, Change, Channel, CursorRow, Failure, Heading, Options, Page, PageQuery, Record, Refusal, Sequence,
-        StartAt, State, Timestamp,
-    },
-    protocol::xroad::{ClientId, Explanation},
+    admin::wire::{Condition, SubscriptionPage, SubscriptionQuery, SubscriptionStatus, Whose},
+    model::{Actor, Change, Channel, CursorRow, Failure, Page, PageQuery, Record, Refusal, Sequence, StartAt, State},
+    protocol::xroad::ClientId,
     rooms::{
         overview::{Gauged, Survey},
         progress,
@@ -22,32 +16,7 @@ use crate::{
     store::{Db, Impact, Operator, Result, Store, Tx},
 };
 
-/// A subscription's state, health and lag in one word. The most urgent comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Condition {
-    Failing,
-    Suspended,
-    Held,
-    Paused,
-    Pending,
-    Behind,
-    Current,
-    Rejected,
-    Revoked,
-}
-
 impl Condition {
-    pub const ALL: [Self; 9] = {
-        use Condition::*;
-        [Failing, Suspended, Held, Paused, Pending, Behind, Current, Rejected, Revoked]
-    };
-
-    /// Whether [`Action::Resume`] would set anything going.
-    pub fn can_resume(self) -> bool {
-        matches!(self, Self::Failing | Self::Suspended | Self::Paused)
-    }
-
     pub(super) fn of(channel: &Channel, cursor: &CursorRow, lag: u64) -> Self {
         match cursor.state {
             State::Active if channel.held => Self::Held,
@@ -67,42 +36,6 @@ impl Condition {
     }
 }
 
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Serialize)]
-pub struct SubscriptionStatus {
-    pub id: Uuid,
-    #[serde(flatten)]
-    pub whose: Whose,
-    pub state: State,
-    pub condition: Condition,
-    pub created: Timestamp,
-    #[serde(flatten)]
-    pub options: Options,
-    pub position: Sequence,
-    pub head: Sequence,
-    pub lag: u64,
-    /// The oldest message that waits for it.
-    pub next_message: Option<Heading>,
-    pub dead_letters: u64,
-    pub attempts: u32,
-    pub failing_since: Option<Timestamp>,
-    pub next_attempt: Option<Timestamp>,
-    pub last_error: Option<String>,
-    pub explanation: Option<Explanation>,
-    /// What a revocation has set aside.
-    pub revoked_backlog: Option<Withheld>,
-    /// After a seek: where it landed and why, if not where it was sent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub notice: Option<String>,
-    #[serde(skip)]
-    pub can_seek: bool,
-}
-
 impl SubscriptionStatus {
     pub(super) fn of(db: &mut Db<'_>, channel: &Channel, Gauged { cursor, lag, dead_letters }: Gauged) -> Result<Self> {
         let next = if lag > 0 { progress::next_due(db, &cursor)? } else { None };
@@ -110,7 +43,7 @@ impl SubscriptionStatus {
         Ok(Self {
             id: cursor.public_id,
             whose: Whose::of(channel, &cursor),
-            revoked_backlog: Withheld::of(db, channel, &cursor)?,
+            revoked_backlog: Withheld::of(db, channel, &cursor)?.map(Into::into),
             notice: None,
             condition: Condition::of(channel, &cursor, lag),
             state: cursor.state,
@@ -119,12 +52,16 @@ impl SubscriptionStatus {
             position: cursor.place.position,
             head: channel.head,
             lag,
-            next_message: next.map(|sequence| db.heading_at(channel.id, sequence)).transpose()?.flatten(),
+            next_message: next
+                .map(|sequence| db.heading_at(channel.id, sequence))
+                .transpose()?
+                .flatten()
+                .map(Into::into),
             dead_letters,
             attempts: outage.map_or(0, |outage| outage.attempts),
             failing_since: outage.map(|outage| outage.since),
             next_attempt: outage.filter(|_| cursor.state == State::Active).map(|it| it.at.plus(it.wait)),
-            explanation: cursor.health.last_error.as_ref().and_then(Failure::explain),
+            explanation: cursor.health.last_error.as_ref().and_then(Failure::explain).map(Into::into),
             last_error: cursor.health.last_error.as_ref().map(Failure::to_string),
             can_seek: require_rewindable(channel).is_ok(),
         })
@@ -136,18 +73,6 @@ impl SubscriptionStatus {
         let dead_letters = db.count_dead_letters(cursor.id)?;
         Self::of(db, &channel, Gauged { cursor, lag, dead_letters })
     }
-}
-
-#[derive(Clone, Default, Deserialize)]
-pub struct SubscriptionQuery {
-    #[serde(default, deserialize_with = "typed")]
-    pub room: Option<ClientId>,
-    pub kind: Option<String>,
-    pub search: Option<Search>,
-    pub condition: Option<Condition>,
-    /// Only those that fail, are suspended, or have dead letters.
-    #[serde(default)]
-    pub troubled: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -175,23 +100,22 @@ impl Subscriptions {
         Self { store }
     }
 
-    /// The most urgent first, and how many there are in all.
-    pub async fn list(
-        &self,
-        query: SubscriptionQuery,
-        page: PageQuery<String>,
-    ) -> Result<(Page<SubscriptionStatus>, u64)> {
-        let (limit, after) = (page.limit()?, page.after.unwrap_or_default());
+    /// The most urgent first.
+    pub async fn list(&self, query: SubscriptionQuery, page: PageQuery<String>) -> Result<SubscriptionPage> {
+        let limit = page.limit()?;
+        let after = page.after.unwrap_or_default();
         let read = self.store.read_aside(move |db| {
             let channels = match &query.room {
                 Some(room) => vec![db.room(room)?],
                 None => db.all_channels()?,
             };
-            let (survey, mut found) = (Survey::new(db)?, Vec::new());
+            let survey = Survey::new(db)?;
+            let mut found = Vec::new();
             for channel in &channels {
                 let label = format!("{} {}", channel.name, channel.kind);
                 for gauged in survey.gauge(db, channel)? {
-                    let (cursor, condition) = (&gauged.cursor, Condition::of(channel, &gauged.cursor, gauged.lag));
+                    let cursor = &gauged.cursor;
+                    let condition = Condition::of(channel, cursor, gauged.lag);
                     let is_troubled = Condition::is_troubled(channel, &gauged);
                     if query.search.as_ref().is_none_or(|search| search.finds_cursor(cursor))
                         && query.kind.as_ref().is_none_or(|kind| kind == Whose::kind_of(channel, cursor))
@@ -199,8 +123,9 @@ impl Subscriptions {
                         && (is_troubled || !query.troubled)
                     {
                         // Those that merely keep up or lag share a rank, or they would change pages as messages flow.
-                        let rank = (condition.min(Condition::Behind) as u8, u8::from(!is_troubled));
-                        let key = format!("{}{} {label} {} {}", rank.0, rank.1, cursor.owner, cursor.target.as_str());
+                        let rank = condition.min(Condition::Behind) as u8;
+                        let troubled_first = u8::from(!is_troubled);
+                        let key = format!("{rank}{troubled_first} {label} {} {}", cursor.owner, cursor.target.as_str());
                         found.push((key, channel, gauged));
                     }
                 }
@@ -210,7 +135,7 @@ impl Subscriptions {
             found.sort_unstable_by(|(one, ..), (other, ..)| one.cmp(other));
             let Page { items, next } = Page::new(found, limit, |(key, ..)| key.clone());
             let items = items.into_iter().map(|(_, channel, gauged)| SubscriptionStatus::of(db, channel, gauged));
-            Ok((Page { items: items.collect::<Result<_>>()?, next }, total))
+            Ok(SubscriptionPage { subscriptions: items.collect::<Result<_>>()?, next, total })
         });
         read.await
     }
@@ -219,7 +144,7 @@ impl Subscriptions {
         self.store.read_aside(move |db| SubscriptionStatus::load(db, id)).await
     }
 
-    /// Returns the subscription as it then stands.
+    /// Returns the subscription as it is afterwards.
     pub async fn act(&self, operator: &Operator, id: Uuid, action: Action) -> Result<SubscriptionStatus> {
         match action {
             Action::Pause => {
@@ -291,7 +216,9 @@ fn find_admitted(db: &mut Db<'_>, id: Uuid) -> Result<(Channel, CursorRow)> {
 
 fn set_state(tx: &mut Tx<'_>, channel: &Channel, cursor: &mut CursorRow, state: State) -> Result<()> {
     cursor.state = state;
-    cursor.health.outage.take_if(|_| state == State::Active);
+    if state == State::Active {
+        cursor.health.outage = None;
+    }
     tx.save_cursor(cursor, Impact::Revision)?;
     tx.log(&Record::of_change(channel, cursor, Change::Update, Actor::Operator)).map(drop)
 }

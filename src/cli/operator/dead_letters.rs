@@ -2,11 +2,14 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Consent, Remote, recipient, text, texts, with_query};
-use crate::{model::Sequence, protocol::xroad::ClientId};
+use super::{Call, Consent, Received, Remote};
+use crate::{
+    admin::wire::{DeadLetterPage, Discarded, Letter, Replayed, Selection, SelectionBody, word},
+    model::Sequence,
+    protocol::xroad::ClientId,
+};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -66,45 +69,44 @@ struct Chosen {
     all: bool,
 }
 
-impl Which {
-    fn fields(&self, more: &str, value: impl Into<Value>) -> Value {
-        let Self { room, subscription, search, sequence } = self;
-        json!({ "room": room, "subscription": subscription, "search": search, "sequence": sequence, more: value.into() })
+impl From<Which> for Selection {
+    fn from(Which { room, subscription, search, sequence }: Which) -> Self {
+        Self { room, subscription, search: search.map(Into::into), sequence, as_of: None }
     }
 }
 
 impl DeadLetters {
     pub async fn run(self) -> Result<()> {
-        let (remote, admin) = (&self.remote, self.remote.open()?);
+        let remote = &self.remote;
+        let admin = remote.open()?;
         match self.command.unwrap_or(Command::List(Which::default())) {
             Command::List(which) => {
                 let letters =
-                    admin.list(&with_query("dead-letters", &which.fields("limit", 1000))?, "dead_letters").await?;
+                    admin.list(Call::to("dead-letters").with(&Selection::from(which))?, "dead_letters").await?;
                 remote.print_list(&letters, ["SUBSCRIPTION", "RECIPIENT", "SEQUENCE", "STATE", "SINCE", "REASON"], row)
             }
             Command::Replay(Chosen { which, all }) => {
-                let answer: Value = admin.post("/api/v1/dead-letters/replay", &which.fields("all", all)).await?;
-                ensure!(answer["replayed"] != 0, "no dead letter that can be replayed matches");
-                remote.print(&answer, &format!("Replaying {} dead letter(s).", answer["replayed"]))
+                let body = SelectionBody { selection: which.into(), all };
+                let answer: Received<Replayed> = admin.post(&Call::to("dead-letters/replay"), &body).await?;
+                ensure!(answer.replayed != 0, "no dead letter that can be replayed matches");
+                remote.print(&answer, &format!("Replaying {} dead letter(s).", answer.replayed))
             }
             Command::Discard { chosen: Chosen { which, all }, consent } => {
-                let found: Value = admin.get(&with_query("dead-letters", &which.fields("limit", 1))?).await?;
-                ensure!(found["total"] != 0, "no dead letter matches");
-                consent.ask(&format!(
-                    "Discard {} dead letter(s), which their subscribers will then not get?",
-                    found["total"]
-                ))?;
-                let mut body = which.fields("all", all);
-                body["as_of"] = found["as_of"].clone();
-                let answer: Value = admin.post("/api/v1/dead-letters/discard", &body).await?;
-                remote.print(&answer, &format!("Discarded {} dead letter(s).", answer["discarded"]))
+                let selection = Selection::from(which);
+                let DeadLetterPage { total, as_of, .. } =
+                    admin.get(&Call::to("dead-letters").with(&selection)?.limit(1)).await?;
+                ensure!(total != 0, "no dead letter matches");
+                consent.ask(&format!("Discard {total} dead letter(s), which their subscribers will then not get?"))?;
+                // Those that are made while the question is open were not agreed to.
+                let body = SelectionBody { selection: Selection { as_of: Some(as_of), ..selection }, all };
+                let answer: Received<Discarded> = admin.post(&Call::to("dead-letters/discard"), &body).await?;
+                remote.print(&answer, &format!("Discarded {} dead letter(s).", answer.discarded))
             }
         }
     }
 }
 
-fn row(it: &Value) -> [String; 6] {
-    let range = if it["first"] == it["last"] { text(&it["first"]) } else { format!("{}-{}", it["first"], it["last"]) };
-    let [id, state, since, reason] = texts(it, ["subscription", "state", "at", "reason"]);
-    [id, recipient(&it["client"], &it["target"]), range, state, since, reason]
+fn row(it: &Letter) -> [String; 6] {
+    let range = if it.first == it.last { it.first.to_string() } else { format!("{}-{}", it.first, it.last) };
+    [it.subscription.to_string(), it.whose.to_string(), range, word(it.state), it.at.to_string(), it.reason.clone()]
 }

@@ -3,19 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
 use clap::{Args, Subcommand};
-use http::{HeaderMap, Method};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Remote, explain, items, recipient, text, texts, with_query};
+use super::{AdminApi, Call, Received, Remote, api::PAGE_MAX, explain, fact, or_dash};
 use crate::{
+    admin::wire::{
+        Content, DeliveryTrace, ForRecipient, InRoom, Message, MessagePage, MessageTrace, Reply, RoomList, RoomSummary,
+        TraceQuery, word,
+    },
     cli::{
         new_files::{Readers, write_new},
         terminal::{say, table},
     },
-    client::Client,
-    model::{MessageId, history::DeliveryState, printable, printable_json},
+    model::{MessageId, history::DeliveryState, printable, printable_json, recipient},
     protocol::xroad::ClientId,
 };
 
@@ -86,107 +88,156 @@ struct Save {
 
 impl Messages {
     pub async fn run(self) -> Result<()> {
-        let (remote, admin) = (&self.remote, self.remote.open()?);
+        let remote = &self.remote;
+        let admin = remote.open()?;
         match self.command.unwrap_or(Command::List { room: None, limit: LATEST }) {
             Command::List { room, limit } => list(remote, &admin, room, limit).await,
             Command::Show(show) => show.run(remote, &admin).await,
-            Command::Content { id } => content(remote, &admin.get(&format!("/api/v1/messages/{id}/content")).await?),
-            Command::Body(save) => save.run(remote, &admin, "body", &json!({})).await,
+            Command::Content { id } => content(remote, &admin.get(&Call::to(format!("messages/{id}/content"))).await?),
+            Command::Body(save) => save.run(remote, &admin, &save.call("body")).await,
             Command::Evidence { save, recipient } => {
-                save.run(remote, &admin, "evidence", &json!({ "recipient": recipient })).await
+                save.run(remote, &admin, &save.call("evidence").with(&ForRecipient { recipient })?).await
             }
         }
     }
 }
 
-async fn list(remote: &Remote, admin: &Client, only: Option<ClientId>, limit: usize) -> Result<()> {
+/// The API lists one room at a time, so it leaves the room out.
+#[derive(Deserialize)]
+struct Listed {
+    room: ClientId,
+    #[serde(flatten)]
+    message: Message,
+}
+
+async fn list(remote: &Remote, admin: &AdminApi, only: Option<ClientId>, limit: usize) -> Result<()> {
     let rooms = match only {
-        Some(room) => vec![json!(room)],
+        Some(room) => vec![room],
         None => {
-            items(&admin.get::<Value>("/api/v1/rooms").await?["rooms"]).iter().map(|room| room["id"].clone()).collect()
+            let RoomList::<RoomSummary> { rooms } = admin.get(&Call::to("rooms")).await?;
+            rooms.into_iter().map(|room| room.id).collect()
         }
     };
     let mut messages = Vec::new();
     for room in rooms {
-        let page: Value = admin.get(&with_query("messages", &json!({ "room": room, "limit": limit }))?).await?;
-        for mut message in items(&page["messages"]).iter().filter(|message| message.is_object()).cloned() {
-            message["room"] = room.clone();
-            messages.push(message);
+        let call = Call::to("messages").with(&InRoom { room: room.clone() })?.limit(limit);
+        let page: MessagePage<Map<String, Value>> = admin.get(&call).await?;
+        for mut message in page.messages {
+            message.insert("room".into(), room.as_str().into());
+            messages.push(Received::read(message.into())?);
         }
     }
-    let row = |it: &Value| texts(it, ["room", "sequence", "id", "published", "event_type", "size"]);
-    remote.print_list(&messages, ["ROOM", "SEQUENCE", "ID", "PUBLISHED", "EVENT TYPE", "BYTES"], row)
+    remote.print_list(&messages, ["ROOM", "SEQUENCE", "ID", "PUBLISHED", "EVENT TYPE", "BYTES"], message_row)
+}
+
+fn message_row(Listed { room, message }: &Listed) -> [String; 6] {
+    [
+        room.to_string(),
+        message.sequence.to_string(),
+        message.id.to_string(),
+        message.published.to_string(),
+        or_dash(message.event_type.as_ref()),
+        message.size.to_string(),
+    ]
 }
 
 impl Show {
-    async fn run(self, remote: &Remote, admin: &Client) -> Result<()> {
-        let query = json!({ "search": self.search, "state": self.state, "limit": 1000 });
-        let path = with_query(&format!("messages/{}", self.id), &query)?;
-        let mut message: serde_json::Map<String, Value> = admin.get(&path).await?;
-        if message.remove("next").is_some_and(|next| !next.is_null()) {
-            message.insert("deliveries".into(), admin.list(&path, "deliveries").await?.into());
-        }
-        let message = Value::Object(message);
-        let [sequence, room, published, publisher] = texts(&message, ["sequence", "room", "published", "publisher"]);
-        remote.print(&message, &format!("Message {sequence} of {room}, published {published} by {publisher}"))?;
-        for period in items(&message["missing"]).iter().filter_map(Value::as_str) {
+    async fn run(self, remote: &Remote, admin: &AdminApi) -> Result<()> {
+        let trace = self.read_all_pages(admin).await?;
+        let Message { sequence, published, publisher, .. } = &trace.message;
+        remote.print(&trace, &format!("Message {sequence} of {}, published {published} by {publisher}", trace.room))?;
+        for period in &trace.missing {
             eprintln!(
                 "warning: deliveries may be left out: {} are in an archive that was moved away",
                 printable(period)
             );
         }
-        let legs = items(&message["deliveries"]);
-        ensure!(self.search.is_none() || !legs.is_empty(), "no subscriber matches");
-        match (remote.json, self.search) {
-            (true, _) => Ok(()),
-            (false, Some(_)) => legs.iter().try_for_each(timeline),
-            (false, None) => {
-                let row = |leg: &Value| {
-                    let [state, attempts, at] = texts(leg, ["state", "attempts", "delivered"]);
-                    let why = text(if leg["error"].is_null() { &leg["why"] } else { &leg["error"] });
-                    [recipient(&leg["subscriber"], &leg["target"]), state, attempts, at, why]
-                };
-                say!("").and_then(|()| {
-                    table(["RECIPIENT", "STATE", "ATTEMPTS", "DELIVERED", "WHY NOT"], legs.iter().map(row))
-                })
-            }
+        ensure!(self.search.is_none() || !trace.deliveries.is_empty(), "no subscriber matches");
+        if remote.json {
+            return Ok(());
         }
+        if self.search.is_some() {
+            return trace.deliveries.iter().try_for_each(timeline);
+        }
+        say!("")?;
+        table(["RECIPIENT", "STATE", "ATTEMPTS", "DELIVERED", "WHY NOT"], trace.deliveries.iter().map(delivery_row))
+    }
+
+    /// As one answer, which has no `next`.
+    async fn read_all_pages(&self, admin: &AdminApi) -> Result<Received<MessageTrace>> {
+        let query = TraceQuery { search: self.search.clone().map(Into::into), subscription: None, state: self.state };
+        let call = || Call::to(format!("messages/{}", self.id)).with(&query);
+        let mut trace: Map<String, Value> = admin.get(&call()?.limit(PAGE_MAX)).await?;
+        if trace.remove("next").is_some_and(|next| !next.is_null()) {
+            let deliveries = admin.list::<DeliveryTrace>(call()?, "deliveries").await?;
+            trace.insert("deliveries".into(), deliveries.into_iter().map(|delivery| delivery.json).collect());
+        }
+        Received::read(trace.into())
     }
 }
 
-fn timeline(leg: &Value) -> Result<()> {
-    let words = |fields: &[&Value]| {
-        printable(&fields.iter().filter(|it| !it.is_null()).map(|it| text(it)).collect::<Vec<_>>().join("  "))
-    };
-    say!("\n{}: {}", printable(&recipient(&leg["subscriber"], &leg["target"])), words(&[&leg["state"], &leg["why"]]))?;
-    say!("  {:14}{}", "Subscription", words(&[&leg["subscription"]]))?;
-    explain(&leg["error"], &leg["explanation"])?;
-    for (index, step) in items(&leg["timeline"]).iter().enumerate() {
-        if let (2, Some(omitted @ 1..)) = (index, leg["steps_omitted"].as_u64()) {
-            say!("  ({omitted} more steps)")?;
+fn delivery_row(delivery: &DeliveryTrace) -> [String; 5] {
+    [
+        recipient(&delivery.subscriber, &delivery.target),
+        delivery.state.to_string(),
+        delivery.attempts.to_string(),
+        or_dash(delivery.delivered),
+        or_dash(delivery.error.as_ref().or(delivery.why.as_ref())),
+    ]
+}
+
+fn timeline(delivery: &DeliveryTrace) -> Result<()> {
+    let to = printable(&recipient(&delivery.subscriber, &delivery.target));
+    say!("\n{to}: {}", spaced([Some(delivery.state.to_string()), delivery.why.clone()]))?;
+    fact("Subscription", Some(delivery.subscription))?;
+    explain(delivery.error.as_deref(), delivery.explanation.as_ref())?;
+    for (index, step) in delivery.timeline.iter().enumerate() {
+        if index == 2 && delivery.steps_omitted > 0 {
+            say!("  ({} more steps)", delivery.steps_omitted)?;
         }
-        say!("  {}", words(&[&step["at"], &step["what"], &step["token"], &step["error"]]))?;
+        say!(
+            "  {}",
+            spaced([Some(step.at.to_string()), Some(word(step.what)), step.token.clone(), step.error.clone()])
+        )?;
     }
     Ok(())
 }
 
-fn content(remote: &Remote, content: &Value) -> Result<()> {
+/// Those of the parts that are there, on one line.
+fn spaced<const N: usize>(parts: [Option<String>; N]) -> String {
+    printable(&parts.into_iter().flatten().collect::<Vec<_>>().join("  "))
+}
+
+fn content(remote: &Remote, content: &Received<Content>) -> Result<()> {
     if remote.json {
-        return say!("{}", printable_json(content));
+        return say!("{}", printable_json(&content.json));
     }
-    let own = ["key", "content_type"].map(|name| [name.to_owned(), text(&content[name])]);
-    let headers = content["headers"].as_object().into_iter().flatten().map(|(name, value)| [name.clone(), text(value)]);
+    let own = [
+        ["key".to_owned(), or_dash(content.key.as_ref())],
+        ["content_type".to_owned(), or_dash(content.content_type.as_ref())],
+    ];
+    let headers = content.headers.iter().map(|(name, value)| [name.clone(), value.clone()]);
     table(["HEADER", "VALUE"], own.into_iter().chain(headers))?;
-    let reply = |reply: &Value| texts(reply, ["at", "target", "status", "reply"]);
-    say!("").and_then(|()| table(["AT", "FROM", "STATUS", "REPLY"], items(&content["replies"]).iter().map(reply)))
+    say!("")?;
+    let row = |it: &Reply| [it.at.to_string(), it.target.clone(), or_dash(it.status), it.reply.clone()];
+    table(["AT", "FROM", "STATUS", "REPLY"], content.replies.iter().map(row))
+}
+
+#[derive(Serialize)]
+struct Saved {
+    file: String,
+    bytes: usize,
 }
 
 impl Save {
-    async fn run(self, remote: &Remote, admin: &Client, what: &str, query: &Value) -> Result<()> {
-        let path = with_query(&format!("messages/{}/{what}", self.id), query)?;
-        let bytes = admin.send(Method::GET, &path, HeaderMap::new(), Bytes::new()).await?.body;
+    fn call(&self, what: &str) -> Call {
+        Call::to(format!("messages/{}/{what}", self.id))
+    }
+
+    async fn run(&self, remote: &Remote, admin: &AdminApi, call: &Call) -> Result<()> {
+        let bytes = admin.download(call).await?;
         write_new(&self.out, &bytes, Readers::Owner)?;
-        let file = self.out.display().to_string();
-        remote.print(&json!({ "file": file, "bytes": bytes.len() }), &format!("Wrote {} bytes to {file}.", bytes.len()))
+        let saved = Received::of(Saved { file: self.out.display().to_string(), bytes: bytes.len() })?;
+        remote.print(&saved, &format!("Wrote {} bytes to {}.", saved.bytes, saved.file))
     }
 }

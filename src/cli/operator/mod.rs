@@ -1,5 +1,6 @@
 //! The commands that go through the admin API, and how they reach it.
 
+mod api;
 mod dead_letters;
 mod messages;
 mod recovery;
@@ -9,19 +10,19 @@ mod subscriptions;
 mod tokens;
 
 use std::{
-    io::{self, IsTerminal},
+    fmt::Display,
     net::{Ipv4Addr, Ipv6Addr},
     path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
+pub use api::{AdminApi, Call, Received};
 use clap::Args;
 pub use dead_letters::DeadLetters;
 use http::header::AUTHORIZATION;
 pub use messages::Messages;
 pub use recovery::{ConfirmClock, Release};
 pub use requests::Requests;
-use serde_json::Value;
 pub use status::{Rooms, Status};
 pub use subscriptions::Subscriptions;
 pub use tokens::Tokens;
@@ -29,10 +30,10 @@ pub use tokens::Tokens;
 use super::{
     ConfigFile, DEFAULT_CONFIG,
     connection::{pins, read},
-    terminal::{say, table},
+    terminal::{Agreement, Prompt, say, table},
 };
 use crate::{
-    admin::Token,
+    admin::{Token, wire::Explanation},
     client::Client,
     model::{first_line, printable, printable_json},
     net::{
@@ -68,11 +69,15 @@ pub struct Remote {
 pub fn connect(file: &ConfigFile) -> Result<Client> {
     ensure!(std::env::var_os(ADMIN_URL).is_none(), "this works only on the server's own machine; unset {ADMIN_URL}");
     let token_file = std::env::var_os("MESSAGEROOM_TOKEN_FILE").map(PathBuf::from);
-    Remote { config: file.path.clone(), token_file, ..Remote::default() }.open()
+    Remote { config: file.path.clone(), token_file, ..Remote::default() }.client()
 }
 
 impl Remote {
-    fn open(&self) -> Result<Client> {
+    fn open(&self) -> Result<AdminApi> {
+        self.client().map(AdminApi)
+    }
+
+    fn client(&self) -> Result<Client> {
         ensure!(
             std::env::var_os(ADMIN_URL).is_none() || self.config.as_os_str() == DEFAULT_CONFIG,
             "both a configuration file and {ADMIN_URL} name a server; leave one out"
@@ -89,10 +94,8 @@ impl Remote {
                     Token::read(&store.state_dir)
                         .context("run this as root or the service's user, while the server is running")
                 };
-                (
-                    format!("{}://{admin}", if admin_has_tls { "https" } else { "http" }).parse()?,
-                    own_token.map_or_else(first, Ok)?,
-                )
+                let scheme = if admin_has_tls { "https" } else { "http" };
+                (format!("{scheme}://{admin}").parse()?, own_token.map_or_else(first, Ok)?)
             }
         };
         ensure!(url.is_tls() || url.is_loopback(), "the token would cross the network in the clear; use an https URL");
@@ -105,64 +108,40 @@ impl Remote {
         Ok(Client::new(Endpoint::new(url, None, server)?, AUTHORIZATION, credentials))
     }
 
-    fn print_list<const N: usize>(
+    fn print_list<T, const N: usize>(
         &self,
-        items: &[Value],
+        items: &[Received<T>],
         heading: [&str; N],
-        row: impl Fn(&Value) -> [String; N],
+        row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
         if self.json {
-            return items.iter().try_for_each(|item| say!("{}", printable_json(item)));
+            return items.iter().try_for_each(|item| say!("{}", printable_json(&item.json)));
         }
-        table(heading, items.iter().map(row))
+        table(heading, items.iter().map(|item| row(item)))
     }
 
     /// The answer as it is, or `words` about it.
-    fn print(&self, answer: &Value, words: &str) -> Result<()> {
-        say!("{}", if self.json { printable_json(answer) } else { printable(words) })
+    fn print<T>(&self, answer: &Received<T>, words: &str) -> Result<()> {
+        say!("{}", if self.json { printable_json(&answer.json) } else { printable(words) })
     }
 }
 
-/// `path` with those of the fields that are set, ready for one more.
-fn with_query(path: &str, fields: &Value) -> Result<String> {
-    let set = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let query = serde_urlencoded::to_string(set.map(|(name, value)| (name, text(value))).collect::<Vec<_>>())?;
-    Ok(format!("/api/v1/{path}?{query}&"))
+/// A table's cell.
+fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-fn text(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn texts<const N: usize>(object: &Value, fields: [&str; N]) -> [String; N] {
-    fields.map(|field| text(&object[field]))
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn recipient(client: &Value, target: &Value) -> String {
-    crate::model::recipient(text(client), &text(target))
+/// Prints a named value on a line of its own, if there is one.
+fn fact(name: &str, value: Option<impl Display>) -> Result<()> {
+    value.map_or(Ok(()), |value| say!("  {name:14}{}", printable(&value.to_string())))
 }
 
 /// Prints an error, and what the server made of it.
-fn explain(error: &Value, explanation: &Value) -> Result<()> {
-    let who = serde_json::from_value(explanation["who"].clone())
-        .ok()
-        .map(|who: crate::protocol::xroad::Party| who.to_string());
-    let lines = [
-        ("Error", error),
-        ("Meaning", &explanation["meaning"]),
-        ("Who acts", &who.into()),
-        ("How", &explanation["remedy"]),
-    ];
-    let mut lines = lines.iter().filter(|(_, value)| !value.is_null());
-    lines.try_for_each(|(name, value)| say!("  {name:14}{}", printable(&text(value))))
+fn explain(error: Option<&str>, explanation: Option<&Explanation>) -> Result<()> {
+    fact("Error", error)?;
+    fact("Meaning", explanation.map(|it| &it.meaning))?;
+    fact("Who acts", explanation.map(|it| it.who))?;
+    fact("How", explanation.map(|it| &it.remedy))
 }
 
 #[derive(Args)]
@@ -177,10 +156,8 @@ impl Consent {
         if self.yes {
             return Ok(());
         }
-        ensure!(io::stdin().is_terminal(), "nothing was done. {question} Add --yes to confirm");
-        eprint!("{} [y/N] ", printable(question));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was done");
+        let prompt = Prompt::open().with_context(|| format!("nothing was done. {question} Add --yes to confirm"))?;
+        ensure!(prompt.confirm(question, Agreement::Yes)?, "nothing was done");
         Ok(())
     }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Value, json};
 
-use super::{Consent, Remote, text};
+use super::{Call, Consent, Received, Remote, api::Empty};
+use crate::admin::wire::{self, ConfirmedClock, ReleaseWarning, Released};
 
 #[derive(Args)]
 #[command(
@@ -20,16 +20,16 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self) -> Result<()> {
-        let client = self.remote.open()?;
-        let outlook: Value = client.get("/api/v1/release").await?;
-        let warning = outlook["warning"].as_str();
-        if let Some(warning) = warning {
+        let admin = self.remote.open()?;
+        let call = Call::to("release");
+        let ReleaseWarning { warning } = admin.get(&call).await?;
+        if let Some(warning) = &warning {
             self.consent.ask(&format!("Take care: {warning}. Release all the same?"))?;
         }
-        let answer: Value = client.post("/api/v1/release", &json!({ "confirmed": warning.is_some() })).await?;
-        match answer["released"].as_u64() {
-            None | Some(0) => self.remote.print(&answer, "Nothing was held."),
-            Some(rooms) => self.remote.print(&answer, &format!("Deliveries go on in {rooms} room(s).")),
+        let answer: Received<Released> = admin.post(&call, &wire::Release { confirmed: warning.is_some() }).await?;
+        match answer.released {
+            0 => self.remote.print(&answer, "Nothing was held."),
+            rooms => self.remote.print(&answer, &format!("Deliveries go on in {rooms} room(s).")),
         }
     }
 }
@@ -44,7 +44,7 @@ pub struct ConfirmClock {
 
 impl ConfirmClock {
     pub async fn run(self) -> Result<()> {
-        let answer: Value = self.remote.open()?.post("/api/v1/confirm-clock", &json!({})).await?;
-        self.remote.print(&answer, &format!("The server now trusts its clock, which shows {}.", text(&answer["time"])))
+        let answer: Received<ConfirmedClock> = self.remote.open()?.post(&Call::to("confirm-clock"), &Empty {}).await?;
+        self.remote.print(&answer, &format!("The server now trusts its clock, which shows {}.", answer.time))
     }
 }

@@ -2,10 +2,14 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::{Remote, items, texts, with_query};
-use crate::protocol::xroad::ClientId;
+use super::{Call, Received, Remote};
+use crate::{
+    admin::wire::{Applicant, ClientInRoom, Decided, InRoom, RoomList, RoomSummary},
+    model::Timestamp,
+    protocol::xroad::ClientId,
+};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -48,24 +52,35 @@ impl Requests {
             Some(Command::Reject(about)) => (about, "reject", "Rejected"),
             Some(Command::Revoke(about)) => (about, "revoke", "Revoked"),
         };
-        let body = json!({ "room": room, "client": client });
-        let answer = self.remote.open()?.post(&format!("/api/v1/requests/{decision}"), &body).await?;
-        self.remote.print(&answer, &format!("{done} {client} in {room}."))
+        let words = format!("{done} {client} in {room}.");
+        let call = Call::to(format!("requests/{decision}"));
+        let answer: Received<Decided> = self.remote.open()?.post(&call, &ClientInRoom { room, client }).await?;
+        self.remote.print(&answer, &words)
     }
 }
 
+/// A request or an approval. The API lists those apart, and for one room at a time.
+#[derive(Serialize)]
+struct Row {
+    room: ClientId,
+    client: ClientId,
+    state: &'static str,
+    since: Timestamp,
+}
+
 async fn list(remote: &Remote) -> Result<()> {
-    let (admin, mut rows) = (remote.open()?, Vec::new());
-    let rooms: Value = admin.get("/api/v1/rooms").await?;
-    for room in items(&rooms["rooms"]).iter().filter(|room| room["requests"] == true) {
+    let admin = remote.open()?;
+    let RoomList::<RoomSummary> { rooms } = admin.get(&Call::to("rooms")).await?;
+    let mut rows = Vec::new();
+    for room in rooms.iter().filter(|room| room.requests) {
         for (list, state) in [("requests", "pending"), ("approvals", "approved")] {
-            for item in admin.list(&with_query(list, &json!({ "room": room["id"] }))?, list).await? {
-                rows.push(
-                    json!({ "room": room["id"], "client": item["client"], "state": state, "since": item["since"] }),
-                );
+            let call = Call::to(list).with(&InRoom { room: room.id.clone() })?;
+            for it in admin.list::<Applicant>(call, list).await? {
+                let row = Row { room: room.id.clone(), client: it.client.clone(), state, since: it.since };
+                rows.push(Received::of(row)?);
             }
         }
     }
-    let row = |row: &Value| texts(row, ["room", "client", "state", "since"]);
-    remote.print_list(&rows, ["ROOM", "CLIENT", "STATE", "SINCE"], row)
+    let cells = |row: &Row| [row.room.to_string(), row.client.to_string(), row.state.to_owned(), row.since.to_string()];
+    remote.print_list(&rows, ["ROOM", "CLIENT", "STATE", "SINCE"], cells)
 }

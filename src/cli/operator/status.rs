@@ -1,12 +1,12 @@
-//! `status`, `rooms` and `release`.
+//! `status` and `rooms`.
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use serde_json::Value;
 
-use super::{Remote, items, recipient, subscriptions, text, texts};
+use super::{Call, Received, Remote, or_dash, subscriptions};
 use crate::{
+    admin::wire::{self, NodeStatus, RoomList, RoomSummary, SubscriptionStatus},
     cli::terminal::{say, table},
     model::{printable, printable_json},
 };
@@ -25,74 +25,85 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self) -> Result<()> {
-        let status: Value =
-            self.remote.open()?.get("/api/v1/status").await.context("no status; is the server running?")?;
-        if self.remote.json { say!("{}", printable_json(&status)) } else { print(&status) }?;
-        let (alarms, troubled) = (items(&status["alarms"]).len(), status["troubled_total"].as_u64().unwrap_or(0));
-        ensure!(
-            !self.check || (alarms, troubled) == (0, 0),
-            "{alarms} alarm(s), and {troubled} subscription(s) in trouble"
-        );
+        let admin = self.remote.open()?;
+        let status: Received<wire::Status> =
+            admin.get(&Call::to("status")).await.context("no status; is the server running?")?;
+        if self.remote.json {
+            say!("{}", printable_json(&status.json))?;
+        } else {
+            print(&status)?;
+        }
+        let alarms = status.alarms.len();
+        let troubled = status.troubled_total;
+        let is_well = alarms == 0 && troubled == 0;
+        ensure!(!self.check || is_well, "{alarms} alarm(s), and {troubled} subscription(s) in trouble");
         Ok(())
     }
 }
 
-fn print(status: &Value) -> Result<()> {
-    table(ROOM_HEADING, items(&status["rooms"]).iter().map(room))?;
-    for (list, name) in [("queues", "QUEUE TO"), ("bridges", "BRIDGE")] {
-        let row = |it: &Value| {
-            let [kind, room, state, lag, dead] = texts(it, ["kind", "room", "condition", "lag", "dead_letters"]);
-            [
-                recipient(&it["client"], &it["target"]),
-                kind,
-                room,
-                state,
-                lag,
-                text(&it["next_message"]["published"]),
-                dead,
-            ]
-        };
+fn print(status: &wire::Status) -> Result<()> {
+    table(ROOM_HEADING, status.rooms.iter().map(room))?;
+    for (list, name) in [(&status.queues, "QUEUE TO"), (&status.bridges, "BRIDGE")] {
         let heading = [name, "KIND", "FROM", "STATE", "BACKLOG", "WAITING SINCE", "DEAD LETTERS"];
-        section(heading, items(&status[list]), row)?;
+        section(heading, list, queue_or_bridge)?;
     }
-    let node = |node: &Value| texts(node, ["name", "started", "subscriptions"]);
-    section(["NODE", "STARTED", "PUSHES TO"], items(&status["nodes"]), node)?;
-    let troubled = items(&status["troubled"]);
-    if !troubled.is_empty() {
-        say!("\nIn trouble ({} of {}; see `messageroom subscriptions`):", troubled.len(), status["troubled_total"])?;
-        table(subscriptions::HEADING, troubled.iter().map(subscriptions::row))?;
+    section(["NODE", "STARTED", "PUSHES TO"], &status.nodes, node)?;
+    if !status.troubled.is_empty() {
+        say!(
+            "\nIn trouble ({} of {}; see `messageroom subscriptions`):",
+            status.troubled.len(),
+            status.troubled_total
+        )?;
+        table(subscriptions::HEADING, status.troubled.iter().map(subscriptions::row))?;
     }
-    let alarms = items(&status["alarms"]);
-    say!("\n{}", if alarms.is_empty() { "No alarms." } else { "Alarms:" })?;
-    alarms.iter().try_for_each(|alarm| {
-        let [since, subject, message] = ["since", "subject", "message"].map(|field| printable(&text(&alarm[field])));
-        say!("  {since}  {subject}: {message}")
-    })
+    say!("\n{}", if status.alarms.is_empty() { "No alarms." } else { "Alarms:" })?;
+    for alarm in &status.alarms {
+        say!("  {}  {}: {}", alarm.since, printable(&alarm.subject), printable(&alarm.message))?;
+    }
+    Ok(())
 }
 
 /// Left out if it has no rows.
-fn section<const N: usize>(heading: [&str; N], items: &[Value], row: impl Fn(&Value) -> [String; N]) -> Result<()> {
-    if items.is_empty() { Ok(()) } else { say!("").and_then(|()| table(heading, items.iter().map(row))) }
+fn section<T, const N: usize>(heading: [&str; N], items: &[T], row: fn(&T) -> [String; N]) -> Result<()> {
+    if items.is_empty() {
+        return Ok(());
+    }
+    say!("")?;
+    table(heading, items.iter().map(row))
+}
+
+fn queue_or_bridge(it: &SubscriptionStatus) -> [String; 7] {
+    [
+        it.whose.to_string(),
+        it.whose.kind.clone(),
+        it.whose.room.to_string(),
+        it.condition.to_string(),
+        it.lag.to_string(),
+        or_dash(it.next_message.as_ref().map(|message| message.published)),
+        it.dead_letters.to_string(),
+    ]
+}
+
+fn node(node: &NodeStatus) -> [String; 3] {
+    [node.name.clone(), node.started.to_string(), node.subscriptions.to_string()]
 }
 
 const ROOM_HEADING: [&str; 8] =
     ["ROOM", "ACCESS", "PUBLISHED", "STORED", "SUBSCRIPTIONS", "BACKLOG", "WAITING SINCE", "DEAD LETTERS"];
 
-fn room(room: &Value) -> [String; 8] {
-    let notes = [("failing", "failing"), ("suspended", "suspended"), ("paused", "paused"), ("pending", "asking")];
-    let notes = notes
-        .iter()
-        .filter(|(field, _)| room[field].as_u64() > Some(0))
-        .map(|(field, word)| format!(", {} {word}", room[field]));
+fn room(room: &RoomSummary) -> [String; 8] {
+    let counts =
+        [(room.failing, "failing"), (room.suspended, "suspended"), (room.paused, "paused"), (room.pending, "asking")];
+    let notes = counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!(", {count} {word}"));
     [
-        text(&room["id"]),
-        format!("{}{}", text(&room["access"]), if room["held"] == true { ", held" } else { "" }),
-        text(&room["head"]),
-        format!("{} ({})", room["messages"], ByteSize(room["bytes"].as_u64().unwrap_or(0))),
-        format!("{}{}", room["subscriptions"], notes.collect::<String>()),
-        text(&room["backlog"]),
-        text(&room["oldest_waiting"]),
-        text(&room["dead_letters"]),
+        room.id.to_string(),
+        format!("{}{}", room.access, if room.held { ", held" } else { "" }),
+        room.head.to_string(),
+        format!("{} ({})", room.messages, ByteSize(room.bytes)),
+        format!("{}{}", room.subscriptions, notes.collect::<String>()),
+        room.backlog.to_string(),
+        or_dash(room.oldest_waiting),
+        room.dead_letters.to_string(),
     ]
 }
 
@@ -116,7 +127,7 @@ enum RoomsCommand {
 impl Rooms {
     pub async fn run(self) -> Result<()> {
         let (None | Some(RoomsCommand::List)) = self.command;
-        let answer: Value = self.remote.open()?.get("/api/v1/rooms").await?;
-        self.remote.print_list(items(&answer["rooms"]), ROOM_HEADING, room)
+        let RoomList { rooms } = self.remote.open()?.get(&Call::to("rooms")).await?;
+        self.remote.print_list(&rooms, ROOM_HEADING, room)
     }
 }

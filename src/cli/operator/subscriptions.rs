@@ -1,13 +1,12 @@
-//! `subscriptions`: seeing how each stands, and steering one.
+//! `subscriptions`: seeing the state of each, and steering one.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Consent, Remote, explain, recipient, text, texts, with_query};
+use super::{Call, Consent, Received, Remote, api::Empty, explain, fact, or_dash};
 use crate::{
-    admin::operator::Condition,
+    admin::wire::{Condition, Seek, Skip, SubscriptionQuery, SubscriptionStatus, word},
     cli::{member::start_at, terminal::say},
     model::{Sequence, printable},
     protocol::xroad::ClientId,
@@ -100,89 +99,92 @@ struct One {
 
 pub const HEADING: [&str; 7] = ["ID", "ROOM", "RECIPIENT", "STATE", "LAG", "DEAD LETTERS", "LAST ERROR"];
 
-pub fn row(it: &Value) -> [String; 7] {
-    let [id, room, state, lag, dead, error] =
-        texts(it, ["id", "room", "condition", "lag", "dead_letters", "last_error"]);
-    [id, room, recipient(&it["client"], &it["target"]), state, lag, dead, error]
+pub fn row(it: &SubscriptionStatus) -> [String; 7] {
+    [
+        it.id.to_string(),
+        it.whose.room.to_string(),
+        it.whose.to_string(),
+        it.condition.to_string(),
+        it.lag.to_string(),
+        it.dead_letters.to_string(),
+        or_dash(it.last_error.as_ref()),
+    ]
+}
+
+impl One {
+    fn itself(&self) -> Call {
+        Call::to(format!("subscriptions/{}", self.id))
+    }
+
+    fn action(&self, name: &str) -> Call {
+        Call::to(format!("subscriptions/{}/{name}", self.id))
+    }
 }
 
 impl Subscriptions {
     pub async fn run(self) -> Result<()> {
-        let (remote, admin) = (&self.remote, self.remote.open()?);
-        let read = async |id: Uuid| admin.get::<Value>(&format!("/api/v1/subscriptions/{id}")).await;
-        let (One { id }, action, body) = match self.command.unwrap_or(Command::List(List::default())) {
+        let remote = &self.remote;
+        let admin = remote.open()?;
+        let answer = match self.command.unwrap_or(Command::List(List::default())) {
             Command::List(List { room, search, state, troubled }) => {
                 let query =
-                    json!({ "room": room, "search": search, "condition": state, "troubled": troubled, "limit": 1000 });
-                return remote.print_list(
-                    &admin.list(&with_query("subscriptions", &query)?, "subscriptions").await?,
-                    HEADING,
-                    row,
-                );
+                    SubscriptionQuery { room, kind: None, search: search.map(Into::into), condition: state, troubled };
+                let found = admin.list(Call::to("subscriptions").with(&query)?, "subscriptions").await?;
+                return remote.print_list(&found, HEADING, row);
             }
-            Command::Show(One { id }) => return show(remote, &read(id).await?),
-            Command::Pause(one) => (one, "pause", json!({})),
-            Command::Resume(one) => (one, "resume", json!({})),
-            Command::Approve(one) => (one, "approve", json!({})),
-            Command::Reject(one) => (one, "reject", json!({})),
-            Command::Skip { one, sequence } => (one, "skip", json!({ "sequence": sequence })),
+            Command::Show(one) => admin.get(&one.itself()).await?,
+            Command::Pause(one) => admin.post(&one.action("pause"), &Empty {}).await?,
+            Command::Resume(one) => admin.post(&one.action("resume"), &Empty {}).await?,
+            Command::Approve(one) => admin.post(&one.action("approve"), &Empty {}).await?,
+            Command::Reject(one) => admin.post(&one.action("reject"), &Empty {}).await?,
+            Command::Reinstate(one) => admin.post(&one.action("reinstate"), &Empty {}).await?,
+            Command::Skip { one, sequence } => admin.post(&one.action("skip"), &Skip { sequence }).await?,
             Command::Seek { one, from, consent } => {
-                let it = read(one.id).await?;
-                let (who, lag) = (recipient(&it["client"], &it["target"]), &it["lag"]);
+                let SubscriptionStatus { whose, lag, .. } = admin.get(&one.itself()).await?;
                 consent.ask(&format!(
-                    "Move {who} to {from}? Of its {lag} waiting message(s), any before that are never sent."
+                    "Move {whose} to {from}? Of its {lag} waiting message(s), any before that are never sent."
                 ))?;
-                (one, "seek", json!({ "from": start_at(&from) }))
+                admin.post(&one.action("seek"), &Seek { from: start_at(&from) }).await?
             }
             Command::Revoke { one, consent } => {
-                consent.ask(&format!(
-                    "Revoke {}, and send it none of its backlog?",
-                    text(&read(one.id).await?["client"])
-                ))?;
-                (one, "revoke", json!({}))
+                let SubscriptionStatus { whose, .. } = admin.get(&one.itself()).await?;
+                consent.ask(&format!("Revoke {}, and send it none of its backlog?", whose.client))?;
+                admin.post(&one.action("revoke"), &Empty {}).await?
             }
-            Command::Reinstate(one) => (one, "reinstate", json!({})),
             Command::Dismiss { one, consent } => {
-                let it = read(one.id).await?;
+                let it: SubscriptionStatus = admin.get(&one.itself()).await?;
                 if let Some(backlog) = set_aside(&it) {
-                    consent
-                        .ask(&format!("Give up {backlog} of {} for good?", recipient(&it["client"], &it["target"])))?;
+                    consent.ask(&format!("Give up {backlog} of {} for good?", it.whose))?;
                 }
-                (one, "dismiss", json!({}))
+                admin.post(&one.action("dismiss"), &Empty {}).await?
             }
         };
-        show(remote, &admin.post(&format!("/api/v1/subscriptions/{id}/{action}"), &body).await?)
+        show(remote, &answer)
     }
 }
 
-fn set_aside(it: &Value) -> Option<String> {
-    let backlog = Some(&it["revoked_backlog"]).filter(|backlog| !backlog.is_null())?;
-    Some(format!("{} message(s) and {} dead letter(s)", backlog["messages"], backlog["dead_letters"]))
+fn set_aside(it: &SubscriptionStatus) -> Option<String> {
+    let backlog = it.revoked_backlog.as_ref()?;
+    Some(format!("{} message(s) and {} dead letter(s)", backlog.messages, backlog.dead_letters))
 }
 
-fn show(remote: &Remote, it: &Value) -> Result<()> {
-    remote.print(it, &format!("{} is {}.", recipient(&it["client"], &it["target"]), text(&it["condition"])))?;
+fn show(remote: &Remote, it: &Received<SubscriptionStatus>) -> Result<()> {
+    remote.print(it, &format!("{} is {}.", it.whose, it.condition))?;
     if remote.json {
         return Ok(());
     }
-    if let Some(notice) = it["notice"].as_str() {
+    if let Some(notice) = &it.notice {
         say!("It could not go that far back: {}.", printable(notice))?;
     }
-    let set_aside = json!(set_aside(it));
-    let facts = [
-        ("Id", &it["id"]),
-        ("Room", &it["room"]),
-        ("Mode", &it["mode"]),
-        ("Position", &it["position"]),
-        ("Waiting", &it["lag"]),
-        ("Next message", &it["next_message"]["id"]),
-        ("Dead letters", &it["dead_letters"]),
-        ("Set aside", &set_aside),
-        ("Failing since", &it["failing_since"]),
-        ("Next attempt", &it["next_attempt"]),
-    ];
-    for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_null()) {
-        say!("  {name:14}{}", printable(&text(value)))?;
-    }
-    explain(&it["last_error"], &it["explanation"])
+    fact("Id", Some(it.id))?;
+    fact("Room", Some(&it.whose.room))?;
+    fact("Mode", Some(word(it.options.mode)))?;
+    fact("Position", Some(it.position))?;
+    fact("Waiting", Some(it.lag))?;
+    fact("Next message", it.next_message.as_ref().map(|message| message.id))?;
+    fact("Dead letters", Some(it.dead_letters))?;
+    fact("Set aside", set_aside(it))?;
+    fact("Failing since", it.failing_since)?;
+    fact("Next attempt", it.next_attempt)?;
+    explain(it.last_error.as_deref(), it.explanation.as_ref())
 }

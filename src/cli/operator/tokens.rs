@@ -1,14 +1,14 @@
 //! `tokens`: making and revoking the admin listener's tokens.
 
 use anyhow::Result;
-use bytes::Bytes;
 use clap::{Args, Subcommand};
-use http::{HeaderMap, Method};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
 
-use super::{Remote, items, text, texts};
-use crate::{client, store::Role};
+use super::{Call, Received, Remote};
+use crate::{
+    admin::wire::{MadeToken, NewToken, RevokedToken, TokenList, TokenSummary},
+    store::Role,
+};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -43,22 +43,26 @@ enum Command {
 
 impl Tokens {
     pub async fn run(self) -> Result<()> {
-        let (remote, admin) = (&self.remote, self.remote.open()?);
+        let remote = &self.remote;
+        let admin = remote.open()?;
         match self.command.unwrap_or(Command::List) {
             Command::List => {
-                let answer: Value = admin.get("/api/v1/tokens").await?;
-                let row = |token: &Value| texts(token, ["name", "role", "created", "created_by"]);
-                remote.print_list(items(&answer["tokens"]), ["NAME", "ROLE", "CREATED", "BY"], row)
+                let TokenList { tokens } = admin.get(&Call::to("tokens")).await?;
+                remote.print_list(&tokens, ["NAME", "ROLE", "CREATED", "BY"], row)
             }
             Command::Create { name, role } => {
-                let made: Value = admin.post("/api/v1/tokens", &json!({ "name": name, "role": role })).await?;
-                remote.print(&made, &text(&made["token"]))
+                let made: Received<MadeToken> = admin.post(&Call::to("tokens"), &NewToken { name, role }).await?;
+                remote.print(&made, &made.token)
             }
             Command::Revoke { name } => {
-                let path = format!("/api/v1/tokens/{}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
-                let answer = admin.send(Method::DELETE, &path, HeaderMap::new(), Bytes::new()).await?;
-                remote.print(&client::json(&answer)?, &format!("Revoked the token {name}."))
+                let call = Call::to(format!("tokens/{}", utf8_percent_encode(&name, NON_ALPHANUMERIC)));
+                let answer: Received<RevokedToken> = admin.delete(&call).await?;
+                remote.print(&answer, &format!("Revoked the token {name}."))
             }
         }
     }
+}
+
+fn row(token: &TokenSummary) -> [String; 4] {
+    [token.name.clone(), token.role.to_string(), token.created.to_string(), token.created_by.clone()]
 }
