@@ -35,7 +35,7 @@ impl Health {
             return Err("stopping".into());
         }
         let disk = self
-            .rooms
+            .store
             .check_space(0)
             .map_err(|_| "publishing is refused: free space is below min-free-space".to_owned());
         let store = match timeout(PROBE_TIMEOUT, self.store.write_within(Scope::Own, |tx| tx.is_held())).await {

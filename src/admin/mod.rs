@@ -29,7 +29,7 @@ use wire::SealStatus;
 use crate::{
     log::Evidence,
     net::inbound::Tls,
-    rooms::Rooms,
+    rooms::{Access, Recovery, Rooms},
     store::{self, Operator, Store},
     telemetry::alarms::{Alarms, Subject},
 };
@@ -44,6 +44,8 @@ pub struct Settings {
 pub struct Admin {
     store: Store,
     rooms: Rooms,
+    access: Access,
+    recovery: Recovery,
     installation: operator::Installation,
     subscriptions: operator::Subscriptions,
     dead_letters: operator::DeadLetters,
@@ -71,6 +73,8 @@ impl Admin {
         let Health { store, rooms, evidence, alarms, .. } = health.clone();
         Arc::new(Self {
             tokens: tokens::Tokens::new(first, store.clone()),
+            access: Access::new(store.clone()),
+            recovery: Recovery::new(store.clone()),
             installation: operator::Installation::new(store.clone(), rooms.clone()),
             subscriptions: operator::Subscriptions::new(store.clone()),
             dead_letters: operator::DeadLetters::new(store.clone()),
@@ -122,7 +126,7 @@ impl Admin {
 
     /// Returns how many rooms were held.
     async fn release(&self, operator: &Operator, is_confirmed: bool) -> store::Result<usize> {
-        let released = self.rooms.release(operator, is_confirmed).await?;
+        let released = self.recovery.release(operator, is_confirmed).await?;
         self.alarms.clear(&Subject::Restore);
         Ok(released)
     }

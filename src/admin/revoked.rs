@@ -17,14 +17,14 @@ impl Admin {
     pub async fn watch_revocations(&self) {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            self.mind_revocations().await;
+            self.update_revocation_alarms().await;
         }
     }
 
-    pub async fn mind_revocations(&self) {
+    pub async fn update_revocation_alarms(&self) {
         // One look at a time, or an older one could raise again what a newer one has cleared.
         let _turn = self.revocations_turn.lock().await;
-        match self.rooms.revocation_alarms().await {
+        match self.access.revocation_alarms().await {
             Ok(alarms) => {
                 let is_over = |id: &Uuid| alarms.iter().all(|(active, _)| active != id);
                 self.alarms.clear_where(|subject| matches!(subject, Subject::Revoked(id) if is_over(id)));
@@ -39,7 +39,7 @@ impl Admin {
     pub(super) async fn act(&self, operator: &Operator, id: Uuid, action: Action) -> Result<SubscriptionStatus> {
         let status = self.subscriptions.act(operator, id, action).await?;
         if matches!(action, Action::Reinstate | Action::Dismiss) {
-            self.mind_revocations().await;
+            self.update_revocation_alarms().await;
         }
         Ok(status)
     }

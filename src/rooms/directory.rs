@@ -23,7 +23,7 @@ pub struct Configured<T> {
 
 #[derive(Clone)]
 pub struct Rooms {
-    pub(super) store: Store,
+    store: Store,
     settings: Arc<ArcSwap<Settings>>,
     /// What the store has. Locked while that changes, so that old settings cannot overwrite a reload's.
     offered: Arc<tokio::sync::Mutex<Option<Offer>>>,

@@ -4,7 +4,6 @@
 
 pub mod access;
 mod directory;
-mod forwarding;
 pub mod overview;
 mod preview;
 mod publishing;

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde::Serialize;
-
 use super::view::lag;
 use crate::{
     model::{Channel, ChannelId, CursorId, CursorRow, Sequence, State, Timestamp},
@@ -14,9 +12,7 @@ use crate::{
 /// A filter's true lag takes a scan. Past this many in one channel, whatever waits is counted.
 const SCANS_MAX: usize = 64;
 
-#[derive(Serialize)]
 pub struct RoomStatus {
-    #[serde(skip)]
     pub channel: ChannelId,
     pub id: ClientId,
     pub access: &'static str,
@@ -29,7 +25,6 @@ pub struct RoomStatus {
     pub bytes: u64,
     pub held: bool,
     pub subscriptions: u64,
-    #[serde(skip)]
     pub healthy: u64,
     pub failing: u64,
     pub suspended: u64,

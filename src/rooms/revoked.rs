@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
 use uuid::Uuid;
 
 use super::progress;
@@ -22,14 +21,12 @@ const SCANS_MAX: usize = 256;
 const ALARMS_MAX: usize = 100;
 
 /// What a subscription would get back.
-#[derive(Serialize)]
 pub struct Withheld {
     pub messages: u64,
     pub dead_letters: u64,
     /// These cannot be sent any more.
     pub expired: u64,
     /// Whether its owner is out, and an operator can let it in.
-    #[serde(skip)]
     pub needs_approval: bool,
 }
 

@@ -85,7 +85,7 @@ impl Reloader {
             );
         }
         self.warn_of_expiries(config);
-        self.admin.mind_revocations().await;
+        self.admin.update_revocation_alarms().await;
         Ok(())
     }
 

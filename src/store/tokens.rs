@@ -23,7 +23,7 @@ pub enum Role {
 }
 
 /// Whoever has shown a valid token.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Holder {
     pub name: Arc<str>,
     pub role: Role,
@@ -50,9 +50,7 @@ impl Deref for Operator {
     }
 }
 
-#[derive(Serialize)]
 pub struct NamedToken {
-    #[serde(flatten)]
     pub holder: Holder,
     pub created: Timestamp,
     pub created_by: String,

@@ -10,10 +10,15 @@ use http::Method;
 use serde_json::{Map, Value};
 
 use super::{Answer, DOCUMENT};
-use crate::{model::Refusal, net::inbound::read_json, store::Holder};
+use crate::{
+    model::Refusal,
+    net::inbound::{note_route, read_json},
+    store::Holder,
+};
 
 /// `path` is the route as the document spells it. Each body's type refuses unknown fields by itself.
 pub async fn refuse_the_rest(State(path): State<&'static str>, request: Request, next: Next) -> Answer<Response> {
+    note_route(path);
     let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
     let operation = &DOCUMENT["paths"][path][method.as_str().to_lowercase()];
     // A token without the role is told that first.

@@ -76,7 +76,7 @@ pub async fn history(admin: Shared, uri: Uri) -> Answer<Json<RoomHistory>> {
 }
 
 pub async fn release_warning(admin: Shared, _: Operator) -> Answer<Json<ReleaseWarning>> {
-    Ok(Json(ReleaseWarning { warning: admin.rooms.release_warning().await? }))
+    Ok(Json(ReleaseWarning { warning: admin.recovery.release_warning().await? }))
 }
 
 pub async fn release(admin: Shared, operator: Operator, body: Body) -> Answer<Json<Released>> {

@@ -62,7 +62,7 @@ pub async fn dismiss(admin: Shared, operator: Operator, At(id): At<Uuid>) -> Sta
 
 pub async fn decide_by_id(admin: Shared, operator: Operator, At((id, decision)): At<(Uuid, Decision)>) -> Status {
     let (room, client) = admin.subscriptions.room_and_owner(id).await?;
-    admin.rooms.decide(&operator, &*admin.rooms.room(&room)?, client, decision).await?;
+    admin.access.decide(&operator, &*admin.rooms.room(&room)?, client, decision).await?;
     Ok(Json(admin.subscriptions.status(id).await?))
 }
 
@@ -73,7 +73,7 @@ pub async fn decide(
     body: Body,
 ) -> Answer<Json<Decided>> {
     let ClientInRoom { room, client } = read_json(body).await?;
-    admin.rooms.decide(&operator, &*admin.rooms.room(&room)?, client.clone(), decision).await?;
+    admin.access.decide(&operator, &*admin.rooms.room(&room)?, client.clone(), decision).await?;
     Ok(Json(Decided { room, client, decision }))
 }
 
@@ -83,13 +83,13 @@ fn room_in(admin: &Admin, query: &Fields) -> Result<Arc<Room>, Refusal> {
 
 pub async fn requests(admin: Shared, uri: Uri) -> Answer<Json<RequestPage>> {
     let query = Fields::of(&uri);
-    let Page { items, next } = admin.rooms.requests(&*room_in(&admin, &query)?, query.parse()?).await?;
+    let Page { items, next } = admin.access.requests(&*room_in(&admin, &query)?, query.parse()?).await?;
     Ok(Json(RequestPage { requests: items, next }))
 }
 
 pub async fn approvals(admin: Shared, uri: Uri) -> Answer<Json<ApprovalPage>> {
     let query = Fields::of(&uri);
-    let Page { items, next } = admin.rooms.approvals(&*room_in(&admin, &query)?, query.parse()?).await?;
+    let Page { items, next } = admin.access.approvals(&*room_in(&admin, &query)?, query.parse()?).await?;
     Ok(Json(ApprovalPage { approvals: items, next }))
 }
 

@@ -32,11 +32,11 @@ pub async fn list(admin: Shared, visit: Visit) -> Page {
     let mut rooms = Vec::new();
     for room in settings.rooms.values().filter(|it| it.rules.requests && (only.is_empty() || it.id.as_str() == only)) {
         // Those who wait are not paged: each decision brings up the next.
-        let waiting = admin.rooms.requests(room, PageQuery::default()).await?;
+        let waiting = admin.access.requests(room, PageQuery::default()).await?;
         rooms.push(RoomAccess {
             id: room.id.clone(),
             waiting,
-            approved: admin.rooms.approvals(room, visit.page()?).await?,
+            approved: admin.access.approvals(room, visit.page()?).await?,
         });
     }
     rooms.sort_by_key(|room| room.waiting.items.is_empty());
@@ -54,6 +54,6 @@ pub async fn decide(admin: Shared, act: Act) -> Page {
             "Revoked"
         }
     };
-    let decided = admin.rooms.decide(&act.operator, &*admin.rooms.room(&room)?, client.clone(), decision).await;
+    let decided = admin.access.decide(&act.operator, &*admin.rooms.room(&room)?, client.clone(), decision).await;
     Ok(act.finish(decided.map(|()| format!("{done} {client} in {room}."))))
 }

@@ -58,7 +58,7 @@ pub async fn page(admin: Shared, visit: Visit) -> Page {
 }
 
 pub async fn release(admin: Shared, act: Act) -> Page {
-    let consequence = match admin.rooms.release_warning().await? {
+    let consequence = match admin.recovery.release_warning().await? {
         Some(warning) => format!("Take care: {warning}. Put those right first."),
         None => "What was erased, withdrawn or revoked after the backup stays so.".into(),
     };

@@ -133,7 +133,7 @@ mod tests {
             wire::Selection,
         },
         model::{ChannelKind, ChannelRules, Draft, StartAt},
-        store::{Holder, Location, Role},
+        store::{Admitted, Holder, Location, Role},
     };
 
     #[tokio::test]
@@ -148,7 +148,10 @@ mod tests {
                 let channel = tx.put_channel(&sender, &kind, &ChannelRules::closed(Duration::MAX, None))?;
                 tx.put_cursor(&channel, &sender, &target, crate::model::Sequence::ZERO)?;
                 let envelope = serde_json::from_str(r#"{"publisher":"A/B/C/D","headers":{}}"#)?;
-                tx.append(channel, &[Draft { envelope, body: "1".into(), idempotency_key: None }], None)?;
+                tx.append(
+                    channel,
+                    &[Admitted::unchecked(Draft { envelope, body: "1".into(), idempotency_key: None })],
+                )?;
             }
             Ok(())
         });
