@@ -7,8 +7,8 @@ info:
   description: >-
     For operators. Any token may call what is tagged `viewer`. What is tagged `admin` changes something or shows
     personal data, needs a token with that role, and is logged with the token's name. A list's `next` is the `after`
-    of its next page. A query parameter that is blank counts as absent. A query parameter, a field or a value that is
-    not described here gets 400.
+    of its next page. A query parameter, a field or a value that is not described here gets 400. So does a blank query
+    parameter other than `after`.
 servers:
   - url: /api/v1
 security:
