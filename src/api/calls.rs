@@ -128,8 +128,11 @@ impl Api {
                     "the operator has erased the call or its reply",
                 ));
             }
-            None if call.is_too_late() => Reply::too_late(),
-            None => Reply::not_delivered(call.last_error.as_deref().unwrap_or("the operator skipped the call")),
+            None if call.is_too_late() => Reply::too_late(call.attempts > 0),
+            None => Reply::not_delivered(
+                call.last_error.as_deref().unwrap_or("the operator skipped the call"),
+                call.attempts > 0,
+            ),
         };
         let mut response = relayed(id, reply, false);
         response.headers_mut().insert(header::KIND, HeaderValue::from_static("reply"));

@@ -397,7 +397,7 @@ components:
         location: { type: string, description: Where its reply is kept. }
         state: { type: string, enum: [pending, delivered, dead, skipped, erased] }
         ahead: { type: integer, description: The calls before it in its queue. }
-        attempts: { type: integer, description: "The queue's, in the outage under way." }
+        attempts: { type: integer, description: "While it is pending, the queue's in the outage under way. After that, its own." }
         last_error: { type: string, nullable: true }
         deadline: { type: string, format: date-time, nullable: true }
         status: { type: integer, nullable: true, description: That of the reply. }

@@ -10,10 +10,10 @@ use uuid::Uuid;
 use crate::{
     model::{
         Channel, ChannelKind, DeadState, Failure, MessageId, Refusal, Sequence, Target, Timestamp, batch::Limits,
-        call::Reply,
+        call::Reply, codec, history::MessageHistory,
     },
     protocol::xroad::{ClientId, ServiceId},
-    store::{Db, Found, Result, Store, Wanted},
+    store::{Db, Found, LogFilter, LogKey, Result, Store, Wanted},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -36,8 +36,8 @@ pub struct CallStatus {
     pub state: CallState,
     /// Calls in the queue before it.
     ahead: u64,
-    /// The queue's, in the outage under way.
-    attempts: u32,
+    /// While it is pending, the queue's in the outage under way. After that its own, each of which may have arrived.
+    pub attempts: u64,
     pub last_error: Option<String>,
     #[serde(skip)]
     failure: Option<Failure>,
@@ -93,6 +93,8 @@ impl CallStatus {
             _ => (CallState::Skipped, None),
         };
         let is_pending = state == CallState::Pending;
+        let queue_attempts = cursor.health.outage.map_or(0, |outage| outage.attempts.into());
+        let attempts = if is_pending { queue_attempts } else { times_sent(db, id)? };
         Ok(Self {
             id,
             correlation_id: call.correlation_id(),
@@ -100,7 +102,7 @@ impl CallStatus {
             location: format!("/calls/{id}"),
             state,
             ahead: ahead.unwrap_or(0),
-            attempts: cursor.health.outage.filter(|_| is_pending).map_or(0, |outage| outage.attempts),
+            attempts,
             last_error: failure.as_ref().map(if is_pending { Failure::for_subscriber } else { Failure::to_string }),
             failure,
             deadline,
@@ -162,4 +164,15 @@ impl Replies {
             _ => Err(Refusal::Conflict("the stored reply is damaged; tell the operator".into()).into()),
         }
     }
+}
+
+/// As far as the database's log tells.
+fn times_sent(db: &mut Db<'_>, id: MessageId) -> Result<u64> {
+    let call = db.heading(id)?.ok_or(Refusal::NoMessage)?;
+    let (records, _) = db.search_log(LogFilter::about(call.channel, call.sequence), LogKey::START)?;
+    let mut history = MessageHistory::new(call);
+    for record in records {
+        history.enter(&codec::decode(&record.bytes)?);
+    }
+    Ok(history.sent().map(|delivery| delivery.attempts).sum())
 }

@@ -42,8 +42,9 @@ impl Cursor<'_> {
         let Some(call) = self.call_in(batch) else { return };
         let record = self.record(Failure::DeadlinePassed.dead_letters(1)).about(call.sequence, call.sequence);
         self.settle(Settled::Outcome(Box::new(record)));
+        let was_sent = batch.is_replay || self.row.health.outage.is_some();
         self.pass(batch, Some(&Failure::DeadlinePassed));
-        self.keep(call, &Reply::too_late());
+        self.keep(call, &Reply::too_late(was_sent));
     }
 
     /// Stores the reply in the same write that passes the call.
@@ -51,7 +52,7 @@ impl Cursor<'_> {
         let Some(call) = self.call_in(batch).filter(|_| matches!(verdict, Verdict::Delivered | Verdict::Dead)) else {
             return;
         };
-        let failure = || Reply::not_delivered(&report.told().unwrap_or_default());
+        let failure = || Reply::not_delivered(&report.told().unwrap_or_default(), true);
         self.keep(call, &report.answer.clone().unwrap_or_else(failure));
     }
 

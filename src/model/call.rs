@@ -66,12 +66,14 @@ impl Reply {
         Self { status, headers: HeaderMap::from_iter(headers), body: body.to_string().into(), is_delivered: false }
     }
 
-    pub fn too_late() -> Self {
-        Self::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", &Failure::DeadlinePassed.to_string())
+    /// `was_sent` tells whether any attempt was made, since one without an answer may have arrived.
+    pub fn too_late(was_sent: bool) -> Self {
+        let message = with_doubt(&Failure::DeadlinePassed.to_string(), was_sent);
+        Self::failure(StatusCode::GATEWAY_TIMEOUT, "Server.DeadlinePassed", &message)
     }
 
-    pub fn not_delivered(reason: &str) -> Self {
-        Self::failure(StatusCode::BAD_GATEWAY, "Server.NotDelivered", reason)
+    pub fn not_delivered(reason: &str, was_sent: bool) -> Self {
+        Self::failure(StatusCode::BAD_GATEWAY, "Server.NotDelivered", &with_doubt(reason, was_sent))
     }
 
     /// The channel that keeps it. A 202 only promises the reply, so it is not pushed.
@@ -128,4 +130,8 @@ impl Reply {
         let is_delivered = Self::tells_of_delivery(envelope);
         Some(Self { status, headers, body: body.clone(), is_delivered })
     }
+}
+
+fn with_doubt(reason: &str, was_sent: bool) -> String {
+    if was_sent { format!("{reason}; it was sent, so the provider may have acted on it") } else { reason.to_owned() }
 }

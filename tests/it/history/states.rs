@@ -121,7 +121,25 @@ async fn a_call_that_was_skipped_on_its_way_but_arrived_gets_its_reply() {
     eventually("it is on its way", async || provider.inbox.in_flight() == 1).await;
     let queue = world.server.log(&["--kind", "attempt"]).await[0]["subscription"].take();
     admin::post(&world, &format!("subscriptions/{}/skip", text(&queue)), json!({})).await.expect(200);
+    assert!(request("GET", &location).send().await.expect(502).text().contains("may have acted on it"));
     gate.notify_one();
     until_outcome(&world).await;
     assert_eq!(request("GET", &location).send().await.expect(200).text(), "paid");
+}
+
+#[tokio::test]
+async fn a_call_that_was_read_but_never_answered_is_not_said_to_be_unsent() {
+    let (world, provider) =
+        World::direct(|world| world.set_client(ROOM, "may-call", vec![format!("{BENEFITS}/inbox")])).await;
+    let request = |method, path: &str| world.publisher(ROOM).request(method, path).header("X-Road-Client", ROOM);
+    provider.inbox.answer(Reply::close());
+    let call = request("POST", &format!("/r1/{}", provider.service)).header("Prefer", "respond-async");
+    let deadline = (chrono::Utc::now() + chrono::Duration::seconds(3)).to_rfc3339();
+    let queued = call.header("X-Road-Room-Deadline", deadline).body("pay").send().await.expect(202);
+    let location = queued.header("location").unwrap();
+
+    let reply = request("GET", &format!("{location}?wait=25")).send().await.expect(504).text();
+    assert!(reply.contains("may have acted on it"), "{reply}");
+    let status = request("GET", &format!("{location}/status")).send().await.expect(200).json();
+    assert!(status["attempts"].as_u64().unwrap() >= provider.inbox.count().max(1) as u64, "{status}");
 }
