@@ -89,7 +89,9 @@ pub fn text(bytes: &[u8]) -> Option<()> {
 /// The path, query and headers of a request, also as a call for the signing proxy.
 pub fn request(bytes: &[u8]) -> Option<()> {
     let request = http_message(bytes)?;
-    let (method, uri, headers) = (request.method(), request.uri(), request.headers());
+    let method = request.method();
+    let uri = request.uri();
+    let headers = request.headers();
     drop((waiting::wait(uri), parse_query::<PageQuery<String>>(uri), call_headers::recipients(headers)));
     let rest = match (ServicePath::parse(uri.path()).ok()?, Route::parse(method, uri.path())) {
         (_, Ok(Route::FanOut(rest))) => rest,
@@ -116,7 +118,8 @@ pub fn json(bytes: &[u8]) -> Option<()> {
         drop(events::classify(room, Draft { envelope, body: Bytes::copy_from_slice(bytes), idempotency_key: None }));
 
         let mut body = serde_json::from_slice(bytes).ok()?;
-        let (changes, target) = (Changes::take_from(&mut body), Target::Service(format!("{ROOM}/inbox").parse().ok()?));
+        let changes = Changes::take_from(&mut body);
+        let target = Target::Service(format!("{ROOM}/inbox").parse().ok()?);
         drop(parse_json::<BTreeMap<String, StartAt>>(body));
         let options = changes.applied_to(&Options::default(), &target, room, (Duration::ZERO, Duration::MAX)).ok()?;
         let stored = serde_json::to_vec(&options).expect("options can be stored");
@@ -168,7 +171,8 @@ pub fn delivery(bytes: &[u8]) -> Option<()> {
     if let Ok(batch) = serde_json::from_slice::<Decoded>(request.body()) {
         batch.root().expect("entries can be hashed");
     }
-    let (headers, body) = (request.headers().clone(), Bytes::copy_from_slice(request.body()));
+    let headers = request.headers().clone();
+    let body = Bytes::copy_from_slice(request.body());
     drop(GuestBatch { room: TYPED.with(Arc::clone), guest: ROOM.parse().ok()?, headers, body }.check());
     let mut verifier = Verifier::new(ROOM, "DEV/COM/2002/benefits/inbox").ok()?;
     verifier.trust_certificates(trusted()[0].der()).ok()?;
@@ -180,7 +184,8 @@ pub fn delivery(bytes: &[u8]) -> Option<()> {
 /// A subscriber's or a gateway's answer. Its status stands in the method's place.
 pub fn answer(bytes: &[u8]) -> Option<()> {
     let (head, body) = http_message(bytes)?.into_parts();
-    let (status, body) = (head.method.as_str().parse::<StatusCode>().ok()?, Bytes::copy_from_slice(body));
+    let status = head.method.as_str().parse::<StatusCode>().ok()?;
+    let body = Bytes::copy_from_slice(body);
     for way in [Way::Direct, Way::Gateway] {
         let answer = || Ok(Answer { status, headers: head.headers.clone(), body: body.clone(), loss: None });
         let report = Report::read(&answer(), way, Sent::default(), SystemTime::UNIX_EPOCH);

@@ -108,7 +108,8 @@ pub fn write(
     )?;
     for block in blocks {
         let Block { seal, hints, token, records } = block?;
-        let (seal, hints) = (serde_json::from_slice(&seal)?, STANDARD.encode(hints));
+        let seal = serde_json::from_slice(&seal)?;
+        let hints = STANDARD.encode(hints);
         write_line(&mut out, &SealLine { seal, hints, token: token.map(|token| STANDARD.encode(token)) })?;
         for Logged { bytes, erasable, .. } in &records {
             let erasable = erasable.as_deref().map(text_form::to_value).transpose()?;
@@ -158,7 +159,8 @@ impl Archive {
         let SealLine { seal, hints, token } = serde_json::from_slice(&line)?;
         let statement = Seal::parse(seal.get().as_bytes())?.statement;
         ensure!(statement.number == number, "seal {} is in its place", statement.number);
-        let (mut records, mut bytes) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut bytes = 0;
         for n in statement.first..=statement.last {
             let line = read_line(&mut self.input)?;
             bytes += line.len();

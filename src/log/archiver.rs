@@ -65,7 +65,8 @@ impl Evidence {
     async fn archive(&self) -> Result<()> {
         loop {
             let _alone = self.archives.lock().await;
-            let (location, settings) = (self.location.clone(), self.settings.load_full());
+            let location = self.location.clone();
+            let settings = self.settings.load_full();
             let Some(seals) = spawn_blocking(move || write_next(&location, &settings)).await?? else { return Ok(()) };
             let path = archive::path_for(&self.settings.load().archive_dir, *seals.start());
             // One that a run cut short has left is indexed already, under an earlier seal.
@@ -139,7 +140,9 @@ fn due(reader: &mut Reader, settings: &Settings) -> Result<Option<RangeInclusive
     let Some(retention) = settings.retention else { return Ok(None) };
     let archived = reader.read(|db| db.archived_through())?.map_or(0, |through| through.seal);
     let now = Timestamp::now();
-    let (mut last, mut last_due, mut records) = (archived, archived, 0);
+    let mut last = archived;
+    let mut last_due = archived;
+    let mut records = 0;
     while (last_due == archived || (records < RECORDS_PER_FILE && last - archived < SEALS_PER_FILE))
         && let Some(seal) = reader.read(|db| db.seal_after(last))?
         && (seal.token.is_some() || settings.timestamping.authorities.is_empty())

@@ -78,7 +78,8 @@ impl Bundle {
 
         let mut bundle = Self::default();
         for (index, size) in sizes.into_iter().enumerate() {
-            let (entry, mut bytes) = (zip.by_index(index)?, Vec::new());
+            let entry = zip.by_index(index)?;
+            let mut bytes = Vec::new();
             let name: String = String::from_utf8_lossy(entry.name_raw()).chars().take(100).collect();
             let read = entry.take(size + 1).read_to_end(&mut bytes).map_err(Into::into);
             read.and_then(|read| {

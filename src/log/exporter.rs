@@ -29,7 +29,8 @@ impl Evidence {
         let act = Record::of_server(Event::Admin { act: "export_evidence".into(), about: Some(message.to_string()) });
         let act = Record { client: recipient.clone(), ..act };
         self.store.write_as(operator, move |tx| tx.log(&act)).await?;
-        let (export, mut tries) = (Export { message, recipient, asked_in: None }, 1);
+        let export = Export { message, recipient, asked_in: None };
+        let mut tries = 1;
         loop {
             match self.zip(export.clone(), usize::MAX).await {
                 // A subscriber that is failing adds records all the time.

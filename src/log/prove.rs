@@ -38,7 +38,8 @@ struct Proven {
 
 /// Returns what the evidence proves, in sentences. Any fault in it is an error.
 pub fn prove(bundle: &Bundle, trusted: &[Certificate]) -> Result<Vec<String>> {
-    let (mut statements, mut closing) = (BTreeMap::new(), Vec::new());
+    let mut statements = BTreeMap::new();
+    let mut closing = Vec::new();
     ensure!(bundle.tokens.keys().all(|number| bundle.seals.contains_key(number)), "a time-stamp has no seal");
     for (number, bytes) in &bundle.seals {
         let (statement, sentence) =
@@ -253,7 +254,8 @@ fn prove_attempt(
         _ => bail!("it did not carry a message"),
     };
     let request = message.envelope.request().filter(|_| sent == Kind::Call);
-    let (method, uri) = (request.map_or(Method::POST, |(method, _)| method), Uri::default());
+    let method = request.map_or(Method::POST, |(method, _)| method);
+    let uri = Uri::default();
     let (carrier, start) = match pulled {
         true => (Carrier::Answer { nonce: nonce.as_deref() }, Start::Answer(StatusCode::OK)),
         false => (Carrier::Request { xroad_id }, Start::Request(&method, &uri)),

@@ -105,9 +105,8 @@ fn records_to_redact(reader: &mut Reader, erasures: &[Erasure]) -> Result<Vec<(N
             next = reader.read(|db| {
                 let (records, next) = db.search_log(LogFilter::about(channel, sequence), after)?;
                 for stored in records.iter().filter(|stored| stored.erasable.is_some()) {
-                    let (key, Some((first, last))) = ((stored.key.node, stored.key.n), stored.range) else {
-                        continue;
-                    };
+                    let key = (stored.key.node, stored.key.n);
+                    let Some((first, last)) = stored.range else { continue };
                     if !seen.insert(key) {
                         continue;
                     }

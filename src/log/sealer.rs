@@ -39,7 +39,8 @@ impl Evidence {
 
     /// Seals this node's records and those that dead nodes left, or with `all_nodes` everyone's.
     pub async fn seal(&self, all_nodes: bool) -> Result<()> {
-        let (_alone, me) = (self.sealing.lock().await, self.store.node());
+        let _alone = self.sealing.lock().await;
+        let me = self.store.node();
         for Stream { node, mut sealed, last, alive_until } in self.store.read(|db| db.streams()).await? {
             if !all_nodes && node != me && alive_until > Timestamp::now() {
                 continue;
@@ -54,7 +55,8 @@ impl Evidence {
     }
 
     async fn leaves(&self, node: NodeId, after: u64, last: u64) -> Result<Vec<Digest>> {
-        let (mut leaves, mut bytes) = (Vec::new(), 0);
+        let mut leaves = Vec::new();
+        let mut bytes = 0;
         while let from = after + leaves.len() as u64
             && from < last
             && bytes < BYTES_MAX
@@ -62,7 +64,8 @@ impl Evidence {
             let to = last.min(from + PAGE);
             let page = self.store.read(move |db| {
                 // One that has vanished gets a leaf that nothing matches, so the loss shows and sealing goes on.
-                let (mut page, mut bytes) = (vec![leaf(&[]); (to - from) as usize], 0);
+                let mut page = vec![leaf(&[]); (to - from) as usize];
+                let mut bytes = 0;
                 for record in db.records(node, from, to)? {
                     page[(record.key.n - from - 1) as usize] = leaf(&record.bytes);
                     bytes += record.bytes.len() + record.erasable.map_or(0, |part| part.len());
@@ -78,14 +81,17 @@ impl Evidence {
 
     /// Returns how far the stream is sealed afterwards, by us or by another node.
     async fn add_seal(&self, node: NodeId, after: u64, leaves: Vec<Digest>) -> Result<u64> {
-        let (first, last, hints) = (after + 1, after + leaves.len() as u64, hints(&leaves));
+        let first = after + 1;
+        let last = after + leaves.len() as u64;
+        let hints = hints(&leaves);
         let root = Tree::new(leaves).root();
         for _ in 0..RACES_MAX {
             let (newest, streams) = self.store.read(|db| Ok((db.newest_seal()?, db.streams()?))).await?;
             if let Some(stream) = streams.iter().find(|stream| stream.node == node && stream.sealed > after) {
                 return Ok(stream.sealed);
             }
-            let (number, at) = (newest.as_ref().map_or(1, |seal| seal.number + 1), Timestamp::now());
+            let number = newest.as_ref().map_or(1, |seal| seal.number + 1);
+            let at = Timestamp::now();
             let previous = newest.map(|seal| Digest::of(&seal.bytes));
             let statement = Statement { number, previous, at, node, first, last, root, hints: Digest::of(&hints) };
             let bytes = serde_json::to_vec(&Seal { signatures: self.sign(&statement).await?, statement })?;
@@ -102,7 +108,9 @@ impl Evidence {
 
     /// One member's token being away must not leave the others' records unsealed.
     async fn sign(&self, statement: &Statement) -> Result<Vec<Signature>> {
-        let (settings, text, now) = (self.settings.load_full(), statement.signed_text()?, Utc::now());
+        let settings = self.settings.load_full();
+        let text = statement.signed_text()?;
+        let now = Utc::now();
         let sign = async |keyring: &Keyring| {
             let signer = keyring.signer_at(now)?;
             let signature = STANDARD.encode(signer.sign(text.clone(), now).await?);

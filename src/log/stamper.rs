@@ -35,7 +35,8 @@ impl Evidence {
 
     /// Stamps every seal that has no token, oldest first.
     pub async fn stamp(&self) -> Result<()> {
-        let (_alone, settings) = (self.stamping.lock().await, self.settings.load_full());
+        let _alone = self.stamping.lock().await;
+        let settings = self.settings.load_full();
         let timestamping = &settings.timestamping;
         while !timestamping.authorities.is_empty()
             && let Some(seal) = self.store.read(|db| db.oldest_unstamped_seal()).await?

@@ -101,7 +101,8 @@ impl Reply {
         let (first, rest): (Vec<_>, Vec<_>) =
             kept.partition(|(name, _)| [CONTENT_TYPE, CONTENT_ENCODING].contains(name));
         for (name, value) in first.into_iter().chain(rest) {
-            let (Ok(value), mut longer) = (value.to_str().map(str::to_owned), envelope.clone()) else { continue };
+            let Ok(value) = value.to_str().map(str::to_owned) else { continue };
+            let mut longer = envelope.clone();
             match *name {
                 CONTENT_TYPE => longer.content_type = Some(without_tabs(&value)),
                 CONTENT_ENCODING => drop(longer.headers.insert(name.to_string(), without_tabs(&value))),

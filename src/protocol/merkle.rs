@@ -48,7 +48,7 @@ pub fn climb(leaf: Digest, mut index: u64, mut count: u64, path: &[Digest]) -> O
         } else if index + 1 < count {
             hash = parent(&hash, path.next()?);
         }
-        index = index / 2;
+        index /= 2;
         count = count.div_ceil(2);
     }
     path.next().is_none().then_some(hash)

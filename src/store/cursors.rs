@@ -106,7 +106,7 @@ impl Db<'_> {
         self.one(&format!("{SELECT} WHERE public_id = $1"), &[&id], cursor)
     }
 
-    pub fn cursors_with_exceptions(&mut self) -> Result<Vec<CursorRow>> {
+    pub fn cursors_with_any_dead_letter(&mut self) -> Result<Vec<CursorRow>> {
         let sql = format!("{SELECT} WHERE EXISTS (SELECT 1 FROM exceptions WHERE cursor = cursors.id) ORDER BY id");
         self.all(&sql, &[], cursor)
     }

@@ -74,7 +74,8 @@ async fn only_chosen_headers_are_passed_on() {
     let delivery = &member.inbox.wait_for(1).await[0];
     for (name, value) in passed {
         assert_eq!(delivery.header(name), Some(value));
-        assert!(delivery.header("signature-input").unwrap().contains(&format!("\"{name}\"")));
+        let is_signed = delivery.header("signature-input").unwrap().contains(&format!("\"{name}\""));
+        assert_eq!(is_signed, !name.starts_with("trace"), "{name}");
     }
     assert!(dropped.iter().all(|(name, _)| delivery.header(name).is_none()));
     assert_eq!(

@@ -33,7 +33,7 @@ impl Selection {
         let room = self.room.as_ref().map(|room| db.room(room)).transpose()?;
         let mut cursors = match self.subscription {
             Some(id) => vec![find(db, id)?.1],
-            None => db.cursors_with_exceptions()?,
+            None => db.cursors_with_any_dead_letter()?,
         };
         cursors.retain(|cursor| {
             room.as_ref().is_none_or(|room| room.id == cursor.channel)

@@ -19,7 +19,9 @@ use crate::{
 impl Audit<'_> {
     /// Checks the archives in `folder`, then the database.
     pub fn log(mut self, db: &mut Db<'_>, folder: &Path) -> Result<Findings> {
-        let (certificates, lowest, streams) = (stored_certificates(db)?, db.lowest_records()?, db.streams()?);
+        let certificates = stored_certificates(db)?;
+        let lowest = db.lowest_records()?;
+        let streams = db.streams()?;
         let rooms: HashMap<_, _> = db.all_channels()?.into_iter().map(|channel| (channel.id, channel.name)).collect();
         self.total = streams.iter().map(|stream| stream.last.max(stream.sealed)).sum();
         for key_id in certificates.keys() {

@@ -169,7 +169,8 @@ impl<'a> Audit<'a> {
     }
 
     fn name_changes(&mut self, statement: &Statement, block: &Block) {
-        let (before, mut records) = (self.findings.faults.len(), block.records.iter().peekable());
+        let before = self.findings.faults.len();
+        let mut records = block.records.iter().peekable();
         for (n, hint) in (statement.first..=statement.last).zip(block.hints.chunks(HINT_BYTES)) {
             match records.next_if(|record| record.n == n) {
                 None => self.fault(place(statement.node, n), "it was removed"),

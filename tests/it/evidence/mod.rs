@@ -74,7 +74,11 @@ impl Scene {
         eventually("it is archived", async || self.world.rows("records WHERE last > 0") == 0).await;
         self.world.config["log"].as_table_mut().unwrap().remove("retention");
         self.world.reload().await;
-        self.world.state_dir().join("archive").read_dir().unwrap().map(|file| file.unwrap().path()).collect()
+        // One more may be on its way, with nothing about the message.
+        let files = self.world.state_dir().join("archive").read_dir().unwrap().map(|file| file.unwrap().path());
+        let mut files: Vec<_> = files.filter(|file| file.extension() == Some("gz".as_ref())).collect();
+        files.sort();
+        files
     }
 }
 

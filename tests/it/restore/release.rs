@@ -174,15 +174,15 @@ async fn a_replaced_database_that_turns_up_later_spares_what_was_added_meanwhile
 async fn an_erasure_after_a_restore_leaves_nothing_in_the_file() {
     let (mut world, _) = World::direct(World::use_sqlite).await;
     for number in 0..100 {
-        let request = world.publish_request(ROOM).header("X-Road-Room-Key", "everyone");
-        request.body(format!("the body {number} {}", "x".repeat(3 * number))).send().await.expect(200);
+        let request = world.publish_request(ROOM).header("X-Road-Room-Key", "mari-key");
+        request.body(format!("news {number} {}", "x".repeat(3 * number))).send().await.expect(200);
     }
     let backup = back_up(&world, "backup.db").await;
     restore(&mut world, &backup).await;
     world.start().await;
-    erase(&world, "everyone").await;
+    erase(&world, "mari-key").await;
     world.server.stop().await;
-    assert!(!world.still_holds("the body") && !world.still_holds("everyone"));
+    assert!(!world.still_holds("news ") && !world.still_holds("mari-key"));
 }
 
 #[tokio::test]

@@ -37,7 +37,8 @@ impl Topic {
     }
 
     async fn connect(&self, marks: &Marks) -> Result<Box<dyn Reader>, Unavailable> {
-        let ((found, fetched), (stored, acknowledged)) = (mpsc::channel(1), blocking::channel());
+        let (found, fetched) = mpsc::channel(1);
+        let (stored, acknowledged) = blocking::channel();
         let topic = self.clone();
         let marks = marks.clone();
         let problem = Arc::new(Mutex::new(None));
