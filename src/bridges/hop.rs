@@ -14,7 +14,7 @@ use crate::{
     delivery::{Portion, Prepared, Report, Sink, Unavailable},
     model::{
         BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Sequence, Timestamp,
-        batch::{Batch, Entry},
+        batch::{Batch, BatchEntry},
         via,
     },
     store::{Admitted, Derived, HopId, HopProgress, Logged, Result, Scope, Tx},
@@ -86,9 +86,9 @@ impl Hop {
         Ok(Report::delivered())
     }
 
-    fn drafts_of(&self, entries: &[Entry]) -> Result<Vec<Draft>> {
+    fn drafts_of(&self, entries: &[BatchEntry]) -> Result<Vec<Draft>> {
         let room = self.intake.room()?;
-        let draft = |Entry { message, .. }: &Entry| {
+        let draft = |BatchEntry { message, .. }: &BatchEntry| {
             let mut envelope = message.envelope.clone();
             room.iter().for_each(|room| room.screen(&mut envelope));
             Draft { envelope, body: message.body.clone(), idempotency_key: None }
@@ -97,7 +97,7 @@ impl Hop {
     }
 
     /// Each message names its sources, so that withdrawing or erasing one of them finds it.
-    fn derived(&self, mut drafts: Vec<Admitted>, sources: &[Entry]) -> Derived {
+    fn derived(&self, mut drafts: Vec<Admitted>, sources: &[BatchEntry]) -> Derived {
         let sources: Vec<_> = sources.iter().map(|entry| entry.message.id).collect();
         if self.intake.shaping.aggregate().is_some() {
             drafts.iter_mut().for_each(|aggregate| aggregate.name_members(&sources));
@@ -136,7 +136,7 @@ impl Sink for Hop {
     fn portion(&self, due: &Batch, is_all: bool, now: Timestamp) -> Portion {
         let all = Portion::First(due.entries.len());
         let Some(aggregate) = self.intake.shaping.aggregate() else { return all };
-        let waiting = due.entries.iter().map(|Entry { message, .. }| Waiting {
+        let waiting = due.entries.iter().map(|BatchEntry { message, .. }| Waiting {
             envelope: &message.envelope,
             size: message.body.len(),
             // A clock that was set back must not stretch the wait.

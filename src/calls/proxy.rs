@@ -11,7 +11,7 @@ use crate::{
     },
     model::{
         Addressee, ChannelKind, ChannelRules, Draft, MessageId, Run, Sequence, Target, Verdict,
-        batch::{Batch, Entry},
+        batch::{Batch, BatchEntry},
         call::Reply,
     },
     protocol::xroad::ServiceId,
@@ -68,7 +68,7 @@ impl Proxy {
         let target = Target::Service(service);
         let to = Addressee { owner: &owner, target: &target, subscription: None, run: Run(id.0) };
         let batch = Batch {
-            entries: vec![Entry { message: Arc::new(message), previous: Sequence::ZERO }],
+            entries: vec![BatchEntry { message: Arc::new(message), previous: Sequence::ZERO }],
             ..Batch::empty(Run(id.0))
         };
         let attempt = SingleAttempt { context: &self.context, channel: &channel, to, form: Form::Bare(&batch), judge };

@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 use super::{ConfigFile, evidence};
 use crate::{
     admin::operator::{LogEntry, LogQuery, RecordKind, When},
-    log::{Logged, WholeLog},
+    log::{RawRecord, WholeLog},
     model::{Entry, MessageId, printable, printable_json},
     protocol::xroad::ClientId,
 };
@@ -92,7 +92,7 @@ impl List {
 
         let mut out = BufWriter::new(io::stdout().lock());
         let mut log = WholeLog { reader: &mut reader, folder: folder.as_deref() };
-        let missing = log.read(search.filter, search.message.as_ref(), |Logged { n, bytes, erasable }| {
+        let missing = log.read(search.filter, search.message.as_ref(), |RawRecord { n, bytes, erasable }| {
             let erasable = erasable.as_deref().filter(|_| self.json);
             if let Some(entry) = search.pick(bytes, erasable).with_context(|| format!("record {n} is damaged"))? {
                 writeln!(out, "{}", if self.json { printable_json(&entry.json) } else { summary(&entry) })?;

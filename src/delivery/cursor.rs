@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{
         Channel, CursorId, CursorRow, Event, Failure, Health, NodeId, Place, Record, Refusal, Sequence,
-        batch::{Batch, Entry, Limits},
+        batch::{Batch, BatchEntry, Limits},
     },
     store::{Effect, Feed, Found, Loaded, Logged, Result, Settled, Step, Unlogged, Version, Wanted},
     telemetry::alarms::Subject,
@@ -117,7 +117,7 @@ impl<'a> Cursor<'a> {
                     if batch.entries.is_empty() {
                         self.row.place = Place { position: message.sequence - 1, previous };
                     }
-                    batch.entries.push(Entry { message: message.clone(), previous });
+                    batch.entries.push(BatchEntry { message: message.clone(), previous });
                     message.sequence
                 }
                 Found::Damaged(_) if !batch.entries.is_empty() => break,
@@ -157,7 +157,7 @@ impl<'a> Cursor<'a> {
         let wanted = Wanted { after: sequence - 1, last: sequence, filter: Default::default(), limits: Limits::of(1) };
         let dead = match store.feed(&self.channel, wanted).await?.found.pop() {
             Some(Found::Intact(message)) if !message.is_withdrawn() || self.row.options.tombstones => {
-                return Ok(Batch { run, entries: vec![Entry { message, previous: Sequence::ZERO }], is_replay: true });
+                return Ok(Batch { run, entries: vec![BatchEntry { message, previous: Sequence::ZERO }], is_replay: true });
             }
             Some(Found::Intact(_)) => None,
             _ => Some(Failure::Damaged),
@@ -197,7 +197,7 @@ impl<'a> Cursor<'a> {
 
     /// Makes a dead letter of each message, without moving.
     pub fn dead_letter(&mut self, batch: &Batch, reason: &Failure) {
-        for Entry { message, .. } in &batch.entries {
+        for BatchEntry { message, .. } in &batch.entries {
             self.settle(Settled::Dead { sequence: message.sequence, reason: reason.clone(), record: None });
         }
     }

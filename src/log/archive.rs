@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
 use super::{
-    block::{Block, Logged},
+    block::{Block, RawRecord},
     seal::{Certificates, Seal, by_key_id},
     text_form,
 };
@@ -111,7 +111,7 @@ pub fn write(
         let seal = serde_json::from_slice(&seal)?;
         let hints = STANDARD.encode(hints);
         write_line(&mut out, &SealLine { seal, hints, token: token.map(|token| STANDARD.encode(token)) })?;
-        for Logged { bytes, erasable, .. } in &records {
+        for RawRecord { bytes, erasable, .. } in &records {
             let erasable = erasable.as_deref().map(text_form::to_value).transpose()?;
             write_line(&mut out, &RecordLine { record: &text_form::to_value(bytes)?, erasable: erasable.as_deref() })?;
         }
@@ -169,7 +169,7 @@ impl Archive {
                 serde_json::from_slice(&line).with_context(|| format!("record {n} is missing or damaged"))?;
             let damaged = || format!("record {n} is damaged");
             let erasable = erasable.map(text_form::from_value).transpose().with_context(damaged)?;
-            records.push(Logged { n, bytes: text_form::from_value(record).with_context(damaged)?, erasable });
+            records.push(RawRecord { n, bytes: text_form::from_value(record).with_context(damaged)?, erasable });
         }
         // Reading to the end is also what checks the gzip trailer.
         ensure!(!self.unread.is_empty() || self.input.fill_buf()?.is_empty(), "something follows its last record");

@@ -11,13 +11,13 @@ use crate::{
     store::{Db, StoredRecord, StoredSeal},
 };
 
-pub struct Logged {
+pub struct RawRecord {
     pub n: u64,
     pub bytes: Vec<u8>,
     pub erasable: Option<Vec<u8>>,
 }
 
-impl From<StoredRecord> for Logged {
+impl From<StoredRecord> for RawRecord {
     fn from(record: StoredRecord) -> Self {
         Self { n: record.key.n, bytes: record.bytes, erasable: record.erasable }
     }
@@ -27,7 +27,7 @@ pub struct Block {
     pub seal: Vec<u8>,
     pub hints: Vec<u8>,
     pub token: Option<Vec<u8>>,
-    pub records: Vec<Logged>,
+    pub records: Vec<RawRecord>,
 }
 
 impl Block {
@@ -41,7 +41,7 @@ impl Block {
             seal: seal.bytes,
             hints: seal.hints,
             token: seal.token,
-            records: records.into_iter().map(Logged::from).collect(),
+            records: records.into_iter().map(RawRecord::from).collect(),
         }
     }
 

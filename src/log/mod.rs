@@ -30,7 +30,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 pub use audit::{Audit, Findings};
-pub use block::Logged;
+pub use block::RawRecord;
 pub use bundle::Bundle;
 pub use catalogue::Gap;
 pub use erase::{Erased, Whom};

@@ -237,7 +237,7 @@ fn prove_attempt(
         starts_span.map_or(Some(message.sequence - 1), |span| span.previous).context("its record is incomplete")?;
     let tombstone = Message { envelope: message.envelope.clone().emptied(), ..message.clone() };
     let [whole, tombstone] =
-        [message.clone(), tombstone].map(|message| batch::Entry { message: Arc::new(message), previous });
+        [message.clone(), tombstone].map(|message| batch::BatchEntry { message: Arc::new(message), previous });
 
     let (held, content) = match (sent, digest.zip(leaves)) {
         (Kind::Message | Kind::Call | Kind::Reply, _) => (&whole, Content::Message(&whole)),

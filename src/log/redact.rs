@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use super::{
     Evidence,
     archive::{self, Archive},
-    block::Logged,
+    block::RawRecord,
 };
 use crate::{
     model::{ChannelName, Entry, Event, MessageId, NodeId, Record, Sequence, codec},
@@ -141,7 +141,7 @@ fn erased_in(db: &mut Db<'_>, first_seal: u64, after: u64) -> store::Result<Opti
 /// Leaves a file that has nothing to erase untouched.
 fn rewrite(path: &Path, erased: &BTreeMap<ChannelName, ErasedIds>) -> Result<()> {
     let _alone = path.parent().map(archive::lock).transpose()?;
-    let must_go = |logged: &Logged| {
+    let must_go = |logged: &RawRecord| {
         let Some(Entry { record, .. }) = logged.erasable.as_ref().map(|_| codec::decode(&logged.bytes)).transpose()?
         else {
             return anyhow::Ok(false);

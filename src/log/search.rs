@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{
     archive::Archive,
-    block::Logged,
+    block::RawRecord,
     catalogue::{ArchiveFile, Catalogue, Gap, Selection},
 };
 use crate::{
@@ -29,7 +29,7 @@ impl WholeLog<'_> {
         &mut self,
         filter: LogFilter,
         message: Option<&Heading>,
-        mut each: impl FnMut(&Logged) -> Result<()>,
+        mut each: impl FnMut(&RawRecord) -> Result<()>,
     ) -> Result<Vec<Gap>> {
         let channel = self.reader.read(|db| filter.channel.map(|id| db.channel(id)).transpose())?;
         let channel = channel.map(|channel| (channel.name, channel.kind));
@@ -86,7 +86,7 @@ impl WholeLog<'_> {
 }
 
 /// Calls `each` with every record of an archive, and the number of its seal. Its errors are passed on as they are.
-pub(super) fn read_file(file: &ArchiveFile, mut each: impl FnMut(u64, &Logged, Entry) -> Result<()>) -> Result<()> {
+pub(super) fn read_file(file: &ArchiveFile, mut each: impl FnMut(u64, &RawRecord, Entry) -> Result<()>) -> Result<()> {
     let name = || file.path.display().to_string();
     let archive = Archive::open(&file.path).with_context(name)?;
     for (seal, block) in archive.seals.clone().zip(archive) {

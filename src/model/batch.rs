@@ -24,12 +24,12 @@ impl Limits {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct BatchEntry {
     pub message: Arc<Message>,
     pub previous: Sequence,
 }
 
-impl Entry {
+impl BatchEntry {
     pub fn leaf(&self) -> serde_json::Result<Digest> {
         Head::of(self).leaf()
     }
@@ -38,7 +38,7 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub run: Run,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<BatchEntry>,
     /// A dead letter sent again, alone in a run of its own. Settling it leaves the position alone.
     pub is_replay: bool,
 }
@@ -55,8 +55,8 @@ impl Batch {
     }
 
     pub fn spans(&self) -> Vec<Span> {
-        let follows = |a: &Entry, b: &Entry| b.message.sequence == a.message.sequence + 1;
-        let span = |entries: &[Entry]| {
+        let follows = |a: &BatchEntry, b: &BatchEntry| b.message.sequence == a.message.sequence + 1;
+        let span = |entries: &[BatchEntry]| {
             let first = entries.first()?;
             let last = entries.last()?;
             Some(Span { first: first.message.sequence, last: last.message.sequence, previous: Some(first.previous) })
@@ -82,7 +82,7 @@ impl Batch {
 }
 
 impl<'a> Head<'a> {
-    fn of(Entry { message, previous }: &'a Entry) -> Self {
+    fn of(BatchEntry { message, previous }: &'a BatchEntry) -> Self {
         let envelope = &message.envelope;
         Self {
             content_type: envelope.content_type.as_deref().map(Cow::from),

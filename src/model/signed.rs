@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_ENCODING};
 use uuid::Uuid;
 
-use super::{Kind, Run, Span, Target, batch::Entry};
+use super::{Kind, Run, Span, Target, batch::BatchEntry};
 use crate::protocol::{
     Digest,
     xroad::{ClientId, header},
@@ -24,7 +24,7 @@ pub struct Signed<'a> {
 
 pub enum Content<'a> {
     /// The publisher's own bytes.
-    Message(&'a Entry),
+    Message(&'a BatchEntry),
     /// A body of ours. A batch has the Merkle root of its entries, and their sequences.
     Json { digest: Digest, entries: Option<Digest>, spans: &'a [Span] },
 }
@@ -61,7 +61,7 @@ impl Headers {
         value.map_or(Ok(()), |value| self.set(name, value))
     }
 
-    fn set_message(&mut self, Entry { message, previous }: &Entry) -> Result<(), http::Error> {
+    fn set_message(&mut self, BatchEntry { message, previous }: &BatchEntry) -> Result<(), http::Error> {
         let envelope = &message.envelope;
         self.set(header::ID, message.id)?;
         self.set(header::MESSAGE_ID, message.id)?;

@@ -13,7 +13,7 @@ use database::Filing;
 
 use super::{
     archive::Archive,
-    block::{Block, Logged},
+    block::{Block, RawRecord},
     seal::{Certificates, HINT_BYTES, Seal, Statement, without_signers},
 };
 use crate::{
@@ -188,7 +188,7 @@ impl<'a> Audit<'a> {
         }
     }
 
-    fn record(&mut self, node: NodeId, logged: &Logged) -> Option<Entry> {
+    fn record(&mut self, node: NodeId, logged: &RawRecord) -> Option<Entry> {
         let Some(entry) = codec::decode(&logged.bytes).ok().filter(|said| (said.node, said.n) == (node, logged.n))
         else {
             self.fault(place(node, logged.n), "it is damaged, or was moved here");

@@ -186,6 +186,12 @@ fn every_entry_is_read_back_as_it_was_written() {
 
             let as_version_1 = serde_json::to_vec(&entry).unwrap();
             assert_eq!(json(&decode(&as_version_1).unwrap().record)["sequences"], json(&record)["sequences"]);
+            for _ in 0..4 {
+                let mut damaged = bytes.clone();
+                damaged[random.0.usize(..bytes.len())] = random.0.u8(..);
+                // Whatever it makes of damage, it must not panic.
+                drop(decode(&damaged));
+            }
             assert!(decode(&bytes[..random.0.usize(..bytes.len())]).is_err());
         }
     }

@@ -33,7 +33,7 @@ use crate::{
     delivery::{Prepared, Report, Sink, Unavailable},
     model::{
         BATCH_MAX, Blame, Sequence,
-        batch::{Batch, Entry},
+        batch::{Batch, BatchEntry},
     },
     store::Logged,
 };
@@ -115,7 +115,7 @@ impl Producer {
 
 impl Attached {
     /// Sends them all, and then waits for the answers.
-    async fn send(&mut self, entries: &[Entry], link: &Link) -> Vec<(Sequence, Result<(), NotTaken>)> {
+    async fn send(&mut self, entries: &[BatchEntry], link: &Link) -> Vec<(Sequence, Result<(), NotTaken>)> {
         let deadline = Instant::now() + DELIVERY_WAIT;
         let late =
             |_| NotTaken::Unavailable(unavailable("the broker takes nothing; it may be short of memory or disk").0);

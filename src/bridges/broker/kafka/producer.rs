@@ -26,7 +26,7 @@ use crate::{
     delivery::{Prepared, Report, Sink, Unavailable},
     model::{
         Blame, Message, Sequence,
-        batch::{Batch, Entry},
+        batch::{Batch, BatchEntry},
         key_bytes,
     },
     store::Logged,
@@ -117,7 +117,7 @@ impl Producer {
 
     /// Kafka may refuse one record batch and take the next, which would then overtake the retry. So where
     /// there are retries, a round is no more than fits in one.
-    fn round_length(&self, entries: &[Entry]) -> usize {
+    fn round_length(&self, entries: &[BatchEntry]) -> usize {
         let mut bytes = 0;
         let fitting = entries.iter().take_while(|entry| {
             bytes += entry.message.weight();
@@ -130,7 +130,7 @@ impl Producer {
         &self,
         producer: &FutureProducer<Complaints>,
         complaints: &Complaints,
-        entries: &[Entry],
+        entries: &[BatchEntry],
     ) -> Vec<(Sequence, Result<(), NotTaken>)> {
         let keys: Vec<_> = entries.iter().map(|entry| entry.message.envelope.key.as_deref().map(key_bytes)).collect();
         // All are made first, so that handing them over is quick.
