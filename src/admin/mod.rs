@@ -116,6 +116,10 @@ impl Admin {
             if self.tls.is_some() { get(scrape::serve) } else { get(scrape::serve).layer(known_host.clone()) };
         console::router()
             .layer(known_host)
+            .layer(middleware::map_request(async |request: axum::extract::Request| {
+                crate::net::inbound::note_route("console");
+                request
+            }))
             .nest("/api/v1", api::router(self.clone()))
             .route("/metrics", metrics)
             .route("/healthz", get(async |admin: Shared| verdict(admin.health.alive())))

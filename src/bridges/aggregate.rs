@@ -6,7 +6,7 @@ use super::shape::{json, plain_body};
 pub use crate::model::aggregate::Format;
 use crate::{
     delivery::Portion,
-    model::{Draft, Envelope, Member, cloud_event},
+    model::{Draft, Envelope, Member},
     protocol::xroad::{
         ClientId,
         header::{PART, VIA},
@@ -82,12 +82,7 @@ impl Aggregate {
                 envelope.publisher = fallback.clone();
             }
         }
-        let member = |(envelope, element): &(&Envelope, &str)| Member {
-            source: None,
-            keys: cloud_event::keys_of(envelope, element.as_bytes()),
-            members: envelope.members.clone(),
-        };
-        envelope.members = members.iter().map(member).collect();
+        envelope.members = members.iter().map(|(envelope, element)| Member::of(envelope, element)).collect();
         self.format.join(envelope, members.iter().map(|(_, element)| *element))
     }
 }

@@ -157,7 +157,11 @@ impl<'a> Cursor<'a> {
         let wanted = Wanted { after: sequence - 1, last: sequence, filter: Default::default(), limits: Limits::of(1) };
         let dead = match store.feed(&self.channel, wanted).await?.found.pop() {
             Some(Found::Intact(message)) if !message.is_withdrawn() || self.row.options.tombstones => {
-                return Ok(Batch { run, entries: vec![BatchEntry { message, previous: Sequence::ZERO }], is_replay: true });
+                return Ok(Batch {
+                    run,
+                    entries: vec![BatchEntry { message, previous: Sequence::ZERO }],
+                    is_replay: true,
+                });
             }
             Some(Found::Intact(_)) => None,
             _ => Some(Failure::Damaged),

@@ -18,11 +18,22 @@ pub struct Member {
     /// `None` if it came from outside.
     pub source: Option<MessageId>,
     pub keys: Vec<String>,
-    /// If it is an aggregate itself.
+    /// If it is an aggregate itself, or a batch of events.
     pub members: Vec<Member>,
 }
 
 impl Member {
+    pub fn of(envelope: &Envelope, element: &str) -> Self {
+        match events_in_batch(envelope, element.as_bytes()).filter(|events| !events.is_empty()) {
+            Some(members) => Self { source: None, keys: keys_of_whole_batch(envelope), members },
+            None => Self {
+                source: None,
+                keys: cloud_event::keys_of(envelope, element.as_bytes()),
+                members: envelope.members.clone(),
+            },
+        }
+    }
+
     /// `members`, and theirs in turn.
     pub fn all(members: &[Self]) -> Vec<&Self> {
         members.iter().flat_map(|member| std::iter::once(member).chain(Self::all(&member.members))).collect()
@@ -102,22 +113,37 @@ pub fn count(envelope: &Envelope, body: &[u8]) -> usize {
 /// An aggregate without the members that leave it. `None` if nothing is left.
 pub fn without(envelope: &Envelope, body: &[u8], leaves: &dyn Fn(&Member) -> bool) -> Option<Draft> {
     let (text, members) = Format::of(envelope).without(body, &envelope.members, leaves)?;
-    Some(with_body(Envelope { members, ..envelope.clone() }, text))
+    let mut rest = Envelope { members, ..envelope.clone() };
+    let left = Member::all(&rest.members);
+    rest.related_keys.retain(|key| left.iter().any(|member| member.keys.contains(key)));
+    Some(with_body(rest, text))
 }
 
 /// A batch of CloudEvents without those that have the key. `None` if nothing is left, or all of it has the key.
 pub fn batch_without(envelope: &Envelope, body: &[u8], is_key: &dyn Fn(&str) -> bool) -> Option<Draft> {
-    let mut rest = Envelope { related_keys: Vec::new(), ..envelope.clone() };
-    let is_batch = cloud_event::Format::of(envelope) == Some(cloud_event::Format::JsonBatch);
-    if !is_batch || cloud_event::keys_of(&rest, &[]).iter().any(|key| is_key(key)) {
+    if keys_of_whole_batch(envelope).iter().any(|key| is_key(key)) {
         return None;
     }
     let text = cloud_event::json_text(envelope, body).ok()?;
-    let member = |event| Member { keys: cloud_event::Attributes::in_json(event).keys().to_vec(), ..Member::default() };
-    let events: Vec<_> = cloud_event::json_events(envelope, &text).ok()?.iter().map(member).collect();
+    let events = events_in_batch(envelope, &text)?;
     let has_key = |event: &Member| event.keys.iter().any(|key| is_key(key));
     let (text, kept) = Format::JsonArray.without(&text, &events, &has_key).filter(|_| events.iter().any(has_key))?;
+    let mut rest = Envelope { related_keys: Vec::new(), ..envelope.clone() };
     rest.headers.remove(http::header::CONTENT_ENCODING.as_str());
     rest.relate(kept.into_iter().flat_map(|event| event.keys));
     Some(with_body(rest, text))
+}
+
+/// `None` if it is no batch.
+fn events_in_batch(envelope: &Envelope, text: &[u8]) -> Option<Vec<Member>> {
+    if cloud_event::Format::of(envelope) != Some(cloud_event::Format::JsonBatch) {
+        return None;
+    }
+    let member = |event| Member { keys: cloud_event::Attributes::in_json(event).keys().to_vec(), ..Member::default() };
+    Some(cloud_event::json_events(envelope, text).ok()?.iter().map(member).collect())
+}
+
+/// Those in its headers, which are about every event.
+fn keys_of_whole_batch(envelope: &Envelope) -> Vec<String> {
+    cloud_event::keys_of(&Envelope { related_keys: Vec::new(), ..envelope.clone() }, &[])
 }

@@ -10,7 +10,6 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwap;
-use axum::{extract::Request, middleware::map_request};
 use reload::{Occasion, Reloader};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -136,8 +135,7 @@ impl Server {
         if let Some((streams, listener)) = streams.zip(stream_listener) {
             tasks.spawn(streams.listen(listener, stop.clone()));
         }
-        let admin_router = admin.clone().router().layer(map_request(note_admin_route));
-        tasks.spawn(inbound::serve(admin_listener, admin.tls(), admin_router, stop.clone()));
+        tasks.spawn(inbound::serve(admin_listener, admin.tls(), admin.clone().router(), stop.clone()));
         tasks.spawn(until(stop.clone(), admin.sample_forever()));
         tasks.spawn(delivery.run());
         tasks.spawn(until(stop.clone(), evidence.clone().run()));
@@ -173,11 +171,6 @@ impl Server {
         tracing::info!("stopped");
         Ok(())
     }
-}
-
-async fn note_admin_route(request: Request) -> Request {
-    inbound::note_route("admin");
-    request
 }
 
 async fn until(stop: CancellationToken, work: impl Future<Output = ()>) {

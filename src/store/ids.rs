@@ -4,7 +4,7 @@
 use uuid::Uuid;
 
 use super::{Db, Result};
-use crate::model::{Channel, Draft, MessageId, Refusal};
+use crate::model::{Channel, Draft, Envelope, Heading, MessageId, Refusal};
 
 /// After the same message has been stored this often under one key, it gets a random id.
 const REPEATS_MAX: u8 = 100;
@@ -34,6 +34,16 @@ impl Db<'_> {
     pub(super) fn id_for_arrival(&mut self, into: &Channel, origin: Option<&str>) -> Result<Option<MessageId>> {
         let Some(origin) = origin else { return Ok(Some(MessageId::random())) };
         self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, origin))?)
+    }
+
+    /// For what is left of `old`, whether its members went one by one or together. `None` if that was erased too.
+    pub(super) fn id_for_rest(
+        &mut self,
+        channel: &Channel,
+        old: &Heading,
+        rest: &Envelope,
+    ) -> Result<Option<MessageId>> {
+        self.unused_id(&serde_json::to_vec(&(&channel.name, &channel.kind, old.sequence, old.published, rest.digest))?)
     }
 
     /// `None` if the message has been erased. Otherwise, one that comes again after it has left is a new one.

@@ -66,7 +66,7 @@ impl Tx<'_> {
         let notable: Vec<(ChannelId, Vec<u8>)> = self.all(
             &format!(
                 "SELECT channel, bytes {BATCH_ROWS} AND channel IS NOT NULL AND (
-                     (published IS NOT NULL AND NOT EXISTS (SELECT 1 FROM messages WHERE id = published))
+                     (published IS NOT NULL AND NOT EXISTS (SELECT 1 FROM messages WHERE id = old_records.published))
                      OR (published IS NULL AND token IS NOT NULL)
                  ) ORDER BY n"
             ),

@@ -80,6 +80,7 @@ impl Db<'_> {
             let onward = if is_aggregate { Through::Part } else { through };
             if onward == Through::Whole {
                 leaving.sources.insert(id);
+                waiting.extend(self.earlier_forms(&message, &sources)?.into_iter().map(|form| (form, onward)));
             }
             waiting.extend(self.derived_from(id)?.into_iter().map(|derived| (derived, onward)));
             if let (FoundBy::Key(_), [source]) = (found_by, &sources[..]) {
@@ -94,6 +95,16 @@ impl Db<'_> {
             Ok(Reached { message, rest })
         };
         found.into_iter().map(reached).collect()
+    }
+
+    /// What it is the rest of. Bridges may have read it under that id.
+    fn earlier_forms(&mut self, message: &Heading, sources: &[MessageId]) -> Result<Vec<MessageId>> {
+        let mut forms = Vec::new();
+        for source in sources {
+            let is_in_its_place = |it: &Heading| (it.channel, it.sequence) == (message.channel, message.sequence);
+            forms.extend(self.find_message(*source)?.filter(is_in_its_place).map(|form| form.id));
+        }
+        Ok(forms)
     }
 
     fn rest_of(&mut self, message: &Heading, leaving: &Leaving<'_>) -> Result<Option<Draft>> {

@@ -2,13 +2,13 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use tokio::task::spawn_blocking;
 
 use super::{Db, Error, Restore, Result, Store, high_water::Mark, offline::Reader};
-use crate::model::{ChannelId, CursorRow, Grant, MessageId, Timestamp};
+use crate::model::{ChannelId, CursorRow, Draft, Grant, MessageId, Timestamp};
 
 /// What happened after a backup, as far as the replaced databases tell.
 #[derive(Default)]
@@ -16,11 +16,34 @@ pub struct Replaced {
     /// Each before what was made of it.
     pub erased: Vec<MessageId>,
     pub withdrawn: Vec<MessageId>,
+    /// By the id of an aggregate or a batch that lost members.
+    pub rests: HashMap<MessageId, Rest>,
     pub revoked_keys: Vec<(String, Timestamp)>,
     /// Of each one that went on from the backup. Another says nothing by lacking a subscriber.
     pub access: Vec<LaterAccess>,
     /// Why this may not be all.
     pub gap: Option<String>,
+}
+
+/// Where the other people's part of a message is stored.
+#[derive(Clone)]
+pub struct Rest {
+    file: PathBuf,
+    channel: ChannelId,
+    id: MessageId,
+}
+
+impl Rest {
+    pub async fn read(self) -> Result<Draft> {
+        let read = spawn_blocking(move || {
+            let mut reader = Reader::open_file(&self.file).map_err(|error| Error::Failed(format!("{error:#}")))?;
+            reader.read(|db| {
+                let envelope = db.message(self.channel, self.id)?.envelope;
+                Ok(Draft { envelope, body: db.body(self.id)?.unwrap_or_default().into(), idempotency_key: None })
+            })
+        });
+        read.await.map_err(|error| Error::Failed(error.to_string()))?
+    }
 }
 
 pub struct LaterAccess {
@@ -54,8 +77,8 @@ fn read_chain(state_dir: &Path, first: Option<String>, backup: &[Mark]) -> Repla
         if !seen.insert(name.clone()) {
             continue;
         }
-        let reader = Reader::open_file(&state_dir.join(&name));
-        match reader.and_then(|mut reader| Ok(reader.read(|db| replaced.add(db, backup))?)) {
+        let file = state_dir.join(&name);
+        match Reader::open_file(&file).and_then(|mut reader| Ok(reader.read(|db| replaced.add(db, &file, backup))?)) {
             Ok(earlier) => waiting.extend(earlier),
             Err(error) => {
                 replaced.gap = Some(format!("the replaced database {name} cannot be read ({})", error.root_cause()));
@@ -70,9 +93,13 @@ fn read_chain(state_dir: &Path, first: Option<String>, backup: &[Mark]) -> Repla
 
 impl Replaced {
     /// Returns the files that must be read as well.
-    fn add(&mut self, db: &mut Db<'_>, backup: &[Mark]) -> Result<Vec<Option<String>>> {
+    fn add(&mut self, db: &mut Db<'_>, file: &Path, backup: &[Mark]) -> Result<Vec<Option<String>>> {
         self.erased.extend(db.erased_ids()?);
         self.withdrawn.extend(db.withdrawn_ids()?);
+        for (old, rest) in db.rests(file)? {
+            // The newest database is read first.
+            self.rests.entry(old).or_insert(rest);
+        }
         self.revoked_keys.extend(db.revocations()?);
         let goes_on = db.has_reached(backup)?;
         if goes_on {
@@ -96,6 +123,16 @@ impl Db<'_> {
              SELECT message, published FROM expired_messages WHERE withdrawn = 1 AND {IN_ROOM} ORDER BY 2"
         );
         self.all(&sql, &[], |row| row.take())
+    }
+
+    fn rests(&mut self, file: &Path) -> Result<Vec<(MessageId, Rest)>> {
+        self.all(
+            "SELECT e.message, m.channel, m.id FROM expired_messages e
+             JOIN messages m ON m.channel = e.channel AND m.sequence = e.sequence AND m.published = e.published
+             WHERE e.withdrawn = 1 AND m.body IS NOT NULL",
+            &[],
+            |row| Ok((row.take()?, Rest { file: file.to_owned(), channel: row.take()?, id: row.take()? })),
+        )
     }
 
     fn later_access(&mut self) -> Result<LaterAccess> {

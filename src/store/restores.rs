@@ -5,9 +5,9 @@ use std::{collections::HashSet, path::Path};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Db, FoundBy, Restored, Result, Tx, high_water::Mark};
+use super::{Db, Reached, Restored, Result, Tx, high_water::Mark};
 use crate::{
-    model::{ChannelId, Grant, GrantSource, MessageId, NodeId, Sequence, Timestamp},
+    model::{ChannelId, Draft, Grant, GrantSource, Heading, MessageId, NodeId, Sequence, Timestamp},
     protocol::xroad::ClientId,
 };
 
@@ -141,16 +141,23 @@ impl Tx<'_> {
         self.execute(sql, &[&channel, &grant.grantee, &grant.source, &readable_after]).map(drop)
     }
 
-    /// Repeats the erasure of `ids`, which are among `all` that were erased. What was made of them goes only if it is
-    /// among those too, since an erasure by key spares the parts that are about other people.
-    pub fn erase_again(&mut self, ids: &[MessageId], all: &HashSet<MessageId>) -> Result<()> {
-        let mut reached = Vec::new();
-        for one in self.reach(ids, &FoundBy::Id)? {
-            if all.contains(&one.message.id) && !self.is_erased(one.message.id)? {
-                reached.push(one);
-            }
+    /// Repeats the erasure of a message of which `rest` was left.
+    pub fn erase_part_again(&mut self, id: MessageId, rest: Draft) -> Result<()> {
+        let Some(message) = self.unerased(id)? else { return Ok(()) };
+        let rest = (!message.is_expired).then_some(rest);
+        self.erase_reached(vec![Reached { message, rest }]).map(drop)
+    }
+
+    fn unerased(&mut self, id: MessageId) -> Result<Option<Heading>> {
+        if self.is_erased(id)? { Ok(None) } else { self.find_message(id) }
+    }
+
+    /// Repeats the erasure of `ids` alone, since an erasure by key spares the parts that are about other people.
+    pub fn erase_again(&mut self, ids: &[MessageId]) -> Result<()> {
+        for id in ids {
+            let reached = self.unerased(*id)?.map(|message| Reached { message, rest: None });
+            self.erase_reached(reached.into_iter().collect())?;
         }
-        self.erase_reached(reached)?;
         // One that came after the backup would get the same id if it were published again, and is then refused.
         for id in ids {
             let number = self.last_erasure()? + 1;

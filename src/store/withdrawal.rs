@@ -74,7 +74,7 @@ impl Tx<'_> {
         Draft { envelope, body, .. }: &Draft,
     ) -> Result<()> {
         let Heading { sequence, published, .. } = *old;
-        let id = MessageId::random();
+        let Some(id) = self.id_for_rest(channel, old, envelope)? else { return Ok(()) };
         let body_id = self.insert_body(body)?;
         let encoded = codec::envelope::encode(envelope)?;
         self.execute(

@@ -1,9 +1,6 @@
 //! Taking away again, after a restore, what was taken away after the backup. Nothing is ever given back here.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
 
 use super::Recovery;
 use crate::{
@@ -31,13 +28,19 @@ impl Recovery {
     }
 
     async fn remove_messages_again(&self, replaced: &Replaced) -> Result<()> {
-        let erased: Arc<HashSet<MessageId>> = Arc::new(replaced.erased.iter().copied().collect());
+        for &id in &replaced.erased {
+            let Some(rest) = replaced.rests.get(&id) else { continue };
+            let rest = rest.clone().read().await?;
+            self.store.write(move |tx| tx.erase_part_again(id, rest.clone())).await?;
+        }
         for ids in replaced.erased.chunks(MESSAGES_MAX) {
             let ids = ids.to_vec();
-            let all = Arc::clone(&erased);
-            self.store.write(move |tx| tx.erase_again(&ids, &all)).await?;
+            self.store.write(move |tx| tx.erase_again(&ids)).await?;
         }
-        let withdrawn: Vec<_> = replaced.withdrawn.iter().copied().filter(|id| !erased.contains(id)).collect();
+        // An aggregate loses a member again when that member's source is withdrawn.
+        let erased: HashSet<MessageId> = replaced.erased.iter().copied().collect();
+        let is_whole = |id: &MessageId| !erased.contains(id) && !replaced.rests.contains_key(id);
+        let withdrawn: Vec<_> = replaced.withdrawn.iter().copied().filter(is_whole).collect();
         for ids in withdrawn.chunks(MESSAGES_MAX) {
             let ids = ids.to_vec();
             self.store.write(move |tx| ids.iter().try_for_each(|id| tx.withdraw(*id, None).map(drop))).await?;

@@ -89,7 +89,7 @@ async fn a_request_is_approved_and_revoked_only_after_a_question() {
 
     for (answer, state) in [("Cancel", "active"), ("Revoke", "revoked")] {
         browser.click("Revoke…").await;
-        browser.sees("dropped for good").await;
+        browser.sees("are set aside").await;
         browser.click(answer).await;
         browser.sees("Who has asked").await;
         assert_eq!(subscription.get("").await["state"], state);
@@ -116,11 +116,12 @@ async fn hostile_text_stays_text() {
         assert!(planted == 0 && !browser.text().await.contains(['\u{1b}', '\u{202e}']), "{}", browser.text().await);
     };
     let echoed = serde_urlencoded::to_string([("search", HOSTILE), ("text", HOSTILE)]).unwrap();
+    // A fault is told in our own words.
     for (path, wanted) in [
-        ("/".to_owned(), "<script>"),
-        (format!("/room?id={ROOM}"), "<script>"),
-        (format!("/subscriptions/{}", subscription.id), "<script>"),
-        ("/log".to_owned(), "<script>"),
+        ("/".to_owned(), "could not make the call"),
+        (format!("/room?id={ROOM}"), "could not make the call"),
+        (format!("/subscriptions/{}", subscription.id), HOSTILE_HEADER),
+        ("/log".to_owned(), "could not make the call"),
         ("/dead-letters".to_owned(), "it's(+1)"),
         (format!("/subscriptions?{echoed}"), "No subscriptions"),
         (format!("/log?{echoed}"), "No records"),

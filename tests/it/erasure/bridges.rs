@@ -107,18 +107,15 @@ async fn erasure_reaches_parts_and_aggregates_by_id_and_by_key() {
 #[tokio::test]
 async fn erasing_one_person_of_a_split_batch_of_events_leaves_the_others_in_the_batch_and_as_parts() {
     let (world, mut watcher) = chain(&["split.by = 'json-array'"], |_| {}).await;
-    let event =
-        |subject| json!({ "specversion": "1.0", "id": subject, "source": "/s", "type": "t", "subject": subject });
-    let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
-    request.body(json!([event("anna"), event("boris")]).to_string()).send().await.expect(200);
+    world.publish_batch(&["anna", "boris"]).await;
     world.until_bridges_idle().await;
 
     assert_eq!(ids(&erase(&world, &["--key", "anna"]).await).as_array().unwrap().len(), 2);
     assert!(!holds(&world, "anna"));
-    assert_eq!(all_bodies(&world, &mut watcher).await, [event("boris").to_string()]);
+    assert_eq!(all_bodies(&world, &mut watcher).await, [event_about("boris").to_string()]);
     assert_eq!(
         world.bytes("bytes", "bodies ORDER BY id DESC LIMIT 1"),
-        json!([event("boris")]).to_string().into_bytes()
+        json!([event_about("boris")]).to_string().into_bytes()
     );
 }
 
@@ -190,4 +187,22 @@ async fn a_body_in_utf_16_is_not_cut_into_lines() {
     world.publish(b"\xff\xfea\0\n\0b\0").await;
     assert!(world.until_dead_letters("hop0", 1).await[0].contains("UTF-16"));
     assert!(watcher.read().await.is_empty());
+}
+
+#[tokio::test]
+async fn erasing_one_person_of_a_batch_in_an_aggregate_leaves_the_others_of_that_batch() {
+    let (world, mut watcher) = chain(&["aggregate = { count = 2, wait = '1h' }"], |_| {}).await;
+    world.publish_batch(&["anna", "boris", "carl"]).await;
+    world.publish_batch(&["dora"]).await;
+    world.until_bridges_idle().await;
+
+    erase(&world, &["--key", "anna"]).await;
+    assert!(!holds(&world, "anna"));
+    let left = json!([[event_about("boris"), event_about("carl")], [event_about("dora")]]);
+    assert_eq!(all_bodies(&world, &mut watcher).await, [left.to_string()]);
+
+    // What is left of a batch has a new id, which reaches what was made under the old one.
+    let rest = world.bytes("id", "messages WHERE sequence = 1 ORDER BY channel LIMIT 1");
+    erase(&world, &["--message", &uuid::Uuid::from_slice(&rest).unwrap().to_string()]).await;
+    assert!(!holds(&world, "boris") && holds(&world, "dora"));
 }

@@ -217,3 +217,21 @@ async fn release_asks_if_the_replaced_database_had_gone_back_itself() {
     world.start().await;
     world.server.run(&["release"]).await.expect_failure("may come back");
 }
+
+#[tokio::test]
+async fn what_an_erasure_left_of_a_batch_is_left_again_under_the_same_id() {
+    let (mut world, member) = World::direct(World::use_sqlite).await;
+    let mut watcher = member.watch(ROOM).await;
+    world.publish_batch(&["mari", "juhan", "kadri"]).await;
+    let backup = back_up(&world, "backup.db").await;
+    erase(&world, "mari").await;
+    erase(&world, "juhan").await;
+    let before = watcher.wait_for(1).await.remove(0);
+
+    restore(&mut world, &backup).await;
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    assert_eq!(world.bytes("bytes", "bodies"), json!([event_about("kadri")]).to_string().into_bytes());
+    let id = uuid::Uuid::from_slice(&world.bytes("id", "messages")).unwrap();
+    assert_eq!(before["id"], id.to_string());
+}

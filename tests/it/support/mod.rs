@@ -8,6 +8,7 @@ pub mod bridge;
 pub mod brokers;
 pub mod capture;
 pub mod database;
+pub mod events;
 pub mod gateway;
 pub mod http;
 pub mod listener;
@@ -29,6 +30,7 @@ pub mod wire;
 pub mod world;
 
 pub use self::authority::{Behaviour, TimeAuthority};
+pub use self::events::event_about;
 pub use self::gateway::{Fault, Gateway, Service, Spelling};
 pub use self::http::{Answer, Client, Request};
 pub use self::loopback::Loopback;
