@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{Rooms, access::enforce};
+use super::{Rooms, access::enforce, revoked::set_aside};
 use crate::{
-    model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, State, Target},
+    model::{Actor, Change, Channel, CursorRow, Event, Grant, GrantSource, MessageId, Record, Sequence, State, Target},
     store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
 };
 
@@ -62,10 +62,10 @@ fn end_access_again(tx: &mut Tx<'_>, restore: &Restore, replaced: &Replaced) -> 
 }
 
 fn narrow_grants(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &[Grant]) -> Result<()> {
-    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source as u8), it.floor)).collect();
+    let floors: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source), it.floor)).collect();
     for grant in tx.grants(room.id)?.iter().filter(|grant| brought_back.has_grant(room.id, grant)) {
         // Sequences after the head are given out again, to messages that are new.
-        let floor = match floors.get(&(&grant.grantee, grant.source as u8)) {
+        let floor = match floors.get(&(&grant.grantee, grant.source)) {
             Some(floor) => room.head.min(*floor),
             // The configuration lists it today, so it only loses what came before that.
             None if grant.source == GrantSource::Listed => {
@@ -111,7 +111,7 @@ fn unsubscribe(tx: &mut Tx<'_>, room: &Channel, cursor: &CursorRow) -> Result<()
 
 /// For one that was let in again, but had not subscribed again.
 fn revoke(tx: &mut Tx<'_>, room: &Channel, mut cursor: CursorRow) -> Result<()> {
-    super::revoked::set_aside(tx, &cursor, u64::MAX, Actor::Operator)?;
+    set_aside(tx, &cursor, Sequence::MAX, Actor::Operator)?;
     cursor.state = State::Revoked;
     tx.save_cursor(&cursor, Impact::Fence)?;
     tx.log(&Record::of_change(room, &cursor, Change::Revoke, Actor::Operator)).map(drop)

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Db, Operator, Result, Scope, Store, Tx};
+use super::{Db, Operator, Result, Scope, Store, Tx, sql::Row};
 use crate::model::{Event, Record, Timestamp};
 
 const AGREEMENT: Duration = Duration::from_secs(1);
@@ -117,7 +117,7 @@ impl Clock {
 impl Db<'_> {
     /// How the last run left the clocks, beside the time of day now.
     fn saved_time(&mut self, system: Timestamp) -> Result<Reading> {
-        let read = |row: &mut super::sql::Row<'_>| Ok(Reading { running: row.take()?, trusted: row.take()?, system });
+        let read = |row: &mut Row<'_>| Ok(Reading { running: row.take()?, trusted: row.take()?, system });
         if let Some(saved) = self.one("SELECT running, trusted FROM clock WHERE id = 1", &[], read)? {
             return Ok(saved);
         }

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::Context;
 
-use super::{Db, Result, StateDir, Tx};
+use super::{Db, Result, Tx};
 use crate::model::NodeId;
 
 const FILE: &str = "high-water";
@@ -45,15 +45,21 @@ pub struct HighWater {
 }
 
 impl HighWater {
-    /// Also gives the marks that the last run left.
-    pub fn open(state_dir: &StateDir) -> anyhow::Result<(Self, Vec<Mark>)> {
-        let path = state_dir.path().join(FILE);
+    pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
+        let path = state_dir.join(FILE);
         let opened = File::options().write(true).create(true).truncate(false).mode(0o600).open(&path);
-        let (file, bytes) = opened
-            .and_then(|file| Ok((file, fs::read(&path)?)))
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        let marks = String::from_utf8_lossy(&bytes).lines().filter_map(Mark::parse).collect();
-        Ok((Self { file, path }, marks))
+        let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self { file, path })
+    }
+
+    /// The marks that the last run left.
+    pub fn read(state_dir: &Path) -> anyhow::Result<Vec<Mark>> {
+        let path = state_dir.join(FILE);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        Ok(String::from_utf8_lossy(&bytes).lines().filter_map(Mark::parse).collect())
     }
 
     /// For a restore, which goes back on purpose.

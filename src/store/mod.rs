@@ -146,7 +146,8 @@ impl Store {
     pub fn open(location: &Location, restored: Restored) -> anyhow::Result<Self> {
         let state_dir = StateDir::lock(&location.state_dir)?;
         let superseded = CancellationToken::new();
-        let (high_water, marks) = HighWater::open(&state_dir)?;
+        let marks = HighWater::read(state_dir.path())?;
+        let high_water = HighWater::open(state_dir.path())?;
         let mut readers = Vec::<Box<dyn Backend>>::new();
         let (mut writer, node): (Box<dyn Backend>, _) = if let Some(settings) = &location.postgres {
             let (writer, node) = postgres::join(settings, restored, &marks, superseded.clone())?;

@@ -16,6 +16,7 @@ use super::{
     high_water::HighWater,
     migrate::{MIGRATIONS, add_missing_tables, migrate_in_place, tables_of, version},
     postgres::{self, Settings},
+    restores::EARLIER_STATE,
     sqlite::Sqlite,
     unfinished::{self, Unfinished},
 };
@@ -104,14 +105,18 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     let verdict: String = database.0.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "it is damaged: {verdict}");
     migrate_in_place(&database, MIGRATIONS)?;
+    let marks = HighWater::read(state_dir.path())?;
     // The replaced database may be lost, which is often the reason for a restore.
-    if let Ok(mut replaced) = Reader::open(location)
-        && let Ok(secrets) = replaced.read(|db| db.secrets())
-    {
-        write(&mut database, |tx| tx.adopt_secrets(&secrets))?;
-    }
+    let replaced = Reader::open(location)
+        .and_then(|mut reader| Ok(reader.read(|db| Ok((db.secrets()?, db.has_gone_back(&marks)?)))?));
+    let (secrets, has_gone_back) = replaced.unwrap_or_default();
     let kept = state_dir.name_for_replaced();
-    write(&mut database, |tx| tx.begin_restore(restored, &backup.display().to_string(), Some(&kept)))?;
+    write(&mut database, |tx| {
+        tx.adopt_secrets(&secrets)?;
+        tx.begin_restore(restored, &backup.display().to_string(), Some(&kept))?;
+        // It then cannot tell all that happened after the backup.
+        if has_gone_back { tx.begin_restore(restored, EARLIER_STATE, None) } else { Ok(()) }
+    })?;
 
     let Some(settings) = &location.postgres else {
         database.0.close().map_err(|(_, error)| error)?;

@@ -11,6 +11,9 @@ use crate::{
     xroad::ClientId,
 };
 
+/// Stands for the backup, in a restore that nobody asked for.
+pub(super) const EARLIER_STATE: &str = "an earlier state of the database";
+
 /// A restore that has not been released.
 #[derive(Clone)]
 pub struct Restore {
@@ -26,7 +29,7 @@ pub struct Restore {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Access {
     subscriptions: HashSet<Uuid>,
-    grants: HashSet<(i64, ClientId, String)>,
+    grants: HashSet<(i64, ClientId, GrantSource)>,
     /// Their hashes, in hex.
     tokens: HashSet<String>,
 }
@@ -37,16 +40,12 @@ impl Access {
     }
 
     pub fn has_grant(&self, channel: ChannelId, grant: &Grant) -> bool {
-        self.grants.contains(&grant_key(channel, &grant.grantee, grant.source))
+        self.grants.contains(&(channel.0, grant.grantee.clone(), grant.source))
     }
 
     pub fn has_token(&self, hash: &[u8]) -> bool {
         self.tokens.contains(&hex::encode(hash))
     }
-}
-
-fn grant_key(channel: ChannelId, grantee: &ClientId, source: GrantSource) -> (i64, ClientId, String) {
-    (channel.0, grantee.clone(), serde_json::json!(source).to_string())
 }
 
 impl Db<'_> {
@@ -78,7 +77,7 @@ impl Db<'_> {
     fn access(&mut self) -> Result<Access> {
         let subscriptions = self.all("SELECT public_id FROM cursors", &[], |row| row.take())?;
         let grants = self.all("SELECT channel, grantee, source FROM grants", &[], |row| {
-            Ok(grant_key(row.take()?, &row.take()?, row.take()?))
+            Ok((row.take()?, row.take()?, row.take()?))
         })?;
         Ok(Access {
             subscriptions: subscriptions.into_iter().collect(),
@@ -106,7 +105,7 @@ impl Tx<'_> {
     pub(super) fn restore_if_gone_back(&mut self, restored: Restored, marks: &[Mark]) -> Result<()> {
         if self.has_gone_back(marks)? {
             tracing::warn!("the database lacks commits that this server has seen; this counts as a restore");
-            self.begin_restore(restored, "an earlier state of the database", None)?;
+            self.begin_restore(restored, EARLIER_STATE, None)?;
         }
         Ok(())
     }

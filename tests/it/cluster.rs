@@ -349,7 +349,7 @@ async fn the_database_is_reached_over_verified_tls_with_a_password_from_a_file()
     let host = postgres.address.ip().to_string();
     for (identity, fault) in [
         (authority.issue_for_host("db.example"), Some("no subjectAltName in it names the host")),
-        (rogue.issue_for_host(&host), Some("certificate is not listed")),
+        (rogue.issue_for_host(&host), Some("is signed with another key")),
         (authority.issue_for_host(&host), None),
     ] {
         postgres.serve_tls(&identity);

@@ -139,6 +139,19 @@ async fn without_the_replaced_database_release_says_what_may_come_back_and_asks(
 }
 
 #[tokio::test]
+async fn release_also_asks_if_the_replaced_database_had_itself_gone_back() {
+    let (mut world, _) = World::direct(World::use_sqlite).await;
+    about(&world, "mari").send().await.expect(200);
+    let backup = back_up(&world, "backup.db").await;
+    erase(&world, "mari").await;
+    world.server.stop().await;
+    fs::copy(&backup, world.database_path()).unwrap();
+    restore(&mut world, &backup).await;
+    world.start().await;
+    world.server.run(&["release"]).await.expect_failure("may come back");
+}
+
+#[tokio::test]
 async fn a_replaced_database_of_another_installation_ends_no_subscription() {
     let (old, member) = World::direct(|_| {}).await;
     member.open(json!({ "name": "n" })).await;
