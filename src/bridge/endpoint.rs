@@ -78,6 +78,7 @@ pub enum Content {
 
 impl Content {
     /// What of it is to be stored.
+    #[cfg_attr(not(any(feature = "kafka", feature = "amqp")), allow(dead_code))]
     pub fn draft(&self) -> Option<&Draft> {
         match self {
             Self::Message(draft) | Self::Unusable { copy: draft, .. } => Some(draft),

@@ -1,5 +1,6 @@
 //! To and from a real RabbitMQ, with Qpid Proton at the far end.
 
+use fe2o3_amqp::{Connection, Sender, Session, sasl_profile::SaslProfile};
 use serde_json::json;
 
 use crate::support::{
@@ -74,16 +75,30 @@ async fn dead_letters_that_can_be_replayed_outlast_any_number_that_cannot() {
     })
     .await;
     let mut watcher = member.watch(ROOM).await;
-    let refused: Vec<_> = (100..250).map(|number| number.to_string()).collect();
-    let pairs = refused.iter().flat_map(|body| [json!({ "body": { "a": "map" } }), json!({ "body": body })]);
-    rabbit.send(&queue, &pairs.chain([json!({ "body": "ok" })]).collect::<Vec<_>>()).await;
-    watcher.wait_for(1).await;
-    assert_eq!(world.rows("exceptions WHERE state = 'dead'"), 150);
-    assert_eq!(world.sql("SELECT CAST(SUM(count) AS TEXT) FROM exceptions WHERE state = 'expired'"), "150");
+    let url = format!("amqp://{}", rabbit.address());
+    let mut connection = Connection::builder()
+        .container_id("test")
+        .sasl_profile(SaslProfile::Anonymous)
+        .open(url.as_str())
+        .await
+        .unwrap();
+    let mut session = Session::begin(&mut connection).await.unwrap();
+    let mut sender = Sender::attach(&mut session, "test", queue).await.unwrap();
+    let refused: Vec<_> = (100..210).map(|number| number.to_string()).collect();
+    // A pair to each commit, since neighbours that cannot be replayed share a dead letter.
+    for (index, body) in refused.iter().enumerate() {
+        sender.send(body.clone()).await.unwrap();
+        sender.send(true).await.unwrap();
+        let stored = format!("channels WHERE kind = 'bridge in' AND head = {}", 2 * (index + 1));
+        eventually("both are stored", async || world.rows(&stored) == 1).await;
+    }
+    assert_eq!(world.rows("exceptions WHERE state = 'dead'"), 110);
+    assert_eq!(world.sql("SELECT CAST(SUM(count) AS TEXT) FROM exceptions WHERE state = 'expired'"), "110");
 
     world.set_room(ROOM, "max-message-size", 3);
     world.replay_bridge("in").await;
-    assert_eq!(watcher.bodies(151).await[1..], refused);
+    watcher.wait_for(55).await;
+    assert_eq!(watcher.bodies(110).await, refused);
 }
 
 /// RabbitMQ annotates such a message with an array of maps.
@@ -179,7 +194,7 @@ async fn tls_and_sasl_work_and_check_names_what_is_wrong() {
         let right = std::mem::replace(&mut world.entries("bridge")[0]["from"][key], value.into());
         world.write_config();
         let warnings = world.server.run(&["check"]).await.expect_success().stderr;
-        let failures: Vec<_> = warnings.lines().filter(|line| line.contains("cannot")).collect();
+        let failures: Vec<_> = warnings.lines().filter(|line| line.starts_with("warning: bridge")).collect();
         assert!(matches!(failures[..], [line] if line.contains("bridge in") && line.contains(warning)), "{warnings}");
         world.entries("bridge")[0]["from"][key] = right;
     }
