@@ -15,6 +15,7 @@ use super::{
     migrate::{MIGRATIONS, migrate_in_place, tables_of, version},
     paths::DATABASE,
     postgres::{self, Settings},
+    restores::EARLIER_STATE,
     sqlite::Sqlite,
     tx::write_alone,
     unfinished::{self, Unfinished, snapshot},
@@ -99,13 +100,13 @@ pub fn restore(location: &Location, backup: &Path, restored: Restored) -> Result
     ensure!(verdict == "ok", "it is damaged: {verdict}");
     migrate_in_place(&mut database, MIGRATIONS)?;
     // The replaced database may be lost, which is often the reason for a restore.
-    let (_, marks) = HighWater::open(&state_dir)?;
+    let marks = HighWater::read(state_dir.path())?;
     let read = |db: &mut Db<'_>| Ok((db.secrets()?, db.is_backup()? || db.has_gone_back(&marks)?));
     if let Ok((secrets, has_gone_back)) = Reader::open(location).and_then(|mut replaced| Ok(replaced.read(read)?)) {
         write_alone(&mut database, |tx| tx.adopt_secrets(&secrets))?;
         // It then cannot tell all that happened after the backup, and `release` must ask.
         if has_gone_back {
-            write_alone(&mut database, |tx| tx.begin_restore(restored, "an earlier state of the database", None))?;
+            write_alone(&mut database, |tx| tx.begin_restore(restored, EARLIER_STATE, None))?;
         }
     }
     let kept = state_dir.name_for_replaced();

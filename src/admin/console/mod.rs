@@ -21,6 +21,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::{
     Router,
+    extract::Request,
     response::{Html, IntoResponse, Response},
     routing::{get, post},
 };
@@ -33,7 +34,11 @@ use show::Text;
 use visit::{Act, Visit};
 
 use super::Admin;
-use crate::{model::Refusal, net::inbound::Problem, protocol::xroad::ClientId};
+use crate::{
+    model::Refusal,
+    net::inbound::{self, Problem},
+    protocol::xroad::ClientId,
+};
 
 /// Rows on one page.
 const ROWS: usize = 50;
@@ -122,4 +127,9 @@ fn id_in(text: &str) -> Result<uuid::Uuid, Refusal> {
     text.parse().map_err(|_| {
         Refusal::Invalid(format!("{text:?} is not an id; one looks like 0193f0c2-7e1a-7c3b-8f4e-2b6d9a1c5e70"))
     })
+}
+
+pub async fn note_route(request: Request) -> Request {
+    inbound::note_route("console");
+    request
 }

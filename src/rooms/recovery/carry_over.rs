@@ -66,11 +66,10 @@ fn end_access_again(tx: &mut Tx<'_>, restore: &Restore, replaced: &Replaced) -> 
 }
 
 fn narrow_grants(tx: &mut Tx<'_>, room: &Channel, brought_back: &Access, later: &[Grant]) -> Result<()> {
-    let later_limits: HashMap<_, _> =
-        later.iter().map(|it| ((&it.grantee, it.source as u8), it.readable_after)).collect();
+    let later_limits: HashMap<_, _> = later.iter().map(|it| ((&it.grantee, it.source), it.readable_after)).collect();
     for grant in tx.grants(room.id)?.iter().filter(|grant| brought_back.has_grant(room.id, grant)) {
         // Sequences after the head are given out again, to messages that are new.
-        let readable_after = match later_limits.get(&(&grant.grantee, grant.source as u8)) {
+        let readable_after = match later_limits.get(&(&grant.grantee, grant.source)) {
             Some(readable_after) => room.head.min(*readable_after),
             // The configuration lists it today, so it only loses what came before that.
             None if grant.source == GrantSource::Listed => {
