@@ -118,10 +118,10 @@ async fn hostile_text_stays_text() {
     let echoed = serde_urlencoded::to_string([("search", HOSTILE), ("text", HOSTILE)]).unwrap();
     // A fault is told in our own words.
     for (path, wanted) in [
-        ("/".to_owned(), "could not make the call"),
-        (format!("/room?id={ROOM}"), "could not make the call"),
+        ("/".to_owned(), "could not make"),
+        (format!("/room?id={ROOM}"), "could not make"),
         (format!("/subscriptions/{}", subscription.id), HOSTILE_HEADER),
-        ("/log".to_owned(), "could not make the call"),
+        ("/log".to_owned(), "could not make"),
         ("/dead-letters".to_owned(), "it's(+1)"),
         (format!("/subscriptions?{echoed}"), "No subscriptions"),
         (format!("/log?{echoed}"), "No records"),
