@@ -133,18 +133,17 @@ async fn tracing_holds_no_body_key_reply_or_token_at_any_level() {
 
 #[tokio::test]
 async fn a_search_by_time_misses_and_repeats_nothing_across_chunks() {
-    let (world, member) = World::direct(|world| {
+    let (world, _) = World::direct(|world| {
         world.add_room(DEATHS, "public");
         world.add_bridge("split", bridge::room(ROOM), bridge::room(DEATHS), "split.by = 'lines'");
     })
     .await;
-    let mut parts = member.watch(DEATHS).await;
     // The first has over a page of records in one millisecond.
     for lines in [2500, 900, 900, 900] {
         world.publish("x\n".repeat(lines)).await;
+        world.until_bridges_idle().await;
     }
-    parts.wait_for(5200).await;
-    world.until_bridges_idle().await;
+    assert_eq!(world.rows("messages"), 4 + 5200);
     let all = world.server.log(&[]).await;
     assert_eq!(column(&all, "n"), json!((1..=world.rows("records")).collect::<Vec<_>>()));
 

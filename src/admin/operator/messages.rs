@@ -161,6 +161,8 @@ fn why_not_due(message: &Heading, cursor: &CursorRow) -> String {
     } else if cursor.readable_after >= message.sequence {
         "The subscriber was let in after it was published.".into()
     } else {
-        "The log shows no attempt: the subscription started after it, or had another filter then.".into()
+        "The log shows no attempt: the subscription started after it, had another filter then, or got it under an \
+         earlier id, before a part of it was taken out."
+            .into()
     }
 }
