@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Publishing;
 use crate::{
     log::{Evidence, Lane, progress_towards},
-    model::{MessageId, Page, PageQuery, Refusal, Sequence, Timestamp, history::DeliveryState},
+    model::{Heading, MessageId, Page, PageQuery, Refusal, Sequence, Timestamp, history::DeliveryState},
     protocol::xroad::ClientId,
     rooms::Room,
     store::Result,
@@ -45,8 +45,11 @@ impl Publishing {
         let limit = page.limit()?;
         let is_owner = *caller == room.id;
         let read = self.store.read(move |db| {
-            let channel = db.room(&name)?.id;
-            let message = db.heading(id)?.filter(|message| message.channel == channel).ok_or(Refusal::NoMessage)?;
+            let room = db.room(&name)?;
+            // A batch that has lost an event is kept under another id, which its publisher does not know.
+            let is_kept = |it: &Heading| !it.is_expired || (it.withdrawn && it.sequence > room.expired_through);
+            let message = db.find_message(id)?.filter(|it| it.channel == room.id && is_kept(it));
+            let message = message.ok_or(Refusal::NoMessage)?;
             Ok((progress_towards(db, &message)?, message))
         });
         let (subscriptions, message) = read.await?;

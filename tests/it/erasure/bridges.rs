@@ -107,11 +107,14 @@ async fn erasure_reaches_parts_and_aggregates_by_id_and_by_key() {
 #[tokio::test]
 async fn erasing_one_person_of_a_split_batch_of_events_leaves_the_others_in_the_batch_and_as_parts() {
     let (world, mut watcher) = chain(&["split.by = 'json-array'"], |_| {}).await;
-    world.publish_batch(&["anna", "boris"]).await;
+    let receipt = world.publish_batch(&["anna", "boris"]).await;
     world.until_bridges_idle().await;
 
     assert_eq!(ids(&erase(&world, &["--key", "anna"]).await).as_array().unwrap().len(), 2);
     assert!(!holds(&world, "anna"));
+    let path = format!("/r1/{ROOM}/room/messages/{}", text(&receipt["id"]));
+    let status = world.publisher(ROOM).request("GET", &path).header("X-Road-Client", ROOM).send().await;
+    assert_eq!(status.expect(200).json()["withdrawn"], true);
     assert_eq!(all_bodies(&world, &mut watcher).await, [event_about("boris").to_string()]);
     assert_eq!(
         world.bytes("bytes", "bodies ORDER BY id DESC LIMIT 1"),

@@ -9,9 +9,9 @@ pub fn event_about(subject: &str) -> Value {
 }
 
 impl World {
-    pub async fn publish_batch(&self, subjects: &[&str]) {
+    pub async fn publish_batch(&self, subjects: &[&str]) -> Value {
         let events: Vec<_> = subjects.iter().map(|subject| event_about(subject)).collect();
         let request = self.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
-        request.body(json!(events).to_string()).send().await.expect(200);
+        request.body(json!(events).to_string()).send().await.expect(200).json()
     }
 }
