@@ -13,11 +13,11 @@ use super::{aggregate::Waiting, intake::Intake, outward::Outward};
 use crate::{
     delivery::{Portion, Prepared, Report, Sink, Unavailable},
     model::{
-        BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, Refusal, Run, Sequence, Timestamp,
+        BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, MessageId, Refusal, Run, Sequence, Timestamp,
         batch::{Batch, BatchEntry},
         via,
     },
-    store::{Admitted, Db, Derived, HopId, HopProgress, Logged, Result, Scope, Tx},
+    store::{Admitted, Db, Derived, HopId, HopProgress, Logged, Result, Route, Scope, Tx},
 };
 
 /// In a cluster, nothing tells of another node's progress.
@@ -33,6 +33,15 @@ pub struct Hop {
     place: String,
     /// What empties the hidden channel that this fills.
     onward: Option<(CursorId, Arc<Outward>)>,
+}
+
+/// A message on its way in.
+struct Input {
+    id: MessageId,
+    sequence: Sequence,
+    draft: Draft,
+    /// It came before, and has lost some of what it holds since.
+    is_rest: bool,
 }
 
 impl Hop {
@@ -54,7 +63,9 @@ impl Hop {
         let stored = store.read(move |db| intake.channel(db).and_then(|into| db.hop_progress(into.id, hop)));
         let mut stored = stored.await?;
         let done = stored.filter(|stored| stored.run == batch.run).map_or(Sequence::ZERO, |stored| stored.sequence);
-        let mut rest = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
+        let new = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
+        let inputs = self.inputs_of(new).await?;
+        let mut rest = &inputs[..];
         while !rest.is_empty() {
             let mut derived = Vec::new();
             let mut taken = 0;
@@ -69,13 +80,13 @@ impl Hop {
                 }
                 taken = piece.sources.end;
             }
-            let sequences: Vec<_> = rest[..taken].iter().map(|entry| entry.message.sequence).collect();
+            let sequences: Vec<_> = rest[..taken].iter().map(|input| input.sequence).collect();
             if let Some(last) = sequences.last() {
                 let to = HopProgress { run: batch.run, sequence: *last };
                 let expected = stored.replace(to);
                 let intake = self.intake.clone();
                 let from = self.from;
-                let replayed = rest.first().filter(|_| batch.is_replay).map(|entry| entry.message.id);
+                let replayed = rest.first().filter(|_| batch.is_replay).map(|input| input.id);
                 let staging = self.onward.is_some().then_some(self.reader);
                 let append = move |tx: &mut Tx<'_>| {
                     let into = intake.channel(tx)?;
@@ -83,7 +94,7 @@ impl Hop {
                     if !is_current || tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(&derived)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
-                    tx.append_derived(into, &derived, hop, to)?;
+                    tx.append_derived(&intake.from, into, &derived, hop, to)?;
                     replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
                 };
                 store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
@@ -96,23 +107,50 @@ impl Hop {
         Ok(Report::delivered())
     }
 
-    fn drafts_of(&self, entries: &[BatchEntry]) -> Result<Vec<Draft>> {
-        let room = self.intake.room()?;
-        let draft = |BatchEntry { message, .. }: &BatchEntry| {
-            let mut envelope = message.envelope_for_copy();
-            room.iter().for_each(|room| room.screen(&mut envelope));
-            Draft { envelope, body: message.body.clone(), idempotency_key: None }
+    /// Less what was erased or withdrawn in the channel when they came before.
+    async fn inputs_of(&self, entries: &[BatchEntry]) -> Result<Vec<Input>> {
+        let input = |BatchEntry { message, .. }: &BatchEntry| Input {
+            id: message.id,
+            sequence: message.sequence,
+            draft: Draft { envelope: message.envelope_for_copy(), body: message.body.clone(), idempotency_key: None },
+            is_rest: false,
         };
-        Ok(entries.iter().map(draft).collect())
+        let inputs: Vec<_> = entries.iter().map(input).collect();
+        let intake = self.intake.clone();
+        let read = self.intake.core.store.read(move |db| {
+            let into = intake.channel(db)?;
+            if !into.kind.is_room() || !db.has_removed_origins()? {
+                return Ok(inputs);
+            }
+            let route = Route { from: &intake.from, into: &into };
+            let mut kept = Vec::new();
+            for input in inputs {
+                let digest = input.draft.envelope.digest;
+                let Some(draft) = db.rest_on_route(route, input.id, input.draft)? else { continue };
+                kept.push(Input { is_rest: draft.envelope.digest != digest, draft, ..input });
+            }
+            Ok(kept)
+        });
+        read.await
+    }
+
+    fn drafts_of(&self, inputs: &[Input]) -> Result<Vec<Draft>> {
+        let room = self.intake.room()?;
+        let draft = |input: &Input| {
+            let mut draft = input.draft.clone();
+            room.iter().for_each(|room| room.screen(&mut draft.envelope));
+            draft
+        };
+        Ok(inputs.iter().map(draft).collect())
     }
 
     /// Each message names its sources, so that withdrawing or erasing one of them finds it.
-    fn derived(&self, mut drafts: Vec<Admitted>, sources: &[BatchEntry]) -> Derived {
-        let sources: Vec<_> = sources.iter().map(|entry| entry.message.id).collect();
+    fn derived(&self, mut drafts: Vec<Admitted>, inputs: &[Input]) -> Derived {
+        let sources: Vec<_> = inputs.iter().map(|input| input.id).collect();
         if self.intake.shaping.aggregate().is_some() {
             drafts.iter_mut().for_each(|aggregate| aggregate.name_members(&sources));
         }
-        Derived { sources, drafts }
+        Derived { sources, drafts, is_rest: inputs.iter().any(|input| input.is_rest) }
     }
 
     /// Through an outage the backlog stays in the room, where it is stored once and can be withdrawn.

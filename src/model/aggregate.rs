@@ -17,7 +17,7 @@ pub enum Format {
 /// One of the messages in an aggregate, so that it can be withdrawn or erased without the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    /// `None` if it came from outside.
+    /// For a record of a broker's log, this stands for its place there. `None` for anything else from outside.
     pub source: Option<MessageId>,
     pub keys: Vec<String>,
     /// If it is an aggregate itself, or a batch of events.
@@ -105,6 +105,11 @@ impl Format {
 fn with_body(mut envelope: Envelope, body: String) -> Draft {
     envelope.digest = Some(Digest::of(body.as_bytes()));
     Draft { envelope, body: body.into(), idempotency_key: None }
+}
+
+/// Whether one person can be taken out of it, and the others left.
+pub fn holds_several(envelope: &Envelope) -> bool {
+    !envelope.members.is_empty() || cloud_event::Format::of(envelope) == Some(cloud_event::Format::JsonBatch)
 }
 
 /// The messages that an aggregate holds.

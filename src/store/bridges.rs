@@ -1,6 +1,6 @@
 //! What bridges keep beyond channels and cursors.
 
-use super::{Admitted, Db, HopId, HopProgress, Impact, Result, Tx};
+use super::{Admitted, Db, HopId, HopProgress, Impact, Result, Route, Tx};
 use crate::model::{
     Actor, Change, Channel, CursorId, CursorRow, Failure, Health, MessageId, Options, Place, Receipt, Record, State,
 };
@@ -18,6 +18,8 @@ pub struct DeadArrival {
 pub struct Derived {
     pub sources: Vec<MessageId>,
     pub drafts: Vec<Admitted>,
+    /// Whether something in its sources was kept out.
+    pub is_rest: bool,
 }
 
 impl Db<'_> {
@@ -128,18 +130,24 @@ impl Tx<'_> {
     /// As [`Tx::append`], and links each new message to its sources.
     pub fn append_derived(
         &mut self,
+        from: &str,
         mut into: Channel,
         derived: &[Derived],
         hop: HopId,
         progress: HopProgress,
     ) -> Result<()> {
         self.check_quota(&into, derived.iter().flat_map(|derived| &derived.drafts).map(|draft| &**draft))?;
-        for Derived { sources, drafts } in derived {
+        for Derived { sources, drafts, is_rest } in derived {
             for (part, draft) in drafts.iter().enumerate() {
-                let Some(id) = self.id_for_derived(&into, sources, part)? else { continue };
+                let rest = draft.envelope.digest.filter(|_| *is_rest);
+                let Some(id) = self.id_for_derived(&into, sources, part, rest)? else { continue };
                 let body = self.insert_body(draft)?;
                 self.insert_message(&mut into, id, draft, body)?;
                 sources.iter().try_for_each(|source| self.link(*source, id))?;
+                if into.kind.is_room() {
+                    let copy_of = sources.first().copied().filter(|_| drafts.len() == 1);
+                    self.note_originals(Route { from, into: &into }, id, &draft.envelope, copy_of)?;
+                }
             }
         }
         self.save_head(&into)?;

@@ -55,7 +55,7 @@ impl Tx<'_> {
     /// removes the erasable parts of their records, also after a crash.
     pub fn erase(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Heading>> {
         let reached = self.reach(roots, found_by)?;
-        reached.iter().try_for_each(|reached| self.remove_origins(reached.message.id, found_by.key()))?;
+        reached.iter().try_for_each(|reached| self.remove_origins(reached, found_by.key()))?;
         self.erase_reached(reached)
     }
 

@@ -4,7 +4,10 @@
 use uuid::Uuid;
 
 use super::{Db, Result};
-use crate::model::{Channel, Draft, Envelope, Heading, MessageId, Refusal};
+use crate::{
+    model::{Channel, Draft, Envelope, Heading, MessageId, Refusal},
+    protocol::Digest,
+};
 
 /// After the same message has been stored this often under one key, it gets a random id.
 const REPEATS_MAX: u8 = 100;
@@ -21,13 +24,17 @@ impl Db<'_> {
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.
+    /// `rest` is its digest, if it lacks some of them.
     pub(super) fn id_for_derived(
         &mut self,
         into: &Channel,
         sources: &[MessageId],
         part: usize,
+        rest: Option<Digest>,
     ) -> Result<Option<MessageId>> {
-        self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, sources, part))?)
+        let mut seed = serde_json::to_vec(&(&into.name, &into.kind, sources, part))?;
+        seed.extend(rest.iter().flat_map(Digest::as_bytes));
+        self.unused_id(&seed)
     }
 
     /// For what a bridge has read at `origin` in a broker's log. `None` if it came before, and was erased.

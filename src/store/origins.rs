@@ -3,8 +3,8 @@
 //! A message's id does that for one record. But records may be grouped otherwise the next time, and a batch of events
 //! may have lost only one person, so for those each record's place is noted.
 
-use super::{Db, Result, Tx, TypedKey};
-use crate::model::{Channel, Draft, Hmac, MessageId, aggregate, cloud_event, key_bytes};
+use super::{Db, Reached, Result, Tx, TypedKey};
+use crate::model::{Channel, Draft, Hmac, MessageId, Secret, aggregate, cloud_event, key_bytes};
 
 const WHOLE: &[u8] = &[];
 
@@ -23,34 +23,57 @@ pub struct RemovedOrigin {
     part: Vec<u8>,
 }
 
+/// What was erased or withdrawn at one origin.
+pub(super) struct Removal {
+    origin: Hmac,
+    parts: Vec<Vec<u8>>,
+    secret: Secret,
+}
+
+impl Removal {
+    pub fn is_whole(&self) -> bool {
+        self.parts.iter().any(|part| part == WHOLE)
+    }
+
+    pub fn takes(&self, key: &[u8]) -> bool {
+        let wanted = part_hmac(&self.secret, &self.origin, key);
+        self.parts.iter().any(|part| *part == wanted)
+    }
+
+    /// What is left of the record there. `None` if nothing is.
+    fn rest_of(&self, record: &Draft) -> Option<Draft> {
+        let is_erased = |key: &str| self.takes(&key_bytes(key));
+        if self.is_whole() {
+            None
+        } else if cloud_event::keys_of(&record.envelope, &record.body).iter().any(|key| is_erased(key)) {
+            aggregate::batch_without(&record.envelope, &record.body, &is_erased)
+        } else {
+            Some(record.clone())
+        }
+    }
+}
+
+fn part_hmac(secret: &Secret, origin: &[u8], key: &[u8]) -> Hmac {
+    secret.hmac("key at origin", &[origin, key])
+}
+
 impl Db<'_> {
     pub fn has_removed_origins(&mut self) -> Result<bool> {
         self.value::<Vec<u8>>("SELECT origin FROM removed_origins LIMIT 1", &[]).map(|found| found.is_some())
     }
 
-    pub fn is_origin_removed(&mut self, origin: &str) -> Result<bool> {
-        let origin = self.origin_hmac(origin)?;
-        Ok(!self.removed_parts(&origin)?.is_empty())
+    /// What is left of the record at `origin`. `None` if nothing is.
+    pub fn rest_of_record(&mut self, origin: &str, record: Draft) -> Result<Option<Draft>> {
+        Ok(match self.removal_at(origin)? {
+            Some(removal) => removal.rest_of(&record),
+            None => Some(record),
+        })
     }
 
-    /// What is left of the record at `origin`. `None` if nothing is.
-    pub fn rest_of_record(&mut self, origin: &str, record: &Draft) -> Result<Option<Draft>> {
+    pub(super) fn removal_at(&mut self, origin: &str) -> Result<Option<Removal>> {
         let origin = self.origin_hmac(origin)?;
-        let removed = self.removed_parts(&origin)?;
-        if removed.iter().any(|part| part == WHOLE) {
-            return Ok(None);
-        }
-        let mut erased = Vec::new();
-        for key in cloud_event::keys_of(&record.envelope, &record.body).iter().map(|key| key_bytes(key)) {
-            let part = self.part_hmac(&origin, &key)?;
-            if removed.iter().any(|removed| *removed == part) {
-                erased.push(key);
-            }
-        }
-        if erased.is_empty() {
-            return Ok(Some(record.clone()));
-        }
-        Ok(aggregate::batch_without(&record.envelope, &record.body, &|key| erased.contains(&key_bytes(key))))
+        let parts = self.all("SELECT part FROM removed_origins WHERE origin = $1", &[&origin], |row| row.take())?;
+        if parts.is_empty() { Ok(None) } else { Ok(Some(Removal { origin, parts, secret: self.secret()?.clone() })) }
     }
 
     pub(super) fn removed_origins(&mut self) -> Result<Vec<RemovedOrigin>> {
@@ -59,28 +82,25 @@ impl Db<'_> {
         })
     }
 
-    fn removed_parts(&mut self, origin: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.all("SELECT part FROM removed_origins WHERE origin = $1", &[&origin], |row| row.take())
-    }
-
     fn origin_hmac(&mut self, origin: &str) -> Result<Hmac> {
         self.hmac("origin", &[origin.as_bytes()])
-    }
-
-    fn part_hmac(&mut self, origin: &[u8], key: &[u8]) -> Result<Hmac> {
-        self.hmac("key at origin", &[origin, key])
     }
 }
 
 impl Tx<'_> {
     pub(super) fn note_origins(&mut self, into: &Channel, id: MessageId, draft: &Draft, of: &Provenance) -> Result<()> {
-        let is_batch = cloud_event::Format::of(&draft.envelope) == Some(cloud_event::Format::JsonBatch);
-        let is_one_record = draft.envelope.members.is_empty() && !is_batch;
         // A dead letter may be let into the room the next time, and then has another id.
-        if of.origins.is_empty() || (is_one_record && into.kind.is_room()) {
+        if into.kind.is_room() && !aggregate::holds_several(&draft.envelope) {
             return Ok(());
         }
-        let hmacs = of.origins.iter().map(|origin| self.origin_hmac(origin)).collect::<Result<Vec<_>>>()?;
+        self.insert_origins(id, &of.origins)
+    }
+
+    pub(super) fn insert_origins(&mut self, id: MessageId, origins: &[String]) -> Result<()> {
+        if origins.is_empty() {
+            return Ok(());
+        }
+        let hmacs = origins.iter().map(|origin| self.origin_hmac(origin)).collect::<Result<Vec<_>>>()?;
         self.execute("INSERT INTO origins (message, hmacs) VALUES ($1, $2)", &[&id, &hmacs.concat()]).map(drop)
     }
 
@@ -88,8 +108,13 @@ impl Tx<'_> {
         self.execute("UPDATE origins SET message = $2 WHERE message = $1", &[&old, &rest]).map(drop)
     }
 
-    /// Keeps out the records that `message` was made of: what is about `key`, or else all of them.
-    pub(super) fn remove_origins(&mut self, message: MessageId, key: Option<&TypedKey>) -> Result<()> {
+    /// Keeps out the records that a message was made of: what is about `key`, or else all of them.
+    pub(super) fn remove_origins(&mut self, reached: &Reached, key: Option<&TypedKey>) -> Result<()> {
+        // It only loses a member, whose own source is kept out.
+        if key.is_none() && !reached.is_whole {
+            return Ok(());
+        }
+        let message = reached.message.id;
         let hmacs = self.value::<Vec<u8>>("SELECT hmacs FROM origins WHERE message = $1", &[&message])?;
         let mut spellings: Vec<_> = key.into_iter().flat_map(TypedKey::spellings).collect();
         spellings.dedup();
@@ -98,7 +123,7 @@ impl Tx<'_> {
                 self.add_removed_origin(&RemovedOrigin { origin: origin.to_vec(), part: WHOLE.to_vec() })?;
             }
             for spelling in &spellings {
-                let part = self.part_hmac(origin, spelling)?.to_vec();
+                let part = part_hmac(self.secret()?, origin, spelling).to_vec();
                 self.add_removed_origin(&RemovedOrigin { origin: origin.to_vec(), part })?;
             }
         }

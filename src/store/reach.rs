@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use super::{Db, Result, TypedKey};
 use crate::{
-    model::{Draft, Heading, Member, MessageId, aggregate, cloud_event},
+    model::{Draft, Heading, Member, MessageId, aggregate},
     protocol::Digest,
 };
 
@@ -12,6 +12,14 @@ pub struct Reached {
     pub message: Heading,
     /// What is left of an aggregate or a batch of events. It is other people's, and must still arrive.
     pub(super) rest: Option<Draft>,
+    /// Whether all of it is meant, and not just a member or a person. An expired one has no `rest` either way.
+    pub(super) is_whole: bool,
+}
+
+impl Reached {
+    pub(super) fn alone(message: Heading, rest: Option<Draft>) -> Self {
+        Self { message, is_whole: rest.is_none(), rest }
+    }
 }
 
 /// How the messages that a search starts from were chosen.
@@ -94,7 +102,8 @@ impl Db<'_> {
 
         let reached = |(message, through): (Heading, Through)| {
             let rest = if through == Through::Part { self.rest_of(&message, &leaving)? } else { None };
-            Ok(Reached { message, rest })
+            let is_whole = through == Through::Whole || (key.is_none() && roots.contains(&message.id));
+            Ok(Reached { message, rest, is_whole })
         };
         found.into_iter().map(reached).collect()
     }
@@ -124,7 +133,7 @@ impl Db<'_> {
             return Ok(None);
         }
         let envelope = self.message(message.channel, message.id)?.envelope;
-        if envelope.members.is_empty() && cloud_event::Format::of(&envelope) != Some(cloud_event::Format::JsonBatch) {
+        if !aggregate::holds_several(&envelope) {
             return Ok(None);
         }
         // A damaged body must not get a digest that fits.

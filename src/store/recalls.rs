@@ -62,7 +62,7 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// For each subscription that takes recalls and may have received the message. Returns whether there was any.
-    pub(super) fn recall(&mut self, Reached { message, rest }: &Reached) -> Result<bool> {
+    pub(super) fn recall(&mut self, Reached { message, rest, .. }: &Reached) -> Result<bool> {
         let mut cursors = self.cursors_taking_recalls(message.channel)?;
         cursors.retain(|cursor| cursor.parent.is_none());
         if cursors.is_empty() {

@@ -161,7 +161,7 @@ impl Tx<'_> {
     pub fn erase_part_again(&mut self, id: MessageId, rest: Draft) -> Result<()> {
         let Some(message) = self.unerased(id)? else { return Ok(()) };
         let rest = (!message.is_expired).then_some(rest);
-        self.erase_reached(vec![Reached { message, rest }]).map(drop)
+        self.erase_reached(vec![Reached::alone(message, rest)]).map(drop)
     }
 
     fn unerased(&mut self, id: MessageId) -> Result<Option<Heading>> {
@@ -171,7 +171,7 @@ impl Tx<'_> {
     /// Repeats the erasure of `ids` alone, since an erasure by key spares the parts that are about other people.
     pub fn erase_again(&mut self, ids: &[MessageId]) -> Result<()> {
         for id in ids {
-            let reached = self.unerased(*id)?.map(|message| Reached { message, rest: None });
+            let reached = self.unerased(*id)?.map(|message| Reached::alone(message, None));
             self.erase_reached(reached.into_iter().collect())?;
         }
         self.keep_out(ids)

@@ -14,7 +14,7 @@ impl Tx<'_> {
     /// was withdrawn now. An expired one is only if there is a recipient to recall it from.
     pub fn withdraw(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
         let reached = self.reach(&[id], &FoundBy::Id)?;
-        reached.iter().try_for_each(|reached| self.remove_origins(reached.message.id, None))?;
+        reached.iter().try_for_each(|reached| self.remove_origins(reached, None))?;
         let mut is_any_withdrawn = false;
         for reached in &reached {
             let Heading { withdrawn: is_emptied, is_expired, .. } = reached.message;
@@ -49,14 +49,14 @@ impl Tx<'_> {
             self.link(copy, id)?;
         }
         let record = Record::of_message(&channel, &message, Event::Withdraw);
-        self.empty(&channel, &Reached { message, rest: None }, &record)
+        self.empty(&channel, &Reached::alone(message, None), &record)
     }
 
     /// Takes the body, and logs `record`. No attempt that holds the body can be logged after this.
     pub(super) fn empty(
         &mut self,
         channel: &Channel,
-        Reached { message, rest }: &Reached,
+        Reached { message, rest, .. }: &Reached,
         record: &Record,
     ) -> Result<()> {
         if message.is_expired {

@@ -3,4 +3,5 @@
 mod copies;
 mod gone_back;
 mod grants;
+mod regrouped;
 mod release;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{
-    bridge::{Watcher, room},
+    bridge::{COPY, Watcher, room},
     brokers::Kafka,
     *,
 };
@@ -66,6 +66,44 @@ async fn an_erased_member_stays_out_and_the_others_return_however_they_are_group
     assert_eq!(scene.restore("aggregate = { count = 2, wait = '1h' }", "10").await, ["[1,3]", "[7,8]", "[9,10]"]);
     scene.erase(&["--key", "carl"]).await;
     assert_eq!(scene.restore("", "10").await, ["1", "7", "8", "9", "10"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_member_that_was_erased_only_beyond_a_second_bridge_stays_out_there() {
+    let kafka = Kafka::shared().await;
+    let topic = kafka.topic().await;
+    let connect = |world: &mut World, count: u32| {
+        world.entries("bridge").clear();
+        world.add_bridge(
+            "in",
+            kafka.end(&topic),
+            room(ROOM),
+            &format!("aggregate = {{ count = {count}, wait = '1h' }}"),
+        );
+        world.add_bridge("copy", room(ROOM), room(COPY), "");
+    };
+    let (mut world, member) = World::direct(|world| {
+        world.add_room(COPY, "public");
+        connect(world, 4);
+    })
+    .await;
+    let mut originals = member.watch(ROOM).await;
+    let mut copies = member.watch(COPY).await;
+    let backup = world.folder().join("backup.db").display().to_string();
+    world.server.run(&["backup", &backup]).await.expect_success();
+    kafka.produce(&topic, &["-p", "0", "-K", "|"], "anna|1\nboris|2\ncarl|3\ndora|4").await;
+    copies.wait_for(1).await;
+    world.server.run(&["erase", "--yes", "--key", "boris", "--room", COPY]).await.expect_success();
+
+    world.server.stop().await;
+    world.server.run(&["restore", &backup]).await.expect_success();
+    connect(&mut world, 2);
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    copies.messages.clear();
+    assert_eq!(copies.bodies(2).await, ["[1]", "[3,4]"]);
+    assert_eq!(originals.bodies(2).await, ["[1,2]", "[3,4]"]);
 }
 
 #[tokio::test]

@@ -1,0 +1,136 @@
+//! After a restore, bridges may group messages otherwise. What was removed from the second room alone stays out of it.
+
+use serde_json::json;
+
+use super::release::{back_up, restore};
+use crate::support::{
+    bridge::{COPY, Watcher, room},
+    *,
+};
+
+const THIRD: &str = "DEV/GOV/1001/third";
+const IN_TWOS: &str = "aggregate = { count = 2, wait = '1h' }";
+const IN_THREES: &str = "aggregate = { count = 3, wait = '1h' }";
+const SPLIT: &str = "split = { by = 'json-array' }";
+
+/// Rooms in a row, and a backup from before anything was published.
+struct Scene {
+    world: World,
+    /// Of the last room.
+    watcher: Watcher,
+    backup: String,
+}
+
+fn connect(world: &mut World, transforms: &[&str]) {
+    world.entries("bridge").clear();
+    for (transform, (name, from, to)) in transforms.iter().zip([("first", ROOM, COPY), ("second", COPY, THIRD)]) {
+        world.add_bridge(name, room(from), room(to), transform);
+    }
+}
+
+impl Scene {
+    async fn new(transforms: &[&str]) -> Self {
+        let (world, member) = World::direct(|world| {
+            world.add_room(COPY, "public");
+            world.add_room(THIRD, "public");
+            connect(world, transforms);
+        })
+        .await;
+        let watcher = member.watch([COPY, THIRD][transforms.len() - 1]).await;
+        let backup = back_up(&world, "backup.db").await;
+        Self { world, watcher, backup }
+    }
+
+    /// Each message is a number, about the person beside it.
+    async fn publish(&self, messages: &[(&str, u32)]) {
+        for (person, number) in messages {
+            let request = self.world.publish_request(ROOM).header("X-Road-Room-Key", *person);
+            request.header("Idempotency-Key", number.to_string()).body(number.to_string()).send().await.expect(200);
+        }
+    }
+
+    async fn run(&self, command: &[&str]) {
+        self.world.server.run(&[command, &["--yes"]].concat()).await.expect_success();
+    }
+
+    async fn restore(&mut self, transforms: &[&str]) {
+        restore(&mut self.world, &self.backup).await;
+        connect(&mut self.world, transforms);
+        self.world.start().await;
+        self.world.server.run(&["release"]).await.expect_success();
+        self.watcher.messages.clear();
+    }
+
+    async fn bodies(&mut self) -> Vec<String> {
+        self.world.until_bridges_idle().await;
+        self.watcher.bodies(0).await
+    }
+}
+
+const SIX: [(&str, u32); 6] = [("anna", 1), ("boris", 2), ("carl", 3), ("dora", 4), ("emil", 5), ("frida", 6)];
+
+#[tokio::test]
+async fn an_erased_member_stays_out_and_the_others_return_however_they_are_grouped() {
+    let mut scene = Scene::new(&[IN_THREES]).await;
+    scene.publish(&SIX).await;
+    scene.watcher.wait_for(2).await;
+    scene.run(&["erase", "--key", "boris", "--room", COPY]).await;
+
+    scene.restore(&[IN_TWOS]).await;
+    scene.publish(&SIX).await;
+    scene.publish(&[("boris", 7), ("gustav", 8)]).await;
+    assert_eq!(numbers_in(scene.bodies().await), [1, 3, 4, 5, 6, 7, 8]);
+
+    scene.restore(&[IN_THREES]).await;
+    scene.publish(&SIX).await;
+    assert_eq!(numbers_in(scene.bodies().await), [1, 3, 4, 5, 6]);
+}
+
+#[tokio::test]
+async fn the_members_of_a_withdrawn_aggregate_stay_out_but_not_those_beside_a_withdrawn_member() {
+    let mut scene = Scene::new(&[IN_THREES]).await;
+    scene.publish(&SIX).await;
+    scene.watcher.wait_for(2).await;
+    scene.run(&["withdraw", "--room", COPY, "--sequences", "1"]).await;
+    scene.run(&["withdraw", "--room", ROOM, "--sequences", "5"]).await;
+
+    scene.restore(&[IN_TWOS]).await;
+    scene.publish(&[SIX[0], SIX[1], SIX[2], SIX[3], SIX[5], ("gustav", 7)]).await;
+    assert_eq!(numbers_in(scene.bodies().await), [4, 6, 7]);
+}
+
+#[tokio::test]
+async fn a_person_stays_out_of_the_copies_and_the_parts_of_an_aggregate() {
+    for onward in ["", SPLIT, "aggregate = { count = 1 }"] {
+        let mut scene = Scene::new(&[IN_THREES, onward]).await;
+        scene.publish(&SIX).await;
+        assert_eq!(numbers_in(scene.bodies().await), [1, 2, 3, 4, 5, 6]);
+        scene.run(&["erase", "--key", "boris", "--room", THIRD]).await;
+        for grouping in [IN_TWOS, IN_THREES] {
+            scene.restore(&[grouping, onward]).await;
+            scene.publish(&SIX).await;
+            assert_eq!(numbers_in(scene.bodies().await), [1, 3, 4, 5, 6], "{grouping}, then {onward}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_other_people_of_a_copied_batch_of_events_return() {
+    let mut scene = Scene::new(&[""]).await;
+    let batch = json!([event_about("anna"), event_about("boris")]).to_string();
+    let publish = async |world: &World| {
+        let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
+        request.header("Idempotency-Key", "batch").body(&batch).send().await.expect(200);
+    };
+    publish(&scene.world).await;
+    scene.watcher.wait_for(1).await;
+    scene.run(&["erase", "--key", "anna", "--room", COPY]).await;
+
+    scene.restore(&[""]).await;
+    publish(&scene.world).await;
+    assert_eq!(scene.bodies().await, [json!([event_about("boris")]).to_string()]);
+}
+
+fn numbers_in(bodies: Vec<String>) -> Vec<u32> {
+    bodies.iter().flat_map(|body| body.split(['[', ',', ']'])).filter_map(|number| number.parse().ok()).collect()
+}
