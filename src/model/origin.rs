@@ -16,7 +16,7 @@ use crate::protocol::{
     xroad::header,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// Those that the signature covers, and its own two.
     pub headers: BTreeMap<String, String>,

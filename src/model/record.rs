@@ -17,7 +17,7 @@ use crate::protocol::{Digest, xroad::ClientId};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i64);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(skip)]
     pub channel: Option<ChannelId>,
@@ -46,7 +46,7 @@ pub struct Record {
 }
 
 /// Operators see the kinds listed in this order.
-#[derive(Clone, Debug, Serialize, Deserialize, IntoStaticStr, VariantNames)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr, VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Event {
@@ -217,7 +217,7 @@ pub enum Change {
     Narrow,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Actor {
     /// The subscription's.
@@ -232,7 +232,7 @@ pub enum Actor {
 
 /// Whatever could identify a person, or confirm a guess at a body. It is stored apart, so that it
 /// can be erased while the rest still verifies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 #[expect(clippy::large_enum_variant, reason = "each publish makes the large one, and a box would cost an allocation")]
 pub enum Erasable {

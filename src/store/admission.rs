@@ -4,7 +4,10 @@ use std::{ops::Deref, sync::Arc};
 
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::{Result, Store};
+use super::{
+    Result, Store,
+    incoming::{Body, Incoming},
+};
 use crate::{
     accounts::{Direction, Memory},
     model::{Draft, Envelope, MessageId, Refusal},
@@ -82,6 +85,13 @@ impl Admission {
         self.store.check_space_for_guest(size)
     }
 
+    /// Encrypts the body, so it blocks.
+    pub fn pack(&self, Admitted { draft, _memory }: Admitted) -> Packed {
+        let stored_body = Incoming::from(&draft).stored_body(self.store.vault()).into_owned();
+        let Draft { envelope, body, idempotency_key } = draft;
+        Packed { envelope, idempotency_key, stored_body, size: body.len(), _memory }
+    }
+
     /// Clears and admits one message, and parses its body away from the I/O threads.
     pub async fn admit<R>(&self, rules: &Arc<R>, draft: Draft, memory: Arc<Memory>) -> Result<Admitted>
     where
@@ -139,6 +149,29 @@ impl Deref for Admitted {
 
     fn deref(&self) -> &Draft {
         &self.draft
+    }
+}
+
+/// One of many admitted messages, with its body as it will be stored, which spares the writer that work. These do not
+/// enter the cache, where they would push out every other room's newest messages.
+pub struct Packed {
+    envelope: Envelope,
+    idempotency_key: Option<String>,
+    stored_body: Vec<u8>,
+    size: usize,
+    _memory: Arc<Memory>,
+}
+
+impl<'a> From<&'a Packed> for Incoming<'a> {
+    fn from(Packed { envelope, idempotency_key, stored_body, size, .. }: &'a Packed) -> Self {
+        let body = Body::Packed { stored: stored_body, size: *size };
+        Self { envelope, idempotency_key: idempotency_key.as_deref(), body }
+    }
+}
+
+impl<'a> From<&'a Admitted> for Incoming<'a> {
+    fn from(message: &'a Admitted) -> Self {
+        Self::from(&message.draft)
     }
 }
 

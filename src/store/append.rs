@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Admitted, Db, Error, Provenance, Result, Tx};
+use super::{Admitted, Db, Error, Packed, Provenance, Result, Tx, incoming::Incoming};
 use crate::{
     model::{Channel, ChannelKind, Draft, MessageId, Receipt, Refusal, SourcePosition},
     protocol::xroad::ClientId,
@@ -25,9 +25,9 @@ impl Db<'_> {
     pub(super) fn check_quota<'d>(
         &mut self,
         channel: &Channel,
-        drafts: impl IntoIterator<Item = &'d Draft>,
+        drafts: impl IntoIterator<Item = Incoming<'d>>,
     ) -> Result<()> {
-        let size = drafts.into_iter().map(|draft| draft.body.len() as u64).reduce(u64::saturating_add);
+        let size = drafts.into_iter().map(|draft| draft.size() as u64).reduce(u64::saturating_add);
         if let Some((quota, size)) = channel.rules.quota.zip(size)
             && channel.bytes + self.bytes_sharing_quota(channel)? + size > quota
         {
@@ -37,29 +37,29 @@ impl Db<'_> {
     }
 
     /// The last quarter of a room's quota is kept for its own publisher.
-    fn check_guest_quota(&mut self, channel: &Channel, drafts: &[&Draft]) -> Result<()> {
+    fn check_guest_quota(&mut self, channel: &Channel, drafts: &[Incoming<'_>]) -> Result<()> {
         let is_from_guest =
-            |draft: &&Draft| channel.kind == ChannelKind::Room && draft.envelope.publisher != channel.name;
+            |draft: &Incoming<'_>| channel.kind == ChannelKind::Room && draft.envelope.publisher != channel.name;
         let Some(quota) = channel.rules.quota.filter(|_| drafts.iter().any(is_from_guest)) else { return Ok(()) };
         let for_guests = quota - quota / 4;
-        let size: u64 = drafts.iter().map(|draft| draft.body.len() as u64).sum();
+        let size: u64 = drafts.iter().map(|draft| draft.size() as u64).sum();
         if channel.bytes + self.bytes_sharing_quota(channel)? + size > for_guests {
             return Err(Refusal::OverGuestQuota(for_guests).into());
         }
         Ok(())
     }
 
-    fn plan_all(&mut self, channel: &Channel, drafts: &[&Draft], name_entry: NameEntry) -> Result<Vec<Plan>> {
+    fn plan_all(&mut self, channel: &Channel, drafts: &[Incoming<'_>], name_entry: NameEntry) -> Result<Vec<Plan>> {
         let mut first_with_key = HashMap::new();
         let mut plans = Vec::with_capacity(drafts.len());
-        for (index, draft @ Draft { envelope, idempotency_key, .. }) in drafts.iter().enumerate() {
+        for (index, draft @ Incoming { envelope, idempotency_key, .. }) in drafts.iter().copied().enumerate() {
             let first = match idempotency_key {
                 Some(key) => *first_with_key.entry((&envelope.publisher, key)).or_insert(index),
                 None => index,
             };
             let plan = if first == index {
                 self.plan(channel, draft)
-            } else if envelope.repeats(&drafts[first].envelope) {
+            } else if envelope.repeats(drafts[first].envelope) {
                 Ok(Plan::RepeatOfEarlier(first))
             } else {
                 Err(Refusal::KeyReused.into())
@@ -72,7 +72,7 @@ impl Db<'_> {
         Ok(plans)
     }
 
-    fn plan(&mut self, channel: &Channel, draft: &Draft) -> Result<Plan> {
+    fn plan(&mut self, channel: &Channel, draft: Incoming<'_>) -> Result<Plan> {
         Ok(match self.earlier_receipt(channel.id, draft)? {
             Some(receipt) => Plan::RepeatOfStored(receipt),
             None => Plan::Store(self.id_for(channel, draft)?),
@@ -82,25 +82,27 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// Stores all of `messages`, or nothing. `channel` is as this transaction read it.
-    pub fn append(&mut self, channel: Channel, messages: &[Admitted]) -> Result<Vec<Receipt>> {
-        self.append_entries(channel, messages, |_, refusal| refusal)
+    pub fn append(&mut self, mut channel: Channel, messages: &[Admitted]) -> Result<Vec<Receipt>> {
+        let drafts: Vec<_> = messages.iter().map(Incoming::from).collect();
+        let receipts = self.append_drafts(&mut channel, &drafts, |_, refusal| refusal)?;
+        self.save_head(&channel).map(|()| receipts)
     }
 
-    /// As [`Tx::append`], for a caller who must be told which message was refused.
+    /// As [`Tx::append`], for a bulk publish, whose caller must be told which message was refused.
     pub fn append_entries(
         &mut self,
         mut channel: Channel,
-        messages: &[Admitted],
+        messages: &[Packed],
         name_entry: NameEntry,
     ) -> Result<Vec<Receipt>> {
-        let drafts: Vec<_> = messages.iter().map(|message| &**message).collect();
+        let drafts: Vec<_> = messages.iter().map(Incoming::from).collect();
         let receipts = self.append_drafts(&mut channel, &drafts, name_entry)?;
         self.save_head(&channel).map(|()| receipts)
     }
 
     /// It takes a draft, since a reply needs no admission.
     pub(super) fn append_reply(&mut self, mut channel: Channel, reply: &Draft) -> Result<Receipt> {
-        let receipts = self.append_drafts(&mut channel, &[reply], |_, refusal| refusal)?;
+        let receipts = self.append_drafts(&mut channel, &[reply.into()], |_, refusal| refusal)?;
         self.save_head(&channel).map(|()| receipts[0])
     }
 
@@ -112,7 +114,7 @@ impl Tx<'_> {
         self.save_last_room()?;
         let mut channel = known.map_or_else(|| self.room(room), Ok)?;
         let head = channel.head;
-        let receipts = self.append_drafts(&mut channel, &[message], |_, refusal| refusal);
+        let receipts = self.append_drafts(&mut channel, &[message.into()], |_, refusal| refusal);
         self.last_room = (is_out_of_date || channel.head > head).then_some(channel);
         Ok(receipts?[0])
     }
@@ -129,7 +131,7 @@ impl Tx<'_> {
     fn append_drafts(
         &mut self,
         channel: &mut Channel,
-        drafts: &[&Draft],
+        drafts: &[Incoming<'_>],
         name_entry: NameEntry,
     ) -> Result<Vec<Receipt>> {
         let plans = self.plan_all(channel, drafts, name_entry)?;
@@ -139,7 +141,7 @@ impl Tx<'_> {
         self.check_quota(channel, new)?;
 
         let mut receipts = Vec::with_capacity(drafts.len());
-        for (draft, plan) in drafts.iter().zip(plans) {
+        for (&draft, plan) in drafts.iter().zip(plans) {
             receipts.push(match plan {
                 Plan::Store(id) => {
                     let body = self.insert_body(draft)?;
@@ -161,15 +163,15 @@ impl Tx<'_> {
         origins: &[Provenance],
         source: Option<&SourcePosition>,
     ) -> Result<Vec<Option<Receipt>>> {
-        self.check_quota(&channel, drafts.iter().map(|draft| &**draft))?;
+        self.check_quota(&channel, drafts.iter().map(Incoming::from))?;
         let mut receipts = Vec::new();
         for (draft, origin) in drafts.iter().zip(origins) {
             let Some(id) = self.id_for_arrival(&channel, origin.seed.as_deref())? else {
                 receipts.push(None);
                 continue;
             };
-            let body = self.insert_body(draft)?;
-            receipts.push(Some(self.insert_message(&mut channel, id, draft, body)?));
+            let body = self.insert_body(draft.into())?;
+            receipts.push(Some(self.insert_message(&mut channel, id, draft.into(), body)?));
             self.note_origins(&channel, id, draft, origin)?;
         }
         self.save_head(&channel)?;

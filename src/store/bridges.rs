@@ -136,13 +136,13 @@ impl Tx<'_> {
         hop: HopId,
         progress: HopProgress,
     ) -> Result<()> {
-        self.check_quota(&into, derived.iter().flat_map(|derived| &derived.drafts).map(|draft| &**draft))?;
+        self.check_quota(&into, derived.iter().flat_map(|derived| &derived.drafts).map(Into::into))?;
         for Derived { sources, drafts, is_rest } in derived {
             for (part, draft) in drafts.iter().enumerate() {
                 let rest = draft.envelope.digest.filter(|_| *is_rest);
                 let Some(id) = self.id_for_derived(&into, sources, part, rest)? else { continue };
-                let body = self.insert_body(draft)?;
-                self.insert_message(&mut into, id, draft, body)?;
+                let body = self.insert_body(draft.into())?;
+                self.insert_message(&mut into, id, draft.into(), body)?;
                 sources.iter().try_for_each(|source| self.link(*source, id))?;
                 if into.kind.is_room() {
                     let copy_of = sources.first().copied().filter(|_| drafts.len() == 1);

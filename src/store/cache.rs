@@ -19,6 +19,13 @@ type Key = (ChannelId, u64, Sequence);
 pub struct Cached {
     pub message: Arc<Message>,
     pub facts: Facts,
+    weight: usize,
+}
+
+impl Cached {
+    pub fn new(message: Arc<Message>, facts: Facts) -> Arc<Self> {
+        Arc::new(Self { weight: message.weight(), message, facts })
+    }
 }
 
 #[derive(Default)]
@@ -27,7 +34,8 @@ pub struct Cache(RwLock<Inner>);
 #[derive(Default)]
 struct Inner {
     messages: HashMap<Key, Arc<Cached>>,
-    oldest_first: VecDeque<Key>,
+    /// Each with its weight.
+    oldest_first: VecDeque<(Key, usize)>,
     weight: usize,
 }
 
@@ -38,17 +46,18 @@ impl Cache {
 
     pub fn insert(&self, channel: ChannelId, cache_epoch: u64, cached: Arc<Cached>) {
         let key = (channel, cache_epoch, cached.message.sequence);
-        let weight = cached.message.weight();
+        let weight = cached.weight;
         let inner = &mut *self.0.write();
         if inner.messages.insert(key, cached).is_none() {
-            inner.oldest_first.push_back(key);
+            inner.oldest_first.push_back((key, weight));
             inner.weight += weight;
         }
         while inner.weight > WEIGHT_MAX
             && inner.oldest_first.len() > 1
-            && let Some(evicted) = inner.oldest_first.pop_front().and_then(|key| inner.messages.remove(&key))
+            && let Some((key, weight)) = inner.oldest_first.pop_front()
         {
-            inner.weight -= evicted.message.weight();
+            inner.messages.remove(&key);
+            inner.weight -= weight;
         }
     }
 

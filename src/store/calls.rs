@@ -41,7 +41,8 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// Puts one message into each of `queues`, with the body stored once. Returns the fan-out's id.
-    pub fn fan_out(&mut self, queues: Vec<Channel>, draft: &Admitted) -> Result<Uuid> {
+    pub fn fan_out(&mut self, queues: Vec<Channel>, call: &Admitted) -> Result<Uuid> {
+        let draft = call.into();
         let earlier = queues.iter().map(|queue| self.earlier_receipt(queue.id, draft)).collect::<Result<Vec<_>>>()?;
         if let Some(first) = earlier.iter().flatten().next() {
             let fan_out = self.fan_out_of(first.id)?.ok_or(Refusal::KeyReused)?;
@@ -51,7 +52,7 @@ impl Tx<'_> {
             return if is_repeat { Ok(fan_out) } else { Err(Refusal::KeyReused.into()) };
         }
 
-        queues.iter().try_for_each(|queue| self.check_quota(queue, [&**draft]))?;
+        queues.iter().try_for_each(|queue| self.check_quota(queue, [draft]))?;
         let ids = queues.iter().map(|queue| self.id_for(queue, draft)).collect::<Result<Vec<_>>>()?;
         let first = ids.first().copied().unwrap_or_default();
         let fan_out = self.id_for_fan_out(first)?;
@@ -97,6 +98,6 @@ impl Tx<'_> {
             withdrawn: false,
             is_expired: true,
         })?;
-        self.log_publish(channel, &message).map(|()| message)
+        self.log_publish(channel, receipt, &message.envelope, message.body.len()).map(|()| message)
     }
 }

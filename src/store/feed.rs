@@ -153,7 +153,7 @@ impl Db<'_> {
             },
         )?;
         let Some(message) = intact.flatten() else { return Ok(None) };
-        cache.insert(channel.id, channel.cache_epoch, Arc::new(Cached { message: message.clone(), facts }));
+        cache.insert(channel.id, channel.cache_epoch, Cached::new(message.clone(), facts));
         Ok(Some(message))
     }
 }

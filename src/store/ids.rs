@@ -3,9 +3,9 @@
 
 use uuid::Uuid;
 
-use super::{Db, Result};
+use super::{Db, Result, incoming::Incoming};
 use crate::{
-    model::{Channel, Draft, Envelope, Heading, MessageId, Refusal},
+    model::{Channel, Envelope, Heading, MessageId, Refusal},
     protocol::Digest,
 };
 
@@ -14,9 +14,9 @@ const REPEATS_MAX: u8 = 100;
 
 impl Db<'_> {
     /// An idempotency key is free again once its message has expired, and the next such message needs another id.
-    pub(super) fn id_for(&mut self, channel: &Channel, draft: &Draft) -> Result<MessageId> {
-        let Some(key) = &draft.idempotency_key else { return Ok(MessageId::random()) };
-        let envelope = &draft.envelope;
+    pub(super) fn id_for(&mut self, channel: &Channel, draft: Incoming<'_>) -> Result<MessageId> {
+        let Some(key) = draft.idempotency_key else { return Ok(MessageId::random()) };
+        let envelope = draft.envelope;
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
         // Erasure takes the idempotency key, and a publisher's retry must not bring the message back.

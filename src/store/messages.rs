@@ -1,6 +1,6 @@
 //! Adding, finding and removing messages.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 
@@ -9,14 +9,15 @@ use super::{
     cache::Cached,
     encryption::Place,
     envelopes::{self, MessagePlace, StoredEnvelope},
-    notice::Notice,
+    incoming::{Body, Incoming},
+    notice::{Appended, Notice},
     tags,
 };
 use crate::{
     model::{
-        Channel, ChannelId, ChannelKind, Draft, Envelope, Erasable, Event, Heading, Message, MessageId, Receipt,
-        Record, Refusal, Sequence, Timestamp,
-        grants::{Facts, LABEL_HEADERS, Labels},
+        Channel, ChannelId, ChannelKind, Envelope, Erasable, Event, Heading, Message, MessageId, Receipt, Record,
+        Refusal, Sequence, Timestamp,
+        grants::{Facts, LABEL_HEADERS},
     },
     protocol::Digest,
 };
@@ -71,8 +72,8 @@ impl Db<'_> {
         Ok(Some(body))
     }
 
-    pub(super) fn earlier_receipt(&mut self, channel: ChannelId, draft: &Draft) -> Result<Option<Receipt>> {
-        let Some(key) = &draft.idempotency_key else { return Ok(None) };
+    pub(super) fn earlier_receipt(&mut self, channel: ChannelId, draft: Incoming<'_>) -> Result<Option<Receipt>> {
+        let Some(key) = draft.idempotency_key else { return Ok(None) };
         let vault = self.vault.clone();
         let earlier = self.one(
             &format!(
@@ -133,8 +134,8 @@ impl Tx<'_> {
         self.execute(sql, &[&channel.id, &channel.head, &channel.bytes]).map(drop)
     }
 
-    pub(super) fn insert_body(&mut self, Draft { envelope, body, .. }: &Draft) -> Result<i64> {
-        let stored = self.vault.encrypt(Place::Body(envelope.digest), body);
+    pub(super) fn insert_body(&mut self, draft: Incoming<'_>) -> Result<i64> {
+        let stored = draft.stored_body(&self.vault);
         self.writes += 1;
         self.sql.insert("INSERT INTO bodies (bytes) VALUES ($1)", &[&&*stored])
     }
@@ -144,25 +145,27 @@ impl Tx<'_> {
         &mut self,
         channel: &mut Channel,
         id: MessageId,
-        draft: &Draft,
+        draft: Incoming<'_>,
         body_id: i64,
     ) -> Result<Receipt> {
-        let Draft { envelope, body, idempotency_key } = draft;
-        channel.bytes += body.len() as u64;
+        let size = draft.size();
+        channel.bytes += size as u64;
         channel.head += 1;
         let sequence = channel.head;
         let published = self.now();
         let kept_from = *self.time.bounds().end();
         let stored = self.running_time();
-        let mut envelope = envelope.clone();
+        let mut envelope = Cow::Borrowed(draft.envelope);
         let of_keys = self.restrictions_of_keys(channel, &envelope)?;
-        envelope.labels.key_restrictions.extend(of_keys.iter().cloned());
+        if !of_keys.is_empty() {
+            envelope.to_mut().labels.key_restrictions.extend(of_keys.iter().cloned());
+        }
         let mut facts = Facts::of(sequence, published, &envelope, self.secret()?);
         facts.restrictions.extend(of_keys);
         let tags = self.tags_for(channel, &facts)?;
         let (encoded, checksum) =
             self.envelope_to_store(MessagePlace { channel: channel.id, sequence, id, published }, &envelope)?;
-        let idempotency_key = idempotency_key.as_deref().map(|key| self.vault.idempotency_key(key));
+        let idempotency_key = draft.idempotency_key.map(|key| self.vault.idempotency_key(key));
 
         self.execute(
             "INSERT INTO messages (channel, sequence, id, body, size, published, kept_from, publisher, event_type,
@@ -173,7 +176,7 @@ impl Tx<'_> {
                 &sequence,
                 &id,
                 &body_id,
-                &body.len(),
+                &size,
                 &published,
                 &kept_from,
                 &envelope.publisher,
@@ -186,17 +189,27 @@ impl Tx<'_> {
             ],
         )?;
         let receipt = Receipt { id, sequence, published };
-        let message = Arc::new(Message::new(receipt, envelope, body.clone()));
         self.insert_tags(sequence, &tags)?;
-        self.log_publish(channel, &message)?;
-        let cached = Arc::new(Cached { message, facts });
-        self.notices.push(Notice::Appended { channel: channel.id, cache_epoch: channel.cache_epoch, cached, tags });
+        self.log_publish(channel, receipt, &envelope, size)?;
+        let cached = match draft.body {
+            Body::Clear(body) => {
+                Some(Cached::new(Arc::new(Message::new(receipt, envelope.into_owned(), body.clone())), facts))
+            }
+            Body::Packed { .. } => None,
+        };
+        Notice::add_appended(&mut self.notices, channel, Appended { sequence, tags, cached });
         Ok(receipt)
     }
 
-    pub(super) fn log_publish(&mut self, channel: &Channel, message: &Message) -> Result<()> {
-        let Message { sequence, id, published, ref envelope, ref body, .. } = *message;
-        let event = Event::Publish { size: body.len(), published, event_type: envelope.event_type.clone() };
+    pub(super) fn log_publish(
+        &mut self,
+        channel: &Channel,
+        receipt: Receipt,
+        envelope: &Envelope,
+        size: usize,
+    ) -> Result<()> {
+        let Receipt { id, sequence, published } = receipt;
+        let event = Event::Publish { size, published, event_type: envelope.event_type.clone() };
         let record = Record::of_channel(channel, event).of_client(&envelope.publisher).about(sequence, sequence);
         // A subscriber's evidence has this record, so it holds only what is passed on.
         let mut headers = envelope.headers.clone();
@@ -204,11 +217,12 @@ impl Tx<'_> {
         headers.retain(|name, _| LABEL_HEADERS.iter().all(|label| label != name.as_str()));
         let erasable = Some(Erasable::Envelope(Envelope {
             headers,
-            related_keys: Vec::new(),
-            unsigned: Vec::new(),
-            members: Vec::new(),
-            labels: Labels::default(),
-            ..envelope.clone()
+            event_type: envelope.event_type.clone(),
+            key: envelope.key.clone(),
+            content_type: envelope.content_type.clone(),
+            digest: envelope.digest,
+            view: envelope.view.clone(),
+            ..Envelope::new(envelope.publisher.clone())
         }));
         self.index_keys(id, envelope.keys())?;
         self.log(&Record { message_id: Some(id), erasable, ..record }).map(drop)

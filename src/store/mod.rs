@@ -32,6 +32,7 @@ mod grants;
 mod high_water;
 mod holds;
 mod ids;
+mod incoming;
 mod index;
 mod interests;
 mod keys;
@@ -95,7 +96,7 @@ use std::{
     time::Duration,
 };
 
-pub use admission::{Admission, Admitted, Clearance, NoRules, Rules, check_related_keys};
+pub use admission::{Admission, Admitted, Clearance, NoRules, Packed, Rules, check_related_keys};
 use anyhow::Context;
 pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;

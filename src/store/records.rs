@@ -128,7 +128,7 @@ impl Tx<'_> {
         let header = Header::of(record, node, n, self.now());
         let parts = codec::encode(act.as_ref().unwrap_or(record), header)?;
         let (context, bytes) = if parts.is_context_shared {
-            (Some(self.context_id(&parts.context)?), parts.rest)
+            (Some(self.context_id(parts.context)?), parts.rest)
         } else {
             (None, [parts.context.encode()?, parts.rest].concat())
         };
@@ -154,9 +154,20 @@ impl Tx<'_> {
         Ok(n)
     }
 
+    fn context_id(&mut self, context: Context) -> Result<i64> {
+        if let Some((last, id)) = &self.log.last_context
+            && *last == context
+        {
+            return Ok(*id);
+        }
+        let id = self.find_or_add_context(&context)?;
+        self.log.last_context = Some((context, id));
+        Ok(id)
+    }
+
     /// Two nodes may each add the same context, which does no harm.
-    fn context_id(&mut self, context: &Context) -> Result<i64> {
-        let hash = context.hash();
+    fn find_or_add_context(&mut self, context: &Context) -> Result<i64> {
+        let hash = context.hash()?;
         let cached = self.log.contexts.0.lock().get(&hash).copied();
         if let Some(id) = cached.or_else(|| self.log.new_contexts.get(&hash).copied()) {
             return Ok(id);

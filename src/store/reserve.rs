@@ -16,8 +16,8 @@ use super::{Error, Result, StateDir, Store};
 
 const FILE: &str = "reserve";
 const RESERVE_BYTES_MAX: u64 = 64 << 20;
-/// A full WAL, and as much again for an archive.
-const WORKING_BYTES: u64 = 32 << 20;
+/// A full WAL, and 16 MiB for an archive.
+const WORKING_BYTES: u64 = 40 << 20;
 
 impl StateDir {
     /// Gives back at most half of what is left, so that there is some for the next time.

@@ -23,8 +23,8 @@ use crate::model::Timestamp;
 
 /// How long to wait for another process's lock before failing the transaction.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
-/// The writer itself checkpoints a WAL of this many pages: 16 MB.
-const WAL_PAGES_MAX: i64 = 4000;
+/// The writer itself checkpoints a WAL of this many pages: 24 MiB.
+const WAL_PAGES_MAX: i64 = 6000;
 /// `EX_IOERR` of sysexits.h.
 const SYNC_FAILED: i32 = 74;
 
@@ -118,6 +118,9 @@ impl Sql for Sqlite {
 
     /// One by one: there is no round trip to save, and a statement of several rows copies each page for its undoing.
     fn insert_rows(&mut self, into: &str, width: usize, values: Parameters<'_>) -> Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
         let mut statement = self.bound(&insert_statement(into, width, 1), &[])?;
         for row in values.chunks(width) {
             bind(&mut statement, row)?;

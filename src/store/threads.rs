@@ -286,10 +286,13 @@ impl Writer {
     fn announce(&self, notice: Notice) {
         let Shared { cache, signals, .. } = &*self.shared;
         match notice {
-            Notice::Appended { channel, cache_epoch, cached, tags } => {
-                let sequence = cached.message.sequence;
-                cache.insert(channel, cache_epoch, cached);
-                signals.announce(channel, sequence - 1, sequence, [(sequence, &tags[..])]);
+            Notice::Appended { channel, cache_epoch, messages } => {
+                let Some((first, last)) = messages.first().zip(messages.last()) else { return };
+                for cached in messages.iter().filter_map(|message| message.cached.clone()) {
+                    cache.insert(channel, cache_epoch, cached);
+                }
+                let tags = messages.iter().map(|message| (message.sequence, &message.tags[..]));
+                signals.announce(channel, first.sequence - 1, last.sequence, tags);
             }
             Notice::Cursor(cursor) => signals.touch(cursor),
             Notice::Withdrawn | Notice::Erased => cache.clear(),

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{Result, sql::Row};
 use crate::{
-    model::{ChannelId, Sequence},
+    model::{ChannelId, Sequence, codec::Context},
     telemetry::metrics::Counts,
 };
 
@@ -39,6 +39,8 @@ pub(super) struct Unwritten {
     pub contexts: ContextCache,
     /// They enter the cache only once the transaction commits.
     pub new_contexts: HashMap<[u8; 32], i64>,
+    /// With its id. Publishes that commit together mostly have the same one.
+    pub last_context: Option<(Context, i64)>,
 }
 
 impl Unwritten {

@@ -103,7 +103,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         let Heading { sequence, published, .. } = *old;
         let Some(id) = self.id_for_rest(channel, old, envelope)? else { return Ok(()) };
-        let body_id = self.insert_body(rest)?;
+        let body_id = self.insert_body(rest.into())?;
         let (encoded, checksum) =
             self.envelope_to_store(MessagePlace { channel: channel.id, sequence, id, published }, envelope)?;
         self.execute(
@@ -114,6 +114,6 @@ impl Tx<'_> {
         self.index_expired(&Heading { withdrawn: true, ..old.clone() })?;
         self.link(old.id, id)?;
         self.inherit_origins(old.id, id)?;
-        self.log_publish(channel, &Message::new(Receipt { id, sequence, published }, envelope.clone(), body.clone()))
+        self.log_publish(channel, Receipt { id, sequence, published }, envelope, body.len())
     }
 }

@@ -1,6 +1,9 @@
 //! The bytes of an envelope, beside its message and in its publish record. Schema 3 wrote JSON, which is only read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use minicbor::{Decode, Decoder, Encode, bytes::ByteArray};
 use uuid::Uuid;
@@ -13,19 +16,19 @@ use crate::model::{
 
 /// What is most often missing comes last, where it takes no room.
 #[derive(Encode, Decode)]
-struct Stored {
+struct Stored<'a> {
     #[n(0)]
-    publisher: String,
+    publisher: Cow<'a, str>,
     #[n(1)]
     digest: Option<ByteArray<32>>,
     #[n(2)]
-    content_type: Option<String>,
+    content_type: Option<Cow<'a, str>>,
     #[n(3)]
-    event_type: Option<String>,
+    event_type: Option<Cow<'a, str>>,
     #[n(4)]
-    key: Option<String>,
+    key: Option<Cow<'a, str>>,
     #[n(5)]
-    headers: Option<BTreeMap<String, String>>,
+    headers: Option<Cow<'a, BTreeMap<String, String>>>,
     #[n(6)]
     related_keys: Option<Vec<String>>,
     #[n(7)]
@@ -35,7 +38,7 @@ struct Stored {
     #[n(9)]
     labels: Option<StoredLabels>,
     #[n(10)]
-    view: Option<String>,
+    view: Option<Cow<'a, str>>,
 }
 
 #[derive(Encode, Decode)]
@@ -119,7 +122,15 @@ fn nest(stored: &mut impl Iterator<Item = StoredMember>, count: usize, depth: u8
     Ok(nested)
 }
 
+/// Enough for most, so that their buffer never grows.
+pub(super) const USUAL_BYTES: usize = 256;
+
 pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    encode_into(envelope, &mut bytes).map(|()| bytes)
+}
+
+pub(super) fn encode_into(envelope: &Envelope, out: &mut Vec<u8>) -> Result<()> {
     let Envelope {
         publisher,
         digest,
@@ -132,21 +143,21 @@ pub fn encode(envelope: &Envelope) -> Result<Vec<u8>> {
         members,
         labels,
         view,
-    } = envelope.clone();
+    } = envelope;
     let stored = Stored {
-        publisher: publisher.to_string(),
+        publisher: publisher.as_str().into(),
         digest: digest.map(|digest| <[u8; 32]>::from(digest).into()),
-        content_type,
-        event_type,
-        key,
-        headers: (!headers.is_empty()).then_some(headers),
-        related_keys: (!related_keys.is_empty()).then_some(related_keys),
-        unsigned: (!unsigned.is_empty()).then_some(unsigned),
-        members: (!members.is_empty()).then(|| flatten(&members)),
-        labels: (labels != Labels::default()).then(|| labels.into()),
-        view,
+        content_type: content_type.as_deref().map(Cow::from),
+        event_type: event_type.as_deref().map(Cow::from),
+        key: key.as_deref().map(Cow::from),
+        headers: (!headers.is_empty()).then_some(Cow::Borrowed(headers)),
+        related_keys: (!related_keys.is_empty()).then(|| related_keys.clone()),
+        unsigned: (!unsigned.is_empty()).then(|| unsigned.clone()),
+        members: (!members.is_empty()).then(|| flatten(members)),
+        labels: (!labels.is_empty()).then(|| labels.clone().into()),
+        view: view.as_deref().map(Cow::from),
     };
-    Ok(minicbor::to_vec(stored)?)
+    Ok(minicbor::encode(stored, out)?)
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Envelope> {
@@ -154,18 +165,18 @@ pub fn decode(bytes: &[u8]) -> Result<Envelope> {
 }
 
 pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
-    let stored: Stored = decoder.decode()?;
+    let stored: Stored<'_> = decoder.decode()?;
     Ok(Envelope {
         publisher: stored.publisher.parse().map_err(|_| Error::Malformed)?,
         digest: stored.digest.map(|digest| <[u8; 32]>::from(digest).into()),
-        content_type: stored.content_type,
-        event_type: stored.event_type,
-        key: stored.key,
-        headers: stored.headers.unwrap_or_default(),
+        content_type: stored.content_type.map(Cow::into_owned),
+        event_type: stored.event_type.map(Cow::into_owned),
+        key: stored.key.map(Cow::into_owned),
+        headers: stored.headers.unwrap_or_default().into_owned(),
         related_keys: stored.related_keys.unwrap_or_default(),
         unsigned: stored.unsigned.unwrap_or_default(),
         members: nest(&mut stored.members.into_iter().flatten(), usize::MAX, DEPTH_MAX)?,
         labels: stored.labels.map(Labels::from).unwrap_or_default(),
-        view: stored.view,
+        view: stored.view.map(Cow::into_owned),
     })
 }

@@ -18,7 +18,7 @@ pub struct Salted {
 }
 
 pub(super) fn encode(part: &Erasable, event: &Event) -> Result<Vec<u8>> {
-    let mut encoder = Encoder::new(Vec::with_capacity(128));
+    let mut encoder = Encoder::new(Vec::with_capacity(envelope::USUAL_BYTES));
     if let Erasable::Signature { signature, digest: None, leaves: None, nonce: None, views: None, added: None } = part
         && matches!(event, Event::Attempt { algorithm, .. } if algorithm.starts_with("ecdsa-"))
         && let Ok(signature) = STANDARD.decode(signature)
@@ -28,10 +28,10 @@ pub(super) fn encode(part: &Erasable, event: &Event) -> Result<Vec<u8>> {
     }
     encoder.array(2)?.bytes(Uuid::new_v4().as_bytes())?;
     let mut bytes = encoder.into_writer();
-    bytes.extend(match part {
-        Erasable::Envelope(part) => envelope::encode(part)?,
-        part => to_cbor(&serde_json::to_value(part)?)?,
-    });
+    match part {
+        Erasable::Envelope(part) => envelope::encode_into(part, &mut bytes)?,
+        part => bytes.extend(to_cbor(&serde_json::to_value(part)?)?),
+    }
     Ok(bytes)
 }
 

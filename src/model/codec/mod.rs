@@ -66,18 +66,17 @@ impl Header {
 }
 
 /// A record without what tells it from the next one of its kind: its room, subscriber, run and key, say.
-pub struct Context {
-    /// JSON is quicker to make than its CBOR, which only a new context needs.
-    json: Vec<u8>,
-}
+#[derive(PartialEq)]
+pub struct Context(Record);
 
 impl Context {
-    pub fn hash(&self) -> [u8; 32] {
-        Digest::of(&self.json).into()
+    /// JSON is quicker to make than its CBOR, which only a new context needs.
+    pub fn hash(&self) -> Result<[u8; 32]> {
+        Ok(Digest::of(&serde_json::to_vec(&self.0)?).into())
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        to_cbor(&serde_json::from_slice(&self.json)?)
+        to_cbor(&serde_json::from_slice(&serde_json::to_vec(&self.0)?)?)
     }
 }
 
@@ -108,7 +107,7 @@ pub fn encode(record: &Record, header: Header) -> Result<Parts> {
             }
             _ => false,
         };
-    Ok(Parts { context: Context { json: serde_json::to_vec(&context)? }, is_context_shared, rest, erasable })
+    Ok(Parts { context: Context(context), is_context_shared, rest, erasable })
 }
 
 /// The bytes that are sealed. They are only joined, so they stay the same whatever later releases would encode.

@@ -35,6 +35,13 @@ impl Labels {
     /// Stands for the value of such a header, if that could not be kept. No room takes it.
     pub const UNREADABLE: &str = "?";
 
+    pub fn is_empty(&self) -> bool {
+        let Self { attributes, restrictions, key_restrictions, traces } = self;
+        let Traces { key, related_keys, attributes: traced } = traces;
+        let has_no_traces = key.is_none() && related_keys.is_empty() && traced.is_empty();
+        attributes.is_empty() && restrictions.is_empty() && key_restrictions.is_empty() && has_no_traces
+    }
+
     /// Takes the headers out of `envelope`, which gets the related keys. The room has yet to check the names.
     pub fn take_from(envelope: &mut Envelope) -> Result<Self, Refusal> {
         Self::take_related_keys(envelope)?;

@@ -14,7 +14,7 @@ use crate::{
     model::{Channel, Draft, Envelope, Receipt, Refusal, cloud_event::Format, without_bom},
     net::inbound::check_names,
     rooms::Room,
-    store::{Admission, Admitted, Result, Scope, Tx},
+    store::{Admission, Packed, Result, Scope, Tx},
 };
 
 pub const ENTRIES_MAX: usize = 10_000;
@@ -39,7 +39,7 @@ pub enum Destination {
 }
 
 /// The messages of a [`Bulk`], each of which has met the room's rules.
-pub struct Entries(Vec<Admitted>);
+pub struct Entries(Vec<Packed>);
 
 pub struct Stored {
     /// One for each entry, in order.
@@ -89,7 +89,7 @@ impl Bulk {
                     format!("the batch has over {LABELS_MAX} keys and attribute values; send it in smaller ones");
                 return Err(Refusal::Invalid(rule).into());
             }
-            messages.push(message);
+            messages.push(admission.pack(message));
         }
         Ok(Entries(messages))
     }
@@ -125,14 +125,10 @@ impl Bulk {
 }
 
 impl Entries {
-    pub fn messages(&self) -> &[Admitted] {
-        &self.0
-    }
-
     /// `channel` is as this transaction read it.
     pub fn append_to(&self, tx: &mut Tx<'_>, channel: Channel) -> Result<Stored> {
         let head = channel.head;
-        let receipts = tx.append_entries(channel, self.messages(), entry::at_fault)?;
+        let receipts = tx.append_entries(channel, &self.0, entry::at_fault)?;
         let stored = receipts.iter().map(|receipt| receipt.sequence.since(head)).max().unwrap_or(0);
         let repeats = receipts.len() as u64 - stored;
         Ok(Stored { receipts, repeats })
