@@ -39,8 +39,8 @@ impl Split {
             return Err(format!("it has over {PARTS_MAX} parts; have it sent in smaller pieces"));
         }
         let content_type = self.type_of_part(whole.envelope.content_type.as_deref());
-        let gives_members_back = self.gives_members_back(&whole.envelope, parts.len());
-        let shared = self.shared_envelope(whole, body, gives_members_back);
+        let members = self.members_given_back(&whole.envelope, parts.len());
+        let shared = self.shared_envelope(whole, body, members.is_some());
         if parts.len() * shared.keys().count() > KEYS_MAX {
             return Err(format!("its parts have over {KEYS_MAX} keys in all; have it sent in smaller pieces"));
         }
@@ -54,8 +54,8 @@ impl Split {
             let content_type = content_type.map(str::to_owned);
             let digest = Some(Digest::of(part));
             let mut envelope = Envelope { content_type, headers, digest, ..shared.clone() };
-            if gives_members_back {
-                envelope.members = vec![whole.envelope.members[index].clone()];
+            if let Some(members) = &members {
+                envelope.members = vec![members[index].clone()];
             }
             if Format::of(&envelope) == Some(Format::Json) {
                 let_event_speak(&mut envelope, part);
@@ -66,13 +66,13 @@ impl Split {
         Ok(parts.iter().enumerate().map(draft).collect())
     }
 
-    /// Whether each part is one of an aggregate's members.
-    fn gives_members_back(&self, whole: &Envelope, parts: usize) -> bool {
+    /// One for each part, if those are an aggregate's members.
+    fn members_given_back(&self, whole: &Envelope, parts: usize) -> Option<Vec<Member>> {
         let is_undone = match self {
             Self::Lines => aggregate::Format::of(whole) == aggregate::Format::JsonLines,
             Self::Array(pointer) => pointer.is_empty(),
         };
-        is_undone && whole.members.len() == parts
+        is_undone.then(|| Member::of_elements(&whole.members)).filter(|members| members.len() == parts)
     }
 
     /// A part has every key of the whole, but for those that are known to belong to other parts.

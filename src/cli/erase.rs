@@ -74,7 +74,8 @@ impl Erase {
             let of = if message.channel.is_room() { String::new() } else { format!("the {} of ", message.channel) };
             say!("{verb} message {}, number {} in {of}{}.", message.id, message.sequence, message.room)?;
             for (recipient, arrived) in &message.recipients {
-                say!("  {recipient} {} it.", if *arrived { "received" } else { "may have received" })?;
+                let or_bridge = if *recipient == message.room { ", or a bridge from it," } else { "" };
+                say!("  {recipient}{or_bridge} {} it.", if *arrived { "received" } else { "may have received" })?;
             }
         }
         if erased.followed_lists > 0 {

@@ -22,17 +22,36 @@ pub struct Member {
     pub keys: Vec<String>,
     /// If it is an aggregate itself, or a batch of events.
     pub members: Vec<Member>,
+    /// Its text is all of its holder's, and not an element in that: as in a part that was split from an aggregate.
+    #[serde(default)]
+    pub is_bare: bool,
 }
 
 impl Member {
     pub fn of(envelope: &Envelope, element: &str) -> Self {
-        match events_in_batch(envelope, element.as_bytes()).filter(|events| !events.is_empty()) {
-            Some(members) => Self { source: None, keys: keys_beside(envelope, &members), members },
-            None => Self {
-                source: None,
-                keys: cloud_event::keys_of(envelope, element.as_bytes()),
-                members: envelope.members.clone(),
-            },
+        if let Some(members) = events_in_batch(envelope, element.as_bytes()).filter(|events| !events.is_empty()) {
+            return Self { keys: keys_beside(envelope, &members), members, ..Self::default() };
+        }
+        let members = match (Format::of(envelope), &envelope.members[..]) {
+            // One line is JSON too, but no array.
+            (Format::JsonLines, [only]) => vec![Self { is_bare: true, ..only.clone() }],
+            (_, members) => members.to_vec(),
+        };
+        // A key of its own would take all of it out, and not just the members that have the key.
+        let named: HashSet<_> = Self::all(&members).iter().flat_map(|it| &it.keys).map(|key| key_bytes(key)).collect();
+        let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
+        keys.retain(|key| !named.contains(&key_bytes(key)));
+        Self { keys, members, ..Self::default() }
+    }
+
+    /// For each element of the body that `members` describe, the one member of a message that is just that element.
+    pub fn of_elements(members: &[Self]) -> Vec<Self> {
+        match members {
+            [Self { source, keys, members, is_bare: true }] => {
+                let around = |inner| Self { source: *source, keys: keys.clone(), members: vec![inner], is_bare: true };
+                Self::of_elements(members).into_iter().map(around).collect()
+            }
+            _ => members.iter().map(|member| Self { is_bare: true, ..member.clone() }).collect(),
         }
     }
 
@@ -86,7 +105,11 @@ impl Format {
         members: &[Member],
         leaves: &dyn Fn(&Member) -> bool,
     ) -> Option<(String, Vec<Member>)> {
-        let elements = self.elements(body).filter(|elements| elements.len() == members.len())?;
+        let is_bare = matches!(members, [Member { is_bare: true, .. }]);
+        let elements = if is_bare { vec![str::from_utf8(body).ok()?] } else { self.elements(body)? };
+        if elements.len() != members.len() {
+            return None;
+        }
         let mut texts = Vec::new();
         let mut kept = Vec::new();
         for (element, member) in elements.into_iter().zip(members).filter(|(_, member)| !leaves(member)) {
@@ -98,7 +121,8 @@ impl Format {
                 kept.push(Member { members, ..member.clone() });
             }
         }
-        (!kept.is_empty()).then(|| (self.text(texts.iter().map(String::as_str)), kept))
+        let text = if is_bare { texts.concat() } else { self.text(texts.iter().map(String::as_str)) };
+        (!kept.is_empty()).then_some((text, kept))
     }
 }
 

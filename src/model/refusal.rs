@@ -82,7 +82,7 @@ pub enum Refusal {
     TooManySubscriptions(u64),
     #[error("this member {}; {}", .share.excess(), .share.remedy())]
     OverShare { share: Share, retry_after: Duration },
-    #[error("the room has used its quota of {}; try again once older messages have expired", ByteSize(*.0))]
+    #[error("the room has used its quota of {}, snapshots included; try again once older messages have expired", ByteSize(*.0))]
     OverQuota(u64),
     #[error(
         "guests may fill the room up to {}, and the rest of its quota is for its own publisher; try again once older \

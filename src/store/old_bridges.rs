@@ -33,7 +33,8 @@ impl Part {
 
     /// Splitting an aggregate gives its members back.
     pub(super) fn members(self, of_whole: &[Member]) -> Vec<Member> {
-        of_whole.get(self.number - 1).filter(|_| of_whole.len() == self.count).into_iter().cloned().collect()
+        let member = of_whole.get(self.number - 1).filter(|_| of_whole.len() == self.count);
+        member.map(|member| Member { is_bare: true, ..member.clone() }).into_iter().collect()
     }
 }
 

@@ -44,8 +44,10 @@ impl FoundBy {
 /// How the search came to a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Through {
-    /// It was asked for, or its source goes whole.
-    Whole,
+    /// It was asked for by an id that it has, or has had.
+    Itself,
+    /// A source of it goes whole.
+    Source,
     /// Only some of its source goes, or only what is about one person.
     Part,
 }
@@ -68,7 +70,7 @@ impl Db<'_> {
     /// `roots` and all that was made of them.
     pub fn reach(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Reached>> {
         let key = found_by.key();
-        let start = if key.is_some() { Through::Part } else { Through::Whole };
+        let start = if key.is_some() { Through::Part } else { Through::Itself };
         let mut waiting: VecDeque<_> = roots.iter().map(|id| (*id, start)).collect();
         let mut leaving = Leaving { sources: HashSet::new(), key };
         let mut seen = HashSet::new();
@@ -84,25 +86,29 @@ impl Db<'_> {
             }
 
             let sources = self.sources_of(id)?;
+            let derived = self.derived_from(id)?;
             let is_aggregate = has_leaving_member || (members.is_empty() && sources.len() > 1);
-            let onward = if is_aggregate { Through::Part } else { through };
-            if onward == Through::Whole {
+            let is_whole = through == Through::Itself || (through == Through::Source && !is_aggregate);
+            if is_whole {
                 leaving.sources.insert(id);
-                waiting.extend(self.other_forms(&message, &sources)?.into_iter().map(|form| (form, onward)));
+                // First, since the search may also come to them as it comes to any copy.
+                for form in self.other_forms(&message, &[&sources[..], &derived].concat())? {
+                    waiting.push_front((form, Through::Itself));
+                }
             }
-            waiting.extend(self.derived_from(id)?.into_iter().map(|derived| (derived, onward)));
+            let onward = if is_whole { Through::Source } else { Through::Part };
+            waiting.extend(derived.into_iter().map(|derived| (derived, onward)));
             if let (FoundBy::Key(_), [source]) = (found_by, &sources[..]) {
                 waiting.push_back((*source, Through::Part));
             }
             seen.insert(id);
             if key.is_none() || roots.contains(&id) || !self.is_erased_whole(&message)? {
-                found.push((message, onward));
+                found.push((message, is_whole));
             }
         }
 
-        let reached = |(message, through): (Heading, Through)| {
-            let rest = if through == Through::Part { self.rest_of(&message, &leaving)? } else { None };
-            let is_whole = through == Through::Whole || (key.is_none() && roots.contains(&message.id));
+        let reached = |(message, is_whole): (Heading, bool)| {
+            let rest = if is_whole { None } else { self.rest_of(&message, &leaving)? };
             Ok(Reached { message, rest, is_whole })
         };
         found.into_iter().map(reached).collect()
@@ -116,6 +122,19 @@ impl Db<'_> {
         }
         let derived = self.derived_from(message.id)?;
         Ok(self.other_forms(message, &derived)?.is_empty())
+    }
+
+    /// Whether something is left of a message that has lost members, even if that has expired since.
+    pub(super) fn has_rest(&mut self, mut id: MessageId) -> Result<bool> {
+        let mut seen = HashSet::new();
+        while let Some(message) = self.find_message(id)?.filter(|_| seen.insert(id)) {
+            let derived = self.derived_from(id)?;
+            match self.other_forms(&message, &derived)?.first() {
+                Some(next) => id = *next,
+                None => return Ok(!message.withdrawn),
+            }
+        }
+        Ok(false)
     }
 
     /// Those of `related` that have had its place in the channel. Bridges may have read it under such an id.

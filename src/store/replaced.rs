@@ -170,7 +170,14 @@ impl Db<'_> {
              SELECT message, published FROM expired_messages
              WHERE withdrawn = 1 AND {IN_ROOM} AND message NOT IN {ONLY_ERASED} ORDER BY 2"
         );
-        self.all(&sql, &[], |row| row.take())
+        let mut whole = Vec::new();
+        for id in self.all(&sql, &[], |row| row.take())? {
+            // An aggregate loses a member again when that member's source is withdrawn.
+            if !self.has_rest(id)? {
+                whole.push(id);
+            }
+        }
+        Ok(whole)
     }
 
     fn rests(&mut self, file: &Path) -> Result<Vec<(MessageId, Rest)>> {

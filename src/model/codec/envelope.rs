@@ -96,16 +96,19 @@ struct StoredMember {
     /// The members follow one another, each before its own. This is how many of those it has.
     #[n(2)]
     members: Option<usize>,
+    #[n(3)]
+    is_bare: Option<bool>,
 }
 
 /// No message crosses more bridges than this, and each adds at most one level.
 const DEPTH_MAX: u8 = 64;
 
 fn flatten(members: &[Member]) -> Vec<StoredMember> {
-    let stored = |Member { source, keys, members }: &Member| StoredMember {
+    let stored = |Member { source, keys, members, is_bare }: &Member| StoredMember {
         keys: keys.clone(),
         source: source.map(|id| id.0.into_bytes().into()),
         members: (!members.is_empty()).then_some(members.len()),
+        is_bare: is_bare.then_some(true),
     };
     Member::all(members).into_iter().map(stored).collect()
 }
@@ -114,10 +117,11 @@ fn nest(stored: &mut impl Iterator<Item = StoredMember>, count: usize, depth: u8
     let depth = depth.checked_sub(1).ok_or(Error::Malformed)?;
     let mut nested = Vec::new();
     while nested.len() < count
-        && let Some(StoredMember { keys, source, members }) = stored.next()
+        && let Some(StoredMember { keys, source, members, is_bare }) = stored.next()
     {
         let source = source.map(|id| MessageId(Uuid::from_bytes(id.into())));
-        nested.push(Member { source, keys, members: nest(stored, members.unwrap_or(0), depth)? });
+        let members = nest(stored, members.unwrap_or(0), depth)?;
+        nested.push(Member { source, keys, members, is_bare: is_bare.unwrap_or(false) });
     }
     Ok(nested)
 }

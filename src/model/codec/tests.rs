@@ -128,6 +128,7 @@ impl Random {
                 source: it.maybe(|it| MessageId(it.id())),
                 keys: it.some(Self::text),
                 members: it.some(|_| Member::default()),
+                is_bare: it.maybe(|_| ()).is_some(),
             }),
             labels: Labels { restrictions: self.some(Self::text).into_iter().collect(), ..Labels::default() },
             view: self.maybe(Self::text),

@@ -42,7 +42,6 @@ impl Recovery {
             let ids = ids.to_vec();
             self.store.write(move |tx| tx.erase_again(&ids)).await?;
         }
-        // An aggregate loses a member again when that member's source is withdrawn.
         let erased: HashSet<MessageId> = replaced.erased.iter().copied().collect();
         let is_whole = |id: &MessageId| !erased.contains(id) && !replaced.rests.contains_key(id);
         let withdrawn: Vec<_> = replaced.withdrawn.iter().copied().filter(is_whole).collect();

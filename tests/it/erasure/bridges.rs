@@ -12,7 +12,7 @@ const AGGREGATE: &str = "aggregate = { count = 3, wait = '1h' }";
 
 /// The watcher reads the last room, once it is asked to.
 async fn chain(transforms: &[&str], prepare: impl FnOnce(&mut World)) -> (World, Watcher) {
-    let rooms = [ROOM, COPY, DEATHS];
+    let rooms = [ROOM, COPY, DEATHS, "DEV/GOV/1001/fourth"];
     let (world, member) = World::direct(|world| {
         for (index, transform) in transforms.iter().enumerate() {
             world.add_room(rooms[index + 1], "public");
@@ -70,6 +70,52 @@ async fn each_member_of_an_aggregate_can_be_withdrawn_in_turn() {
     }
     assert!(!holds(&world, "secret"));
     assert_eq!(all_bodies(&world, &mut watcher).await, ["3"]);
+}
+
+#[tokio::test]
+async fn an_aggregate_that_has_lost_a_member_can_still_be_taken_back_whole_beyond_the_next_bridge() {
+    for onward in ["", "split.by = 'json-array'", "aggregate = { count = 1 }"] {
+        for is_erasure in [false, true] {
+            let (world, mut watcher) = chain(&[AGGREGATE, onward], |_| {}).await;
+            for person in ["anna", "boris", "carl"] {
+                publish_about(&world, person, "\"secret\"").await;
+            }
+            world.until_bridges_idle().await;
+            erase(&world, &["--key", "anna"]).await;
+
+            let of_rest = format!("messages WHERE channel IN (SELECT id FROM channels WHERE name = '{COPY}')");
+            let rest = uuid::Uuid::from_slice(&world.bytes("id", &of_rest)).unwrap().to_string();
+            let command = if is_erasure { vec!["erase", "--message", &rest] } else { vec!["withdraw", &rest] };
+            world.server.run(&[&command[..], &["--yes"]].concat()).await.expect_success();
+            assert_eq!(all_bodies(&world, &mut watcher).await, [""; 0], "{command:?}, then {onward}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_other_people_of_a_batch_of_events_stay_however_it_is_joined_and_split() {
+    let join = "aggregate = { count = 1 }";
+    let in_lines = "aggregate = { count = 1, format = 'json-lines' }";
+    let split = "split.by = 'json-array'";
+    let boris = event_about("boris");
+    for (transforms, expected) in [
+        (&[join, split][..], json!([boris])),
+        (&[join, split, ""], json!([boris])),
+        (&[join, split, split], json!(boris)),
+        (&[join, join], json!([[[boris]]])),
+        (&[join, join, split], json!([[boris]])),
+        (&[join, split, join], json!([[boris]])),
+        (&[in_lines, "split.by = 'lines'"], json!([boris])),
+        (&[in_lines, join], json!([[boris]])),
+    ] {
+        let (world, mut watcher) = chain(transforms, |_| {}).await;
+        world.publish_batch(&["anna", "boris"]).await;
+        world.until_bridges_idle().await;
+
+        erase(&world, &["--key", "anna"]).await;
+        assert!(!holds(&world, "anna"), "{transforms:?}");
+        assert_eq!(all_bodies(&world, &mut watcher).await, [expected.to_string()], "{transforms:?}");
+    }
 }
 
 #[tokio::test]

@@ -115,6 +115,23 @@ async fn a_person_stays_out_of_the_copies_and_the_parts_of_an_aggregate() {
 }
 
 #[tokio::test]
+async fn an_aggregate_in_the_backup_loses_only_its_withdrawn_member_though_the_rest_has_expired_since() {
+    let mut scene = Scene::new(&[IN_THREES]).await;
+    scene.publish(&SIX[..3]).await;
+    scene.world.until_bridges_idle().await;
+    scene.backup = back_up(&scene.world, "later.db").await;
+    scene.run(&["withdraw", "--room", ROOM, "--sequences", "2"]).await;
+    assert_eq!(scene.bodies().await, ["[1,3]"]);
+    scene.world.set_room(COPY, "retention", "100ms");
+    scene.world.reload().await;
+    eventually("the aggregate expires", async || scene.world.rows("messages") == 3).await;
+
+    scene.world.set_room(COPY, "retention", "7d");
+    scene.restore(&[IN_THREES]).await;
+    assert_eq!(scene.bodies().await, ["[1,3]"]);
+}
+
+#[tokio::test]
 async fn the_other_people_of_a_copied_batch_of_events_return() {
     let mut scene = Scene::new(&[""]).await;
     let batch = json!([event_about("anna"), event_about("boris")]).to_string();
