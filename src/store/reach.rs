@@ -98,9 +98,12 @@ impl Db<'_> {
             }
             let onward = if is_whole { Through::Source } else { Through::Part };
             waiting.extend(derived.into_iter().map(|derived| (derived, onward)));
-            if let (FoundBy::Key(_), [source]) = (found_by, &sources[..]) {
-                waiting.push_back((*source, Through::Part));
-            }
+            let earlier = match (found_by, &sources[..]) {
+                (FoundBy::Key(_), [source]) => vec![*source],
+                (FoundBy::KeyInRoom(_), _) => self.other_forms(&message, &sources)?,
+                _ => Vec::new(),
+            };
+            waiting.extend(earlier.into_iter().map(|earlier| (earlier, Through::Part)));
             seen.insert(id);
             if key.is_none() || roots.contains(&id) || !self.is_erased_whole(&message)? {
                 found.push((message, is_whole));

@@ -72,9 +72,7 @@ async fn run_on_a_cluster(seed: u64, tally: &Tally) -> History {
 
 /// Checks the history of each seed, and gives what happened in all of them.
 fn run_seeds(usual_seeds: &str, run: fn(u64, &Tally) -> History) -> BTreeMap<String, u64> {
-    let seeds = std::env::var("MESSAGEROOM_SEEDS").unwrap_or(usual_seeds.into());
-    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
-    let (seeds, tally) = (Mutex::new(first.parse().unwrap()..=last.parse().unwrap()), Tally::default());
+    let (seeds, tally) = (Mutex::new(support::seeds(usual_seeds)), Tally::default());
     let failed = Mutex::new(Vec::<u64>::new());
     thread::scope(|scope| {
         for _ in 0..RUNS_AT_ONCE {

@@ -1,6 +1,7 @@
 //! Withdrawal and erasure reach every copy of a message, and nothing else.
 
 mod bridges;
+mod chains;
 
 use std::fs;
 

@@ -18,10 +18,9 @@ const RUNS_AT_ONCE: usize = 4;
 
 #[test]
 fn each_subscriber_gets_exactly_what_the_model_allows() {
-    let chosen = std::env::var("MESSAGEROOM_SEEDS").ok();
-    let seeds = chosen.as_deref().unwrap_or(USUAL_SEEDS);
-    let (first, last) = seeds.split_once('-').unwrap_or((seeds, seeds));
-    let seeds = Mutex::new(first.parse().unwrap()..=last.parse().unwrap());
+    let seeds = crate::support::seeds(USUAL_SEEDS);
+    let is_one_seed = seeds.start() == seeds.end();
+    let seeds = Mutex::new(seeds);
     let coverage = Coverage::default();
     let failed = Mutex::new(Vec::<u64>::new());
     thread::scope(|scope| {
@@ -42,7 +41,7 @@ fn each_subscriber_gets_exactly_what_the_model_allows() {
     let failed = failed.into_inner();
     assert!(failed.is_empty(), "these seeds failed: {failed:?}; repeat one with MESSAGEROOM_SEEDS");
     // One seed alone need not meet every case.
-    if first != last {
+    if !is_one_seed {
         assert_eq!(coverage.missing(), [""; 0], "no run met these cases");
     }
 }
