@@ -83,6 +83,7 @@ impl Aggregate {
             members.first().map_or_else(|| Envelope::new(fallback.clone()), |(first, _)| (*first).clone());
         // These describe one message, and would be untrue of several.
         envelope.headers.retain(|name, _| !name.starts_with("ce-") && name != PART.as_str());
+        envelope.original = None;
         for (member, _) in members {
             envelope.event_type.take_if(|common| member.event_type.as_ref() != Some(common));
             envelope.key.take_if(|common| member.key.as_ref() != Some(common));

@@ -109,11 +109,11 @@ impl Hop {
 
     /// Less what was erased or withdrawn in the channel when they came before.
     async fn inputs_of(&self, entries: &[BatchEntry]) -> Result<Vec<Input>> {
-        let input = |BatchEntry { message, .. }: &BatchEntry| Input {
-            id: message.id,
-            sequence: message.sequence,
-            draft: Draft { envelope: message.envelope_for_copy(), body: message.body.clone(), idempotency_key: None },
-            is_rest: false,
+        let input = |BatchEntry { message, .. }: &BatchEntry| {
+            let mut envelope = message.envelope_for_copy();
+            envelope.original.get_or_insert(message.id);
+            let draft = Draft { envelope, body: message.body.clone(), idempotency_key: None };
+            Input { id: message.id, sequence: message.sequence, draft, is_rest: false }
         };
         let inputs: Vec<_> = entries.iter().map(input).collect();
         let intake = self.intake.clone();
@@ -126,7 +126,7 @@ impl Hop {
             let mut kept = Vec::new();
             for input in inputs {
                 let digest = input.draft.envelope.digest;
-                let Some(draft) = db.rest_on_route(route, input.id, input.draft)? else { continue };
+                let Some(draft) = db.rest_on_route(route, input.draft)? else { continue };
                 kept.push(Input { is_rest: draft.envelope.digest != digest, draft, ..input });
             }
             Ok(kept)

@@ -1,6 +1,9 @@
 //! One message into many. A part is a slice of the body, so it keeps its exact bytes.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+};
 
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -8,7 +11,7 @@ use serde_json::value::RawValue;
 use super::shape::{json, plain_body};
 use crate::{
     model::{
-        Draft, Envelope, Member, aggregate,
+        Draft, Envelope, Member, MessageId, aggregate,
         cloud_event::{self, Attributes, Format},
         media_type,
     },
@@ -44,6 +47,7 @@ impl Split {
         if parts.len() * shared.keys().count() > KEYS_MAX {
             return Err(format!("its parts have over {KEYS_MAX} keys in all; have it sent in smaller pieces"));
         }
+        let mut repeats = HashMap::new();
         let draft = |(index, part): (usize, &&[u8])| {
             let mut headers = whole.envelope.headers.clone();
             headers.insert(PART.to_string(), format!("{}/{}", index + 1, parts.len()));
@@ -52,10 +56,18 @@ impl Split {
                 headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));
             }
             let content_type = content_type.map(str::to_owned);
-            let digest = Some(Digest::of(part));
-            let mut envelope = Envelope { content_type, headers, digest, ..shared.clone() };
+            let digest = Digest::of(part);
+            let mut envelope = Envelope { content_type, headers, digest: Some(digest), ..shared.clone() };
+            // Not by its number, which changes if the whole loses an event.
+            let repeat: u64 = *repeats.entry(<[u8; 32]>::from(digest)).and_modify(|repeat| *repeat += 1).or_default();
+            let name_after = |whole: MessageId| {
+                MessageId::standing_for(&[whole.0.as_bytes(), digest.as_bytes(), &repeat.to_be_bytes()])
+            };
+            envelope.original = envelope.original.map(name_after);
             if let Some(members) = &members {
-                envelope.members = vec![members[index].clone()];
+                let mut member = members[index].clone();
+                member.name_event(&name_after);
+                envelope.members = vec![member];
             }
             if Format::of(&envelope) == Some(Format::Json) {
                 let_event_speak(&mut envelope, part);

@@ -17,8 +17,11 @@ pub enum Format {
 /// One of the messages in an aggregate, so that it can be withdrawn or erased without the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
-    /// For a record of a broker's log, this stands for its place there. `None` for anything else from outside.
+    /// `None` if it came from outside.
     pub source: Option<MessageId>,
+    /// As in an envelope.
+    #[serde(skip)]
+    pub original: Option<MessageId>,
     pub keys: Vec<String>,
     /// If it is an aggregate itself, or a batch of events.
     pub members: Vec<Member>,
@@ -30,7 +33,12 @@ pub struct Member {
 impl Member {
     pub fn of(envelope: &Envelope, element: &str) -> Self {
         if let Some(members) = events_in_batch(envelope, element.as_bytes()).filter(|events| !events.is_empty()) {
-            return Self { keys: keys_beside(envelope, &members), members, ..Self::default() };
+            return Self {
+                original: envelope.original,
+                keys: keys_beside(envelope, &members),
+                members,
+                ..Self::default()
+            };
         }
         let members = match (Format::of(envelope), &envelope.members[..]) {
             // One line is JSON too, but no array.
@@ -41,18 +49,34 @@ impl Member {
         let named: HashSet<_> = Self::all(&members).iter().flat_map(|it| &it.keys).map(|key| key_bytes(key)).collect();
         let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
         keys.retain(|key| !named.contains(&key_bytes(key)));
-        Self { keys, members, ..Self::default() }
+        Self { original: envelope.original, keys, members, ..Self::default() }
     }
 
     /// For each element of the body that `members` describe, the one member of a message that is just that element.
     pub fn of_elements(members: &[Self]) -> Vec<Self> {
         match members {
-            [Self { source, keys, members, is_bare: true }] => {
-                let around = |inner| Self { source: *source, keys: keys.clone(), members: vec![inner], is_bare: true };
+            [Self { source, original, keys, members, is_bare: true }] => {
+                let around = |inner| Self {
+                    source: *source,
+                    original: *original,
+                    keys: keys.clone(),
+                    members: vec![inner],
+                    is_bare: true,
+                };
                 Self::of_elements(members).into_iter().map(around).collect()
             }
             _ => members.iter().map(|member| Self { is_bare: true, ..member.clone() }).collect(),
         }
+    }
+
+    /// For the member of a part. An event that is split from its batch becomes an original, named after that batch's.
+    pub fn name_event(&mut self, name_after: &dyn Fn(MessageId) -> MessageId) {
+        let [inner @ Self { is_bare: true, .. }] = &mut self.members[..] else { return };
+        if inner.original.is_none() {
+            inner.original = self.original.map(name_after);
+            inner.keys.extend(self.keys.iter().cloned());
+        }
+        inner.name_event(name_after);
     }
 
     /// `members`, and theirs in turn.

@@ -49,6 +49,9 @@ pub struct Envelope {
     /// Set if this is only a part of what was published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view: Option<String>,
+    /// What it is known by through copies and erasures, which change its id. It is neither passed on nor logged.
+    #[serde(skip)]
+    pub original: Option<MessageId>,
 }
 
 impl Envelope {
@@ -70,6 +73,7 @@ impl Envelope {
             members: Vec::new(),
             labels: Labels::default(),
             view: None,
+            original: None,
         }
     }
 

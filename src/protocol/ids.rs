@@ -62,6 +62,12 @@ impl MessageId {
     pub fn random() -> Self {
         Self(Uuid::now_v7())
     }
+
+    /// For something that is no message here, but is known by these bytes.
+    pub fn standing_for(parts: &[&[u8]]) -> Self {
+        let digest: [u8; 32] = super::Digest::of_parts(parts).into();
+        Self(Uuid::from_bytes(std::array::from_fn(|index| digest[index])))
+    }
 }
 
 /// A random token for one pass of one cursor over its channel.

@@ -139,15 +139,15 @@ impl Tx<'_> {
         self.check_quota(&into, derived.iter().flat_map(|derived| &derived.drafts).map(Into::into))?;
         for Derived { sources, drafts, is_rest } in derived {
             for (part, draft) in drafts.iter().enumerate() {
+                if self.is_part_kept_out(Route { from, into: &into }, draft)? {
+                    continue;
+                }
                 let rest = draft.envelope.digest.filter(|_| *is_rest);
                 let Some(id) = self.id_for_derived(&into, sources, part, rest)? else { continue };
                 let body = self.insert_body(draft.into())?;
                 self.insert_message(&mut into, id, draft.into(), body)?;
                 sources.iter().try_for_each(|source| self.link(*source, id))?;
-                if into.kind.is_room() {
-                    let copy_of = sources.first().copied().filter(|_| drafts.len() == 1);
-                    self.note_originals(Route { from, into: &into }, id, &draft.envelope, copy_of)?;
-                }
+                self.note_originals(Route { from, into: &into }, id, &draft.envelope)?;
             }
         }
         self.save_head(&into)?;

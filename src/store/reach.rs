@@ -154,7 +154,8 @@ impl Db<'_> {
         if message.is_expired {
             return Ok(None);
         }
-        let envelope = self.message(message.channel, message.id)?.envelope;
+        let mut envelope = self.message(message.channel, message.id)?.envelope;
+        envelope.original.get_or_insert(message.id);
         if !aggregate::holds_several(&envelope) {
             return Ok(None);
         }

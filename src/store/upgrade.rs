@@ -150,7 +150,7 @@ impl Tx<'_> {
                     self.link(source.id, id)?;
                     let keys = self.unindexed_message(source.id)?.map(|it| it.keys).unwrap_or_default();
                     let of_source = self.intact_envelope(source.id)?.map(|it| it.members).unwrap_or_default();
-                    members.push(Member { source: Some(source.id), keys, members: of_source, is_bare: false });
+                    members.push(Member { source: Some(source.id), keys, members: of_source, ..Member::default() });
                 }
                 let Some(envelope) = self.intact_envelope(id)? else { continue };
                 if let (Some(part), [whole]) = (Part::of(&envelope), &members[..]) {

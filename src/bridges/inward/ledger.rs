@@ -5,7 +5,6 @@ use std::{collections::HashSet, ops::Range, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::{task::spawn_blocking, time::Instant};
-use uuid::Uuid;
 
 use super::oversized;
 use crate::{
@@ -15,8 +14,8 @@ use crate::{
         source::{Arrival, Content, Marks},
     },
     model::{
-        Channel, ChannelId, CursorId, Draft, Envelope, MessageId, Receipt, Record, Refusal, SourcePosition, State,
-        cloud_event, printable,
+        Channel, ChannelId, CursorId, Draft, Envelope, Receipt, Record, Refusal, SourcePosition, State, cloud_event,
+        printable,
     },
     protocol::Digest,
     store::{Admitted, DeadArrival, Error, Fingerprint, Loaded, NoRules, Provenance, Result, Scope, Tx},
@@ -44,12 +43,6 @@ impl Pending {
             Some(digest) => Some(format!("{origin} {digest}")),
             None => Some(origin.clone()),
         }
-    }
-
-    /// What it is known by as a member, in whichever aggregate it comes to be.
-    fn place(&self) -> Option<MessageId> {
-        let digest = Digest::of(self.arrival.origin.as_ref()?.as_bytes());
-        Some(MessageId(Uuid::from_bytes(*digest.as_bytes().first_chunk()?)))
     }
 
     pub fn draft(&self) -> Option<&Draft> {
@@ -236,14 +229,7 @@ impl Ledger {
         for piece in pieces {
             let sources = &messages[piece.sources];
             match piece.drafts {
-                Ok(mut drafts) => {
-                    let sources = sources.iter().map(|(_, pending, _)| *pending);
-                    let places: Option<Vec<_>> = sources.clone().map(Pending::place).collect();
-                    if let Some(places) = places.filter(|_| self.intake.shaping.aggregate().is_some()) {
-                        drafts.iter_mut().for_each(|aggregate| aggregate.name_members(&places));
-                    }
-                    live.add(drafts, sources)
-                }
+                Ok(drafts) => live.add(drafts, sources.iter().map(|(_, pending, _)| *pending)),
                 Err(reason) => sources.iter().for_each(|(_, pending, draft)| {
                     let mut copy = Draft::clone(draft);
                     let reason = [&reason, oversized::trim(&mut copy.envelope)].concat();

@@ -39,6 +39,8 @@ struct Stored<'a> {
     labels: Option<StoredLabels>,
     #[n(10)]
     view: Option<Cow<'a, str>>,
+    #[n(11)]
+    original: Option<ByteArray<16>>,
 }
 
 #[derive(Encode, Decode)]
@@ -98,15 +100,26 @@ struct StoredMember {
     members: Option<usize>,
     #[n(3)]
     is_bare: Option<bool>,
+    #[n(4)]
+    original: Option<ByteArray<16>>,
+}
+
+fn pack_id(id: MessageId) -> ByteArray<16> {
+    id.0.into_bytes().into()
+}
+
+fn unpack_id(bytes: ByteArray<16>) -> MessageId {
+    MessageId(Uuid::from_bytes(bytes.into()))
 }
 
 /// No message crosses more bridges than this, and each adds at most one level.
 const DEPTH_MAX: u8 = 64;
 
 fn flatten(members: &[Member]) -> Vec<StoredMember> {
-    let stored = |Member { source, keys, members, is_bare }: &Member| StoredMember {
+    let stored = |Member { source, original, keys, members, is_bare }: &Member| StoredMember {
         keys: keys.clone(),
-        source: source.map(|id| id.0.into_bytes().into()),
+        source: source.map(pack_id),
+        original: original.map(pack_id),
         members: (!members.is_empty()).then_some(members.len()),
         is_bare: is_bare.then_some(true),
     };
@@ -117,11 +130,15 @@ fn nest(stored: &mut impl Iterator<Item = StoredMember>, count: usize, depth: u8
     let depth = depth.checked_sub(1).ok_or(Error::Malformed)?;
     let mut nested = Vec::new();
     while nested.len() < count
-        && let Some(StoredMember { keys, source, members, is_bare }) = stored.next()
+        && let Some(StoredMember { keys, source, members, is_bare, original }) = stored.next()
     {
-        let source = source.map(|id| MessageId(Uuid::from_bytes(id.into())));
-        let members = nest(stored, members.unwrap_or(0), depth)?;
-        nested.push(Member { source, keys, members, is_bare: is_bare.unwrap_or(false) });
+        nested.push(Member {
+            source: source.map(unpack_id),
+            original: original.map(unpack_id),
+            keys,
+            members: nest(stored, members.unwrap_or(0), depth)?,
+            is_bare: is_bare.unwrap_or(false),
+        });
     }
     Ok(nested)
 }
@@ -147,6 +164,7 @@ pub(super) fn encode_into(envelope: &Envelope, out: &mut Vec<u8>) -> Result<()> 
         members,
         labels,
         view,
+        original,
     } = envelope;
     let stored = Stored {
         publisher: publisher.as_str().into(),
@@ -160,6 +178,7 @@ pub(super) fn encode_into(envelope: &Envelope, out: &mut Vec<u8>) -> Result<()> 
         members: (!members.is_empty()).then(|| flatten(members)),
         labels: (!labels.is_empty()).then(|| labels.clone().into()),
         view: view.as_deref().map(Cow::from),
+        original: original.map(pack_id),
     };
     Ok(minicbor::encode(stored, out)?)
 }
@@ -182,5 +201,6 @@ pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
         members: nest(&mut stored.members.into_iter().flatten(), usize::MAX, DEPTH_MAX)?,
         labels: stored.labels.map(Labels::from).unwrap_or_default(),
         view: stored.view.map(Cow::into_owned),
+        original: stored.original.map(unpack_id),
     })
 }

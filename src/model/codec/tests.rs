@@ -126,12 +126,14 @@ impl Random {
             unsigned: self.some(|it| (it.text(), it.text())),
             members: self.some(|it| Member {
                 source: it.maybe(|it| MessageId(it.id())),
+                original: it.maybe(|it| MessageId(it.id())),
                 keys: it.some(Self::text),
                 members: it.some(|_| Member::default()),
                 is_bare: it.maybe(|_| ()).is_some(),
             }),
             labels: Labels { restrictions: self.some(Self::text).into_iter().collect(), ..Labels::default() },
             view: self.maybe(Self::text),
+            original: self.maybe(|it| MessageId(it.id())),
         }
     }
 

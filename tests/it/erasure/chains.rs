@@ -116,8 +116,8 @@ impl Scene {
         }
     }
 
-    async fn remove_some(&mut self, rng: &mut Rng) {
-        let mut first_room = rng.usize(..ROOMS.len());
+    async fn remove_some(&mut self, rng: &mut Rng, spares_first_room: bool) {
+        let mut first_room = rng.usize(usize::from(spares_first_room)..ROOMS.len());
         let messages = read(&self.rooms[first_room].0).await;
         let someone = person(rng.u32(..PEOPLE));
         let (command, gone) = match rng.choice(&messages).filter(|_| rng.bool()) {
@@ -125,7 +125,7 @@ impl Scene {
             Some((id, events)) => (vec!["erase", "--message", id], events.clone()),
             None => {
                 let mut command = vec!["erase", "--key", &someone];
-                if rng.u8(..3) == 0 {
+                if !spares_first_room && rng.u8(..3) == 0 {
                     first_room = 0;
                 } else {
                     command.extend(["--room", ROOMS[first_room]]);
@@ -155,8 +155,10 @@ async fn run(seed: u64) {
         scene.rooms.push((member.in_room(name).open(json!({ "name": "all" })).await, (0..EVENTS).collect()));
     }
 
-    // Step 0 publishes. A register cannot repeat a batch of which it has erased some.
-    let backup_before = rng.usize(usize::from(in_batches)..3);
+    // Step 0 publishes.
+    let backup_before = rng.usize(..4).saturating_sub(1);
+    // A register cannot repeat a batch of which it has erased some.
+    let spares_first_room = in_batches && backup_before == 0;
     let backup = scene.world.folder().join("backup.db").display().to_string();
     for step in 0..=REMOVALS {
         if step == backup_before {
@@ -165,7 +167,7 @@ async fn run(seed: u64) {
         }
         match step {
             0 => publish(&scene.world, &scene.rooms[0].1, in_batches).await,
-            _ => scene.remove_some(rng).await,
+            _ => scene.remove_some(rng, spares_first_room).await,
         }
         scene.check().await;
     }

@@ -9,6 +9,7 @@ use crate::support::{
 };
 
 const THIRD: &str = "DEV/GOV/1001/third";
+const ROOMS: [&str; 4] = [ROOM, COPY, THIRD, "DEV/GOV/1001/fourth"];
 const IN_TWOS: &str = "aggregate = { count = 2, wait = '1h' }";
 const IN_THREES: &str = "aggregate = { count = 3, wait = '1h' }";
 const SPLIT: &str = "split = { by = 'json-array' }";
@@ -23,20 +24,19 @@ struct Scene {
 
 fn connect(world: &mut World, transforms: &[&str]) {
     world.entries("bridge").clear();
-    for (transform, (name, from, to)) in transforms.iter().zip([("first", ROOM, COPY), ("second", COPY, THIRD)]) {
-        world.add_bridge(name, room(from), room(to), transform);
+    for (index, transform) in transforms.iter().enumerate() {
+        world.add_bridge(&format!("hop{index}"), room(ROOMS[index]), room(ROOMS[index + 1]), transform);
     }
 }
 
 impl Scene {
     async fn new(transforms: &[&str]) -> Self {
         let (world, member) = World::direct(|world| {
-            world.add_room(COPY, "public");
-            world.add_room(THIRD, "public");
+            ROOMS[1..].iter().for_each(|name| world.add_room(name, "public"));
             connect(world, transforms);
         })
         .await;
-        let watcher = member.watch([COPY, THIRD][transforms.len() - 1]).await;
+        let watcher = member.watch(ROOMS[transforms.len()]).await;
         let backup = back_up(&world, "backup.db").await;
         Self { world, watcher, backup }
     }
@@ -129,6 +129,25 @@ async fn an_aggregate_in_the_backup_loses_only_its_withdrawn_member_though_the_r
     scene.world.set_room(COPY, "retention", "7d");
     scene.restore(&[IN_THREES]).await;
     assert_eq!(scene.bodies().await, ["[1,3]"]);
+}
+
+#[tokio::test]
+async fn one_event_of_a_batch_that_was_joined_and_split_twice_stays_out_alone() {
+    let mut scene = Scene::new(&["aggregate = { count = 1 }", SPLIT, SPLIT]).await;
+    let events = ["anna", "boris", "carl"].map(event_about);
+    let publish = async |world: &World| {
+        for (key, batch) in [("first", &events[..2]), ("second", &events[2..])] {
+            let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
+            request.header("Idempotency-Key", key).body(json!(batch).to_string()).send().await.expect(200);
+        }
+    };
+    publish(&scene.world).await;
+    scene.watcher.wait_for(3).await;
+    scene.run(&["withdraw", "--room", ROOMS[3], "--sequences", "1"]).await;
+
+    scene.restore(&[IN_TWOS, SPLIT, SPLIT]).await;
+    publish(&scene.world).await;
+    assert_eq!(scene.bodies().await, [events[1].to_string(), events[2].to_string()]);
 }
 
 #[tokio::test]
