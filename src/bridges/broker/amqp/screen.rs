@@ -69,8 +69,10 @@ impl Screen {
     fn note(&mut self, frame: &[u8]) -> Option<bool> {
         let body = frame.get(usize::from(frame[4]) * 4..).filter(|_| frame[4] >= 2)?;
         let payload = if body.is_empty() { body } else { after_value(body)? };
-        let transfer = match serde_amqp::from_slice(body) {
+        let transfer = match serde_amqp::from_slice(&body[..body.len() - payload.len()]) {
             Ok(Performative::Transfer(transfer)) => transfer,
+            // The decoder might read on into it, and only a message's sections are screened.
+            _ if !payload.is_empty() => return None,
             other => {
                 other.into_iter().for_each(|performative| self.heard.note(performative));
                 return Some(self.message.is_none());
@@ -100,6 +102,16 @@ mod tests {
         let mut screen = Screen::default();
         let passed = std::iter::from_fn(|| screen.decode(&mut buffer).unwrap()).find(|bytes| *bytes != HEARTBEAT);
         passed.unwrap() == frames.concat()
+    }
+
+    #[test]
+    fn only_a_transfer_may_have_bytes_after_its_first_value() {
+        let endless_list = [0, 0x53, 0x70, 0xd0, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff];
+        for first in [&[0x53, 0x16][..], &[0, 0x53, 0x18, 0x45]] {
+            let size = 8 + first.len() + endless_list.len();
+            let frame = [&[0, 0, 0, size as u8, 2, 0, 0, 0], first, &endless_list].concat();
+            Screen::default().decode(&mut BytesMut::from(&frame[..])).unwrap_err();
+        }
     }
 
     #[test]
