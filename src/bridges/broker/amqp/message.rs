@@ -133,7 +133,11 @@ fn plain(body: Body<Value>) -> Result<Option<Bytes>, Bytes> {
         Body::Value(AmqpValue(Value::Binary(bytes))) => Ok(Some(bytes.into_vec().into())),
         Body::Value(AmqpValue(Value::String(text) | Value::Symbol(Symbol(text)))) => Ok(Some(text.into())),
         Body::Value(AmqpValue(Value::Null)) | Body::Empty => Ok(None),
-        other => Err(serde_amqp::to_vec(&other).unwrap_or_default().into()),
+        other => {
+            // The encoder panics on some maps, such as one from times to strings. That must not stop the bridge.
+            let encoded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| serde_amqp::to_vec(&other)));
+            Err(encoded.ok().and_then(Result::ok).unwrap_or_else(|| format!("{other:?}").into_bytes()).into())
+        }
     }
 }
 
