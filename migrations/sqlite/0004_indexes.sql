@@ -44,13 +44,13 @@ CREATE TABLE erasures (
 CREATE INDEX erasures_by_sequence ON erasures (channel, sequence);
 CREATE INDEX erasures_unfinished ON erasures (number) WHERE is_finished = 0;
 
--- The places in a broker's log that an aggregate, a batch of events or a dead letter was read from: an HMAC of each.
+-- The originals that a bridge made a message of, each with its route: an HMAC of each.
 CREATE TABLE origins (
     message BLOB NOT NULL PRIMARY KEY,
     hmacs   BLOB NOT NULL
 ) STRICT;
 
--- What was erased or withdrawn of the record at such a place, and must stay out if it is read again.
+-- What was erased or withdrawn of such an original, and must stay out if a bridge brings it again.
 CREATE TABLE removed_origins (
     origin BLOB NOT NULL,
     part   BLOB NOT NULL, -- empty for all of it, or an HMAC of the origin and a key

@@ -9,15 +9,20 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{aggregate::Waiting, intake::Intake, outward::Outward};
+use super::{
+    aggregate::Waiting,
+    intake::{INSEPARABLE, Intake},
+    outward::Outward,
+};
 use crate::{
     delivery::{Portion, Prepared, Report, Sink, Unavailable},
     model::{
-        BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, MessageId, Refusal, Run, Sequence, Timestamp,
+        BATCH_MAX, Blame, ChannelId, CursorId, CursorRow, Draft, Message, MessageId, Original, Refusal, Run, Sequence,
+        Timestamp,
         batch::{Batch, BatchEntry},
         via,
     },
-    store::{Admitted, Db, Derived, HopId, HopProgress, Logged, Result, Route, Scope, Tx},
+    store::{Admitted, Db, Derived, HopId, HopProgress, Logged, Remainder, Result, Scope, Tx},
 };
 
 /// In a cluster, nothing tells of another node's progress.
@@ -40,8 +45,6 @@ struct Input {
     id: MessageId,
     sequence: Sequence,
     draft: Draft,
-    /// It came before, and has lost some of what it holds since.
-    is_rest: bool,
 }
 
 impl Hop {
@@ -64,7 +67,7 @@ impl Hop {
         let mut stored = stored.await?;
         let done = stored.filter(|stored| stored.run == batch.run).map_or(Sequence::ZERO, |stored| stored.sequence);
         let new = &batch.entries[batch.entries.partition_point(|entry| entry.message.sequence <= done)..];
-        let inputs = self.inputs_of(new).await?;
+        let (inputs, ending) = self.inputs_of(new).await?;
         let mut rest = &inputs[..];
         while !rest.is_empty() {
             let mut derived = Vec::new();
@@ -94,7 +97,7 @@ impl Hop {
                     if !is_current || tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(&derived)? {
                         return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
                     }
-                    tx.append_derived(&intake.from, into, &derived, hop, to)?;
+                    tx.append_derived(intake.route.as_ref(), into, &derived, hop, to)?;
                     replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))
                 };
                 store.write_within(if batch.is_replay { Scope::Any } else { Scope::Append }, append).await?;
@@ -104,32 +107,33 @@ impl Hop {
             }
             rest = &rest[taken..];
         }
-        Ok(Report::delivered())
+        Ok(ending)
     }
 
-    /// Less what was erased or withdrawn in the channel when they came before.
-    async fn inputs_of(&self, entries: &[BatchEntry]) -> Result<Vec<Input>> {
+    /// Less what was erased or withdrawn in the channel when they came before. With the report for when all are stored.
+    async fn inputs_of(&self, entries: &[BatchEntry]) -> Result<(Vec<Input>, Report)> {
         let input = |BatchEntry { message, .. }: &BatchEntry| {
             let mut envelope = message.envelope_for_copy();
-            envelope.original.get_or_insert(message.id);
+            envelope.original.get_or_insert(Original::uncut(message.id));
             let draft = Draft { envelope, body: message.body.clone(), idempotency_key: None };
-            Input { id: message.id, sequence: message.sequence, draft, is_rest: false }
+            Input { id: message.id, sequence: message.sequence, draft }
         };
         let inputs: Vec<_> = entries.iter().map(input).collect();
         let intake = self.intake.clone();
         let read = self.intake.core.store.read(move |db| {
-            let into = intake.channel(db)?;
-            if !into.kind.is_room() || !db.has_removed_origins()? {
-                return Ok(inputs);
+            if !db.has_removed_origins()? {
+                return Ok((inputs, Report::delivered()));
             }
-            let route = Route { from: &intake.from, into: &into };
             let mut kept = Vec::new();
             for input in inputs {
-                let digest = input.draft.envelope.digest;
-                let Some(draft) = db.rest_on_route(route, input.draft)? else { continue };
-                kept.push(Input { is_rest: draft.envelope.digest != digest, draft, ..input });
+                match intake.remainder(db, &input.draft)? {
+                    Remainder::All => kept.push(input),
+                    Remainder::Some(rest) => kept.push(Input { draft: *rest, ..input }),
+                    Remainder::Nothing => {}
+                    Remainder::Inseparable => return Ok((kept, Report::declined(INSEPARABLE.to_owned()))),
+                }
             }
-            Ok(kept)
+            Ok((kept, Report::delivered()))
         });
         read.await
     }
@@ -150,7 +154,7 @@ impl Hop {
         if self.intake.shaping.aggregate().is_some() {
             drafts.iter_mut().for_each(|aggregate| aggregate.name_members(&sources));
         }
-        Derived { sources, drafts, is_rest: inputs.iter().any(|input| input.is_rest) }
+        Derived { sources, drafts }
     }
 
     /// Through an outage the backlog stays in the room, where it is stored once and can be withdrawn.

@@ -6,15 +6,18 @@ use bytesize::ByteSize;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Bridge, Core, Shaping, Transform,
+    Bridge, Core, Route, Shaping, Transform,
     shape::{Passage, Piece},
 };
 use crate::{
     model::{Channel, ChannelName, Draft, Refusal, cloud_event, via},
     protocol::xroad::header::VIA,
     rooms::Room,
-    store::{Clearance, Db, Result},
+    store::{self, Clearance, Db, Remainder, Result},
 };
+
+pub const INSEPARABLE: &str =
+    "a part of it was erased or withdrawn in the room, and it is no longer split as it was then";
 
 #[derive(Clone)]
 pub struct Intake {
@@ -23,6 +26,8 @@ pub struct Intake {
     pub from: String,
     pub into: ChannelName,
     pub shaping: Shaping,
+    /// `None` for a hidden channel.
+    pub route: Option<store::Route>,
 }
 
 impl Intake {
@@ -31,7 +36,18 @@ impl Intake {
         if let Some(Transform::Aggregate(aggregate)) = &mut shaping.transform {
             aggregate.keeps_types_apart = into.1.is_room() && shaping.event_type.is_none();
         }
-        Self { core: core.clone(), from, into, shaping }
+        let route = match &bridge.route {
+            Route::Local { from, to } => Some(store::Route::between(&from.room, to)),
+            Route::In { to, .. } => Some(store::Route::inward(to)),
+            Route::Out { .. } => None,
+        };
+        Self { core: core.clone(), from, into, shaping, route }
+    }
+
+    /// `message` less what was erased or withdrawn in the room when it came before.
+    pub fn remainder(&self, db: &mut Db<'_>, message: &Draft) -> Result<Remainder> {
+        let Some(route) = &self.route else { return Ok(Remainder::All) };
+        db.remainder_on(route, &self.shaping.labelled(message), &|whole| self.shaping.parts(whole))
     }
 
     pub fn channel(&self, db: &mut Db<'_>) -> Result<Channel> {

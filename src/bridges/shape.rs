@@ -85,6 +85,11 @@ impl Shaping {
         if let Some(Transform::Aggregate(aggregate)) = &self.transform { Some(aggregate) } else { None }
     }
 
+    /// `None` unless the message is split.
+    pub(super) fn parts(&self, whole: &Draft) -> Option<Vec<Draft>> {
+        if let Some(Transform::Split(split)) = &self.transform { split.apply(whole).ok() } else { None }
+    }
+
     /// The pieces for as many of `messages` as suit one commit, and for at least one.
     pub(super) fn pieces(&self, messages: &[Draft], passage: &Passage<'_>) -> Vec<Piece> {
         let mut pieces = Vec::new();

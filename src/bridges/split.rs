@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::shape::{json, plain_body};
 use crate::{
     model::{
-        Draft, Envelope, Member, MessageId, aggregate,
+        Draft, Envelope, Member, PartName, aggregate,
         cloud_event::{self, Attributes, Format},
         media_type,
     },
@@ -44,9 +44,12 @@ impl Split {
         let content_type = self.type_of_part(whole.envelope.content_type.as_deref());
         let members = self.members_given_back(&whole.envelope, parts.len());
         let shared = self.shared_envelope(whole, body, members.is_some());
-        if parts.len() * shared.keys().count() > KEYS_MAX {
-            return Err(format!("its parts have over {KEYS_MAX} keys in all; have it sent in smaller pieces"));
+        if parts.len() * shared.keys().count().max(Member::all(&shared.members).len()) > KEYS_MAX {
+            return Err(format!(
+                "its parts have over {KEYS_MAX} keys or members in all; have it sent in smaller pieces"
+            ));
         }
+        let way = self.way(&whole.envelope, body, members.is_some());
         let mut repeats = HashMap::new();
         let draft = |(index, part): (usize, &&[u8])| {
             let mut headers = whole.envelope.headers.clone();
@@ -56,17 +59,15 @@ impl Split {
                 headers.entry(name.into()).and_modify(|id| *id = format!("{id}-{}", index + 1));
             }
             let content_type = content_type.map(str::to_owned);
-            let digest = Digest::of(part);
-            let mut envelope = Envelope { content_type, headers, digest: Some(digest), ..shared.clone() };
-            // Not by its number, which changes if the whole loses an event.
-            let repeat: u64 = *repeats.entry(<[u8; 32]>::from(digest)).and_modify(|repeat| *repeat += 1).or_default();
-            let name_after = |whole: MessageId| {
-                MessageId::standing_for(&[whole.0.as_bytes(), digest.as_bytes(), &repeat.to_be_bytes()])
-            };
-            envelope.original = envelope.original.map(name_after);
+            let mut envelope = Envelope { content_type, headers, digest: Some(Digest::of(part)), ..shared.clone() };
+            let content = content_of(part);
+            let repeat = *repeats.entry(<[u8; 32]>::from(content)).and_modify(|repeat| *repeat += 1).or_default();
+            let name = PartName { way, content, repeat };
+            envelope.original = envelope.original.map(|whole| whole.part(&name));
+            envelope.members.iter_mut().for_each(|member| member.cut(&name));
             if let Some(members) = &members {
                 let mut member = members[index].clone();
-                member.name_event(&name_after);
+                member.name_event(&name);
                 envelope.members = vec![member];
             }
             if Format::of(&envelope) == Some(Format::Json) {
@@ -76,6 +77,19 @@ impl Split {
             Draft { envelope, body: part.to_vec().into(), idempotency_key: None }
         };
         Ok(parts.iter().enumerate().map(draft).collect())
+    }
+
+    /// Members and events are the same whichever others have left. Any other part depends on all of the body.
+    fn way(&self, whole: &Envelope, body: &[u8], gives_members_back: bool) -> Digest {
+        match self {
+            _ if gives_members_back || self.gives_events(whole) => Digest::of(b"elements"),
+            Self::Lines => Digest::of_parts(&[b"lines", Digest::of(body).as_bytes()]),
+            Self::Array(pointer) => Digest::of_parts(&[b"array", content_of(body).as_bytes(), pointer.as_bytes()]),
+        }
+    }
+
+    fn gives_events(&self, whole: &Envelope) -> bool {
+        Format::of(whole) == Some(Format::JsonBatch) && matches!(self, Self::Array(pointer) if pointer.is_empty())
     }
 
     /// One for each part, if those are an aggregate's members.
@@ -90,17 +104,14 @@ impl Split {
     /// A part has every key of the whole, but for those that are known to belong to other parts.
     fn shared_envelope(&self, whole: &Draft, body: &[u8], gives_members_back: bool) -> Envelope {
         let mut shared = whole.envelope.clone();
-        match (Format::of(&shared), self) {
-            (Some(Format::JsonBatch), Self::Array(pointer)) if pointer.is_empty() => {
-                shared.related_keys = Vec::new();
-                shared.relate(aggregate::keys_beside_events(&whole.envelope, body));
+        if self.gives_events(&shared) {
+            shared.related_keys = Vec::new();
+            shared.relate(aggregate::keys_beside_events(&whole.envelope, body));
+        } else {
+            if Format::of(&shared) == Some(Format::Json) && shared.key.is_none() {
+                shared.key = subject_of(&shared, body);
             }
-            (format, _) => {
-                if format == Some(Format::Json) && shared.key.is_none() {
-                    shared.key = subject_of(&shared, body);
-                }
-                shared.relate(cloud_event::keys_of(&whole.envelope, body));
-            }
+            shared.relate(cloud_event::keys_of(&whole.envelope, body));
         }
         // Any other part may be about any member. As members' keys, they restrict and erase, but cannot be followed.
         let members = std::mem::take(&mut shared.members);
@@ -119,6 +130,13 @@ impl Split {
             (Self::Lines, _) => whole,
         }
     }
+}
+
+/// Without the white space that an aggregate drops.
+fn content_of(text: &[u8]) -> Digest {
+    let mut text = text.trim_ascii().to_vec();
+    text.retain(|byte| !matches!(byte, b'\r' | b'\n'));
+    Digest::of(&text)
 }
 
 /// What an event says of itself overrides what was said of its whole batch, or else a grant for one event would

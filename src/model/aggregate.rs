@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Draft, Envelope, MessageId, cloud_event, key_bytes, without_bom};
+use super::{Draft, Envelope, MessageId, Original, PartName, cloud_event, key_bytes, without_bom};
 use crate::protocol::Digest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Member {
     pub source: Option<MessageId>,
     /// As in an envelope.
     #[serde(skip)]
-    pub original: Option<MessageId>,
+    pub original: Option<Original>,
     pub keys: Vec<String>,
     /// If it is an aggregate itself, or a batch of events.
     pub members: Vec<Member>,
@@ -34,7 +34,7 @@ impl Member {
     pub fn of(envelope: &Envelope, element: &str) -> Self {
         if let Some(members) = events_in_batch(envelope, element.as_bytes()).filter(|events| !events.is_empty()) {
             return Self {
-                original: envelope.original,
+                original: envelope.original.clone(),
                 keys: keys_beside(envelope, &members),
                 members,
                 ..Self::default()
@@ -49,7 +49,7 @@ impl Member {
         let named: HashSet<_> = Self::all(&members).iter().flat_map(|it| &it.keys).map(|key| key_bytes(key)).collect();
         let mut keys = cloud_event::keys_of(envelope, element.as_bytes());
         keys.retain(|key| !named.contains(&key_bytes(key)));
-        Self { original: envelope.original, keys, members, ..Self::default() }
+        Self { original: envelope.original.clone(), keys, members, ..Self::default() }
     }
 
     /// For each element of the body that `members` describe, the one member of a message that is just that element.
@@ -58,7 +58,7 @@ impl Member {
             [Self { source, original, keys, members, is_bare: true }] => {
                 let around = |inner| Self {
                     source: *source,
-                    original: *original,
+                    original: original.clone(),
                     keys: keys.clone(),
                     members: vec![inner],
                     is_bare: true,
@@ -70,13 +70,19 @@ impl Member {
     }
 
     /// For the member of a part. An event that is split from its batch becomes an original, named after that batch's.
-    pub fn name_event(&mut self, name_after: &dyn Fn(MessageId) -> MessageId) {
+    pub fn name_event(&mut self, name: &PartName) {
         let [inner @ Self { is_bare: true, .. }] = &mut self.members[..] else { return };
         if inner.original.is_none() {
-            inner.original = self.original.map(name_after);
+            inner.original = self.original.as_ref().map(|batch| batch.part(name));
             inner.keys.extend(self.keys.iter().cloned());
         }
-        inner.name_event(name_after);
+        inner.name_event(name);
+    }
+
+    /// For a member of a part that may hold some of any member.
+    pub fn cut(&mut self, name: &PartName) {
+        self.original = self.original.as_ref().map(|whole| whole.part(name));
+        self.members.iter_mut().for_each(|member| member.cut(name));
     }
 
     /// `members`, and theirs in turn.

@@ -7,7 +7,7 @@ use http::{HeaderName, header::CONTENT_ENCODING};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Erasable, Kind, Member, MessageId, Refusal, Sequence, Timestamp,
+    Erasable, Kind, Member, MessageId, Original, Refusal, Sequence, Timestamp,
     batch::HeadCache,
     check_event_type,
     cloud_event::{self, Attributes, Format},
@@ -49,9 +49,9 @@ pub struct Envelope {
     /// Set if this is only a part of what was published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view: Option<String>,
-    /// What it is known by through copies and erasures, which change its id. It is neither passed on nor logged.
+    /// It is neither passed on nor logged.
     #[serde(skip)]
-    pub original: Option<MessageId>,
+    pub original: Option<Original>,
 }
 
 impl Envelope {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Admitted, Db, Error, Packed, Provenance, Result, Tx, incoming::Incoming};
+use super::{Admitted, Db, Error, Packed, Result, Route, Tx, incoming::Incoming};
 use crate::{
     model::{Channel, ChannelKind, Draft, MessageId, Receipt, Refusal, SourcePosition},
     protocol::xroad::ClientId,
@@ -11,6 +11,14 @@ use crate::{
 
 /// Says in a refusal that the message at this index is its cause.
 type NameEntry = fn(usize, Refusal) -> Refusal;
+
+/// What an inward bridge made a message of.
+#[derive(Clone, Default)]
+pub struct Provenance {
+    /// Where its sources were read. `None` if they cannot be read again.
+    pub origins: Option<Vec<String>>,
+    pub part: usize,
+}
 
 /// What is to become of a draft.
 enum Plan {
@@ -160,19 +168,25 @@ impl Tx<'_> {
         &mut self,
         mut channel: Channel,
         drafts: &[Admitted],
-        origins: &[Provenance],
+        provenances: &[Provenance],
+        route: &Route,
         source: Option<&SourcePosition>,
     ) -> Result<Vec<Option<Receipt>>> {
         self.check_quota(&channel, drafts.iter().map(Incoming::from))?;
         let mut receipts = Vec::new();
-        for (draft, origin) in drafts.iter().zip(origins) {
-            let Some(id) = self.id_for_arrival(&channel, origin.seed.as_deref())? else {
+        for (draft, Provenance { origins, part }) in drafts.iter().zip(provenances) {
+            let id = match origins {
+                None => Some(MessageId::random()),
+                Some(_) if self.is_part_kept_out(route, draft)? => None,
+                Some(origins) => self.id_for_derived(&channel, origins, *part, &draft.envelope)?,
+            };
+            let Some(id) = id else {
                 receipts.push(None);
                 continue;
             };
             let body = self.insert_body(draft.into())?;
             receipts.push(Some(self.insert_message(&mut channel, id, draft.into(), body)?));
-            self.note_origins(&channel, id, draft, origin)?;
+            self.note_originals(route, id, &draft.envelope)?;
         }
         self.save_head(&channel)?;
         source.map_or(Ok(()), |source| self.save_source(channel.id, source))?;
@@ -250,7 +264,8 @@ mod tests {
                 };
                 let source = SourcePosition { source: "topic".into(), position: position.into() };
                 let messages: Vec<_> = bodies.iter().map(draft).map(Admitted::unchecked).collect();
-                tx.append_arrivals(room, &messages, &vec![Provenance::default(); messages.len()], Some(&source))
+                let route = Route::inward(&room.name);
+                tx.append_arrivals(room, &messages, &vec![Provenance::default(); messages.len()], &route, Some(&source))
             })
         };
         assert_eq!(append(&["a", "b"], "2").await.unwrap()[1].unwrap().sequence, Sequence(2));

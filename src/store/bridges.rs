@@ -18,8 +18,6 @@ pub struct DeadArrival {
 pub struct Derived {
     pub sources: Vec<MessageId>,
     pub drafts: Vec<Admitted>,
-    /// Whether something in its sources was kept out.
-    pub is_rest: bool,
 }
 
 impl Db<'_> {
@@ -127,27 +125,26 @@ impl Tx<'_> {
         if receipts.is_empty() { Ok(()) } else { self.save_cursor(&cursor, Impact::Fence) }
     }
 
-    /// As [`Tx::append`], and links each new message to its sources.
+    /// As [`Tx::append`], and links each new message to its sources. A hidden channel has no `route`.
     pub fn append_derived(
         &mut self,
-        from: &str,
+        route: Option<&Route>,
         mut into: Channel,
         derived: &[Derived],
         hop: HopId,
         progress: HopProgress,
     ) -> Result<()> {
         self.check_quota(&into, derived.iter().flat_map(|derived| &derived.drafts).map(Into::into))?;
-        for Derived { sources, drafts, is_rest } in derived {
+        for Derived { sources, drafts } in derived {
             for (part, draft) in drafts.iter().enumerate() {
-                if self.is_part_kept_out(Route { from, into: &into }, draft)? {
+                if route.map_or(Ok(false), |route| self.is_part_kept_out(route, draft))? {
                     continue;
                 }
-                let rest = draft.envelope.digest.filter(|_| *is_rest);
-                let Some(id) = self.id_for_derived(&into, sources, part, rest)? else { continue };
+                let Some(id) = self.id_for_derived(&into, sources, part, &draft.envelope)? else { continue };
                 let body = self.insert_body(draft.into())?;
                 self.insert_message(&mut into, id, draft.into(), body)?;
                 sources.iter().try_for_each(|source| self.link(*source, id))?;
-                self.note_originals(Route { from, into: &into }, id, &draft.envelope)?;
+                route.map_or(Ok(()), |route| self.note_originals(route, id, &draft.envelope))?;
             }
         }
         self.save_head(&into)?;

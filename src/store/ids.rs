@@ -1,13 +1,11 @@
 //! Choosing a message's id. Whatever may be sent to us again after a restore gets the same id again, so that
 //! subscribers can drop the duplicate.
 
+use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Db, Result, incoming::Incoming};
-use crate::{
-    model::{Channel, Envelope, Heading, MessageId, Refusal},
-    protocol::Digest,
-};
+use crate::model::{Channel, Envelope, Heading, MessageId, Refusal};
 
 /// After the same message has been stored this often under one key, it gets a random id.
 const REPEATS_MAX: u8 = 100;
@@ -24,23 +22,15 @@ impl Db<'_> {
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.
-    /// `rest` is its digest, if it lacks some of them.
     pub(super) fn id_for_derived(
         &mut self,
         into: &Channel,
-        sources: &[MessageId],
+        sources: &impl Serialize,
         part: usize,
-        rest: Option<Digest>,
+        made: &Envelope,
     ) -> Result<Option<MessageId>> {
-        let mut seed = serde_json::to_vec(&(&into.name, &into.kind, sources, part))?;
-        seed.extend(rest.iter().flat_map(Digest::as_bytes));
-        self.unused_id(&seed)
-    }
-
-    /// For what a bridge has read at `origin` in a broker's log. `None` if it came before, and was erased.
-    pub(super) fn id_for_arrival(&mut self, into: &Channel, origin: Option<&str>) -> Result<Option<MessageId>> {
-        let Some(origin) = origin else { return Ok(Some(MessageId::random())) };
-        self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, origin))?)
+        // With another transform, or after an erasure, the same sources make other messages.
+        self.unused_id(&serde_json::to_vec(&(&into.name, &into.kind, sources, part, made.digest))?)
     }
 
     /// For what is left of `old`, whether its members went one by one or together. `None` if that was erased too.

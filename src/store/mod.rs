@@ -98,6 +98,7 @@ use std::{
 
 pub use admission::{Admission, Admitted, Clearance, NoRules, Packed, Rules, check_related_keys};
 use anyhow::Context;
+pub use append::Provenance;
 pub use archives::{ArchiveRow, ArchivedThrough};
 use backend::Backend;
 pub use backend::Scope;
@@ -119,9 +120,9 @@ pub use keys::{Key, KeyStatus};
 pub use messages::Listed;
 pub use nodes::{Holding, Node, Offer};
 pub use old_copies::LeftBy;
-pub use origins::{Provenance, RemovedOrigin};
+pub use origins::RemovedOrigin;
 pub use reach::{FoundBy, Reached};
-pub use recopied::Route;
+pub use recopied::{Remainder, Route};
 pub use records::{LogKey, StoredRecord};
 pub use replaced::{LaterAccess, LaterReader, Replaced};
 pub use restores::{Access, Choices, Restore};

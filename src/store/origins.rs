@@ -1,21 +1,11 @@
-//! Keeping out what was erased or withdrawn, when a broker's log is read again.
-//!
-//! A message's id does that for one record. But records may be grouped otherwise the next time, and a batch of events
-//! may have lost only one person, so for those each record's place is noted.
+//! Where a bridged message came from, and what was erased or withdrawn of what came from there.
+
+use std::collections::BTreeSet;
 
 use super::{Db, Reached, Result, Tx, TypedKey};
-use crate::model::{Channel, Draft, Hmac, MessageId, Secret, aggregate, cloud_event, key_bytes};
+use crate::model::{Hmac, MessageId, Secret};
 
 const WHOLE: &[u8] = &[];
-
-/// Where in a broker's log a message was read.
-#[derive(Clone, Default)]
-pub struct Provenance {
-    /// The same whenever the same message is made of the same records. `None` if they cannot be read again.
-    pub seed: Option<String>,
-    /// Those of the records that are wholly in it.
-    pub origins: Vec<String>,
-}
 
 #[derive(Clone)]
 pub struct RemovedOrigin {
@@ -39,18 +29,6 @@ impl Removal {
         let wanted = part_hmac(&self.secret, &self.origin, key);
         self.parts.iter().any(|part| *part == wanted)
     }
-
-    /// What is left of the record there. `None` if nothing is.
-    fn rest_of(&self, record: &Draft) -> Option<Draft> {
-        let is_erased = |key: &str| self.takes(&key_bytes(key));
-        if self.is_whole() {
-            None
-        } else if cloud_event::keys_of(&record.envelope, &record.body).iter().any(|key| is_erased(key)) {
-            aggregate::batch_without(&record.envelope, &record.body, &is_erased)
-        } else {
-            Some(record.clone())
-        }
-    }
 }
 
 fn part_hmac(secret: &Secret, origin: &[u8], key: &[u8]) -> Hmac {
@@ -60,14 +38,6 @@ fn part_hmac(secret: &Secret, origin: &[u8], key: &[u8]) -> Hmac {
 impl Db<'_> {
     pub fn has_removed_origins(&mut self) -> Result<bool> {
         self.value::<Vec<u8>>("SELECT origin FROM removed_origins LIMIT 1", &[]).map(|found| found.is_some())
-    }
-
-    /// What is left of the record at `origin`. `None` if nothing is.
-    pub fn rest_of_record(&mut self, origin: &str, record: Draft) -> Result<Option<Draft>> {
-        Ok(match self.removal_at(origin)? {
-            Some(removal) => removal.rest_of(&record),
-            None => Some(record),
-        })
     }
 
     pub(super) fn removal_at(&mut self, origin: &str) -> Result<Option<Removal>> {
@@ -88,15 +58,7 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    pub(super) fn note_origins(&mut self, into: &Channel, id: MessageId, draft: &Draft, of: &Provenance) -> Result<()> {
-        // A dead letter may be let into the room the next time, and then has another id.
-        if into.kind.is_room() && !aggregate::holds_several(&draft.envelope) {
-            return Ok(());
-        }
-        self.insert_origins(id, &of.origins)
-    }
-
-    pub(super) fn insert_origins(&mut self, id: MessageId, origins: &[String]) -> Result<()> {
+    pub(super) fn insert_origins(&mut self, id: MessageId, origins: &BTreeSet<String>) -> Result<()> {
         if origins.is_empty() {
             return Ok(());
         }
@@ -108,7 +70,7 @@ impl Tx<'_> {
         self.execute("UPDATE origins SET message = $2 WHERE message = $1", &[&old, &rest]).map(drop)
     }
 
-    /// Keeps out the records that a message was made of: what is about `key`, or else all of them.
+    /// Keeps out the originals that a message was made of: what is about `key`, or else all of them.
     pub(super) fn remove_origins(&mut self, reached: &Reached, key: Option<&TypedKey>) -> Result<()> {
         // It only loses a member, whose own source is kept out.
         if key.is_none() && !reached.is_whole {

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use super::{Db, Result, TypedKey};
 use crate::{
-    model::{Draft, Heading, Member, MessageId, aggregate},
+    model::{Draft, Heading, Member, MessageId, Original, aggregate},
     protocol::Digest,
 };
 
@@ -86,7 +86,12 @@ impl Db<'_> {
             }
 
             let sources = self.sources_of(id)?;
-            let derived = self.derived_from(id)?;
+            let mut derived = self.derived_from(id)?;
+            // A replayed dead letter is linked back from each of its parts. It must not lead on to the others.
+            if key.is_none() && through != Through::Itself && !self.channel(message.channel)?.kind.is_room() {
+                let parts: HashSet<_> = sources.iter().collect();
+                derived.retain(|derived| !parts.contains(derived));
+            }
             let is_aggregate = has_leaving_member || (members.is_empty() && sources.len() > 1);
             let is_whole = through == Through::Itself || (through == Through::Source && !is_aggregate);
             if is_whole {
@@ -155,7 +160,7 @@ impl Db<'_> {
             return Ok(None);
         }
         let mut envelope = self.message(message.channel, message.id)?.envelope;
-        envelope.original.get_or_insert(message.id);
+        envelope.original.get_or_insert(Original::uncut(message.id));
         if !aggregate::holds_several(&envelope) {
             return Ok(None);
         }

@@ -3,5 +3,7 @@
 mod copies;
 mod gone_back;
 mod grants;
+mod recut;
 mod regrouped;
 mod release;
+mod row;

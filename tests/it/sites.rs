@@ -82,6 +82,17 @@ impl Sites {
         [&self.calls, &self.streams].iter().for_each(|path| path.set_cut(is_cut));
     }
 
+    /// As the near room, about its subscriptions.
+    async fn ask_far(&self, method: &str, rest: &str) -> Value {
+        let request = self.far.client(&self.near.tls).request(method, &format!("/r1/{FAR}/room/subscriptions{rest}"));
+        request.header("X-Road-Client", ROOM).send().await.expect(200).json()
+    }
+
+    /// The id of the inward bridge's.
+    async fn far_subscription(&self) -> String {
+        text(&self.ask_far("GET", "").await["subscriptions"][0]["id"]).to_owned()
+    }
+
     /// A room's messages, once it has this many.
     pub async fn messages(&self, side: usize, count: usize) -> Vec<Value> {
         self.readers[side].until("lag", count).await;
@@ -212,18 +223,33 @@ async fn what_never_came_from_the_other_site_stands_as_a_dead_letter() {
     for body in ["skipped", "three"] {
         sites.far.publish_to(FAR, body).await;
     }
-    let own = |rest: &str, method| {
-        sites
-            .far
-            .client(&sites.near.tls)
-            .request(method, &format!("/r1/{FAR}/room/subscriptions{rest}"))
-            .header("X-Road-Client", ROOM)
-    };
-    let id = own("", "GET").send().await.json()["subscriptions"][0]["id"].take();
-    own(&format!("/{}/skip", text(&id)), "POST").send().await.expect(200);
+    let id = sites.far_subscription().await;
+    sites.ask_far("POST", &format!("/{id}/skip")).await;
     sites.set_cut(false);
     assert_eq!(sites.messages(0, 2).await.iter().map(body).collect::<Vec<_>>(), ["one", "three"]);
     assert!(sites.near.sql("SELECT reason FROM exceptions").contains("after 1, up to 2, never came"));
+}
+
+#[tokio::test]
+async fn after_a_restore_the_other_site_can_send_again_and_what_was_erased_here_stays_out() {
+    let mut sites = Sites::new(Way::Calls, |_, _| {}).await;
+    let backup = sites.near.folder().join("backup.db").display().to_string();
+    sites.near.server.run(&["backup", &backup]).await.expect_success();
+    for body in ["erased", "kept"] {
+        sites.far.publish_to(FAR, body).await;
+    }
+    let before = sites.messages(0, 2).await;
+    sites.near.server.run(&["erase", "--yes", "--message", text(&before[0]["id"])]).await.expect_success();
+
+    sites.near.server.stop().await;
+    sites.near.server.run(&["restore", &backup]).await.expect_success();
+    let id = sites.far_subscription().await;
+    sites.far.server.run(&["subscriptions", "seek", &id, "--from", "1", "--yes"]).await.expect_success();
+    sites.near.start().await;
+    sites.near.server.run(&["release"]).await.expect_success();
+    eventually("they come again", async || sites.near.head(ROOM) > 0).await;
+    assert_eq!(sites.near.head(ROOM), 1);
+    assert_eq!(column(&sites.messages(0, 1).await, "id"), column(&before[1..], "id"));
 }
 
 #[tokio::test]

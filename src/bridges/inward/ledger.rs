@@ -9,7 +9,7 @@ use tokio::{task::spawn_blocking, time::Instant};
 use super::oversized;
 use crate::{
     bridges::{
-        intake::Intake,
+        intake::{INSEPARABLE, Intake},
         shape::Piece,
         source::{Arrival, Content, Marks},
     },
@@ -18,7 +18,9 @@ use crate::{
         printable,
     },
     protocol::Digest,
-    store::{Admitted, DeadArrival, Error, Fingerprint, Loaded, NoRules, Provenance, Result, Scope, Tx},
+    store::{
+        Admitted, DeadArrival, Error, Fingerprint, Loaded, NoRules, Provenance, Remainder, Result, Route, Scope, Tx,
+    },
 };
 
 const POSITION: &str = "position";
@@ -31,20 +33,9 @@ pub struct Pending {
     pub arrival: Arrival,
     pub fingerprint: Option<Fingerprint>,
     pub since: Instant,
-    /// It came before, and has lost some of its events since.
-    pub is_rest: bool,
 }
 
 impl Pending {
-    /// What its id here is derived from.
-    fn seed(&self) -> Option<String> {
-        let origin = self.arrival.origin.as_ref()?;
-        match self.draft().and_then(|draft| draft.envelope.digest).filter(|_| self.is_rest) {
-            Some(digest) => Some(format!("{origin} {digest}")),
-            None => Some(origin.clone()),
-        }
-    }
-
     pub fn draft(&self) -> Option<&Draft> {
         if let Content::Message(draft) = &self.arrival.content { Some(draft) } else { None }
     }
@@ -93,13 +84,8 @@ impl<T> Load<T> {
         let first = self.drafts.len();
         self.drafts.extend(drafts);
         let sources: Vec<_> = sources.into_iter().collect();
-        let seed: Option<String> = sources.iter().map(|pending| pending.seed()).collect();
-        let parts = self.drafts.len() - first;
-        let whole = sources.iter().filter(|_| parts == 1).filter_map(|pending| pending.arrival.origin.clone());
-        self.origins.extend((0..parts).map(|part| Provenance {
-            seed: seed.as_ref().map(|seed| format!("{seed} {part}")),
-            origins: whole.clone().collect(),
-        }));
+        let origins: Option<Vec<_>> = sources.iter().map(|pending| pending.arrival.origin.clone()).collect();
+        self.origins.extend((0..self.drafts.len() - first).map(|part| Provenance { origins: origins.clone(), part }));
         let records = sources.into_iter().flat_map(|pending| &pending.arrival.records);
         self.records.extend(records.map(|record| (first..self.drafts.len(), record.clone())));
     }
@@ -112,7 +98,9 @@ impl Load {
         channel: &Channel,
         position: Option<&SourcePosition>,
     ) -> Result<Vec<Option<Receipt>>> {
-        let receipts = tx.append_arrivals(channel.clone(), &self.drafts, &self.origins, position)?;
+        // A dead letter's route is the room's too, since it may be let in the next time.
+        let route = Route::inward(&channel.name);
+        let receipts = tx.append_arrivals(channel.clone(), &self.drafts, &self.origins, &route, position)?;
         for (range, record) in &self.records {
             let made: Vec<_> = receipts.get(range.clone()).unwrap_or_default().iter().flatten().collect();
             let Some((first, last)) = made.first().zip(made.last()) else { continue };
@@ -186,21 +174,22 @@ impl Ledger {
         if arrivals.iter().all(|pending| pending.arrival.origin.is_none()) {
             return Ok(arrivals);
         }
-        let shaping = self.intake.shaping.clone();
+        let intake = self.intake.clone();
         let read = self.intake.core.store.read(move |db| {
             if !db.has_removed_origins()? {
                 return Ok(arrivals);
             }
-            for Pending { arrival, is_rest, .. } in &mut arrivals {
+            for Pending { arrival, .. } in &mut arrivals {
                 let (Some(origin), Some(draft)) = (&arrival.origin, arrival.content.draft()) else { continue };
-                match db.rest_of_record(origin, shaping.labelled(draft))? {
-                    None => arrival.content = Content::Nothing,
-                    Some(rest) if rest.envelope.digest == draft.envelope.digest => {}
-                    Some(rest) => {
-                        arrival.content = Content::Message(Box::new(rest));
-                        *is_rest = true;
+                arrival.content = match intake.remainder(db, draft)? {
+                    Remainder::All => continue,
+                    Remainder::Some(rest) => Content::Message(rest),
+                    Remainder::Nothing => Content::Nothing,
+                    // A copy would bring the part back into the database.
+                    Remainder::Inseparable => {
+                        Content::Lost { reason: format!("{INSEPARABLE}; it was read at {origin}"), count: 1 }
                     }
-                }
+                };
             }
             Ok(arrivals)
         });

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     delivery::{Portion, Prepared, Report, Sink, SourceHealth, Unavailable},
-    model::{CursorId, CursorRow, MessageId, batch::Batch, grants::Labels, via},
+    model::{CursorId, CursorRow, MessageId, Original, batch::Batch, grants::Labels, via},
     protocol::Digest,
     store::{self, Fingerprint, Logged},
 };
@@ -104,8 +104,10 @@ impl Inward {
         for (mut arrival, mut fingerprint) in arrivals.into_iter().zip(fingerprints) {
             if let Content::Message(draft) | Content::Unusable { copy: draft, .. } = &mut arrival.content {
                 room.iter().for_each(|room| room.screen(&mut draft.envelope));
-                draft.envelope.original =
-                    arrival.origin.as_ref().map(|origin| MessageId::standing_for(&[origin.as_bytes()]));
+                draft.envelope.original = arrival
+                    .origin
+                    .as_ref()
+                    .map(|origin| Original::uncut(MessageId::standing_for(&[origin.as_bytes()])));
                 // Erasure must find it by these, also as a dead letter. The room refuses a header that is left.
                 Labels::take_related_keys(&mut draft.envelope).ok();
                 let is_repeat = fingerprint.is_some_and(|fingerprint| !known.insert(fingerprint));
@@ -115,7 +117,7 @@ impl Inward {
                     fingerprint = None;
                 }
             }
-            held.push(Pending { arrival, fingerprint, since, is_rest: false });
+            held.push(Pending { arrival, fingerprint, since });
         }
         pending.extend(ledger.without_removed(held).await?);
         Ok(())

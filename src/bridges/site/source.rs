@@ -111,6 +111,7 @@ impl SiteSource {
             far.puller(subscription).fetch(1, Duration::ZERO).await?;
         }
         Ok(Box::new(SiteReader {
+            bridge: self.name.clone(),
             far,
             fetch: None,
             unacknowledged: VecDeque::new(),
@@ -203,6 +204,7 @@ impl Drop for Far {
 }
 
 struct SiteReader {
+    bridge: String,
     far: Arc<Far>,
     /// Kept here, so that being cancelled loses nothing.
     fetch: Option<BoxFuture<'static, Result<Fetched>>>,
@@ -237,11 +239,12 @@ impl SiteReader {
             }
             let reached = self.reached.map(|reached| serde_json::to_string(&reached)).transpose()?;
             let id = Some(relayed.message.id.clone());
+            let origin = Some(format!("{} {} {}", self.bridge, self.far.room, relayed.message.id));
             let mark_here = reached.map(|reached| (self.far.room.to_string(), reached));
             let (content, records) = relayed.into_draft().map_or((Content::Nothing, Vec::new()), |(draft, origin)| {
                 (Content::Message(Box::new(draft)), vec![origin])
             });
-            arrivals.push(Arrival { id, mark: mark_here, records, ..content.into() });
+            arrivals.push(Arrival { id, origin, mark: mark_here, records, ..content.into() });
             self.unacknowledged.push_back(Some(mark));
         }
         if is_cut_short {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Error, Result, is_json};
 use crate::model::{
-    Envelope, Hmac, Member, MessageId,
+    Cut, Envelope, Hmac, Member, MessageId, Original,
     grants::{Labels, Traces},
 };
 
@@ -40,7 +40,7 @@ struct Stored<'a> {
     #[n(10)]
     view: Option<Cow<'a, str>>,
     #[n(11)]
-    original: Option<ByteArray<16>>,
+    original: Option<StoredOriginal>,
 }
 
 #[derive(Encode, Decode)]
@@ -101,7 +101,29 @@ struct StoredMember {
     #[n(3)]
     is_bare: Option<bool>,
     #[n(4)]
-    original: Option<ByteArray<16>>,
+    original: Option<StoredOriginal>,
+}
+
+#[derive(Encode, Decode)]
+struct StoredOriginal {
+    #[n(0)]
+    id: ByteArray<16>,
+    #[n(1)]
+    cuts: Vec<(ByteArray<16>, ByteArray<32>)>,
+}
+
+impl From<&Original> for StoredOriginal {
+    fn from(Original { id, cuts }: &Original) -> Self {
+        let pack = |Cut { whole, way }: &Cut| (pack_id(*whole), <[u8; 32]>::from(*way).into());
+        Self { id: pack_id(*id), cuts: cuts.iter().map(pack).collect() }
+    }
+}
+
+impl From<StoredOriginal> for Original {
+    fn from(StoredOriginal { id, cuts }: StoredOriginal) -> Self {
+        let unpack = |(whole, way)| Cut { whole: unpack_id(whole), way: <[u8; 32]>::from(way).into() };
+        Self { id: unpack_id(id), cuts: cuts.into_iter().map(unpack).collect() }
+    }
 }
 
 fn pack_id(id: MessageId) -> ByteArray<16> {
@@ -119,7 +141,7 @@ fn flatten(members: &[Member]) -> Vec<StoredMember> {
     let stored = |Member { source, original, keys, members, is_bare }: &Member| StoredMember {
         keys: keys.clone(),
         source: source.map(pack_id),
-        original: original.map(pack_id),
+        original: original.as_ref().map(Into::into),
         members: (!members.is_empty()).then_some(members.len()),
         is_bare: is_bare.then_some(true),
     };
@@ -134,7 +156,7 @@ fn nest(stored: &mut impl Iterator<Item = StoredMember>, count: usize, depth: u8
     {
         nested.push(Member {
             source: source.map(unpack_id),
-            original: original.map(unpack_id),
+            original: original.map(Into::into),
             keys,
             members: nest(stored, members.unwrap_or(0), depth)?,
             is_bare: is_bare.unwrap_or(false),
@@ -178,7 +200,7 @@ pub(super) fn encode_into(envelope: &Envelope, out: &mut Vec<u8>) -> Result<()> 
         members: (!members.is_empty()).then(|| flatten(members)),
         labels: (!labels.is_empty()).then(|| labels.clone().into()),
         view: view.as_deref().map(Cow::from),
-        original: original.map(pack_id),
+        original: original.as_ref().map(Into::into),
     };
     Ok(minicbor::encode(stored, out)?)
 }
@@ -201,6 +223,6 @@ pub(super) fn decode_next(decoder: &mut Decoder<'_>) -> Result<Envelope> {
         members: nest(&mut stored.members.into_iter().flatten(), usize::MAX, DEPTH_MAX)?,
         labels: stored.labels.map(Labels::from).unwrap_or_default(),
         view: stored.view.map(Cow::into_owned),
-        original: stored.original.map(unpack_id),
+        original: stored.original.map(Into::into),
     })
 }

@@ -1,8 +1,8 @@
 use super::*;
 use crate::model::grants::{Basis, GrantSource, Labels, Terms};
 use crate::model::{
-    Actor, Change, ChannelKind, Envelope, Erasable, Failure, Kind, Member, MessageId, Options, Origin, Run, State,
-    Target, Verdict,
+    Actor, Change, ChannelKind, Cut, Envelope, Erasable, Failure, Kind, Member, MessageId, Options, Origin, Original,
+    Run, State, Target, Verdict,
 };
 
 struct Random(fastrand::Rng);
@@ -114,6 +114,11 @@ impl Random {
         ]
     }
 
+    fn original(&mut self) -> Original {
+        let cuts = self.some(|it| Cut { whole: MessageId(it.id()), way: Digest::of(it.text().as_bytes()) });
+        Original { id: MessageId(self.id()), cuts }
+    }
+
     fn envelope(&mut self) -> Envelope {
         Envelope {
             publisher: "DEV/GOV/1001/births".parse().unwrap(),
@@ -126,14 +131,14 @@ impl Random {
             unsigned: self.some(|it| (it.text(), it.text())),
             members: self.some(|it| Member {
                 source: it.maybe(|it| MessageId(it.id())),
-                original: it.maybe(|it| MessageId(it.id())),
+                original: it.maybe(Self::original),
                 keys: it.some(Self::text),
                 members: it.some(|_| Member::default()),
                 is_bare: it.maybe(|_| ()).is_some(),
             }),
             labels: Labels { restrictions: self.some(Self::text).into_iter().collect(), ..Labels::default() },
             view: self.maybe(Self::text),
-            original: self.maybe(|it| MessageId(it.id())),
+            original: self.maybe(Self::original),
         }
     }
 

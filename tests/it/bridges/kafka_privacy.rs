@@ -8,6 +8,8 @@ use crate::support::{
     *,
 };
 
+const SPLIT: &str = "split.by = 'json-array'";
+
 struct Scene {
     kafka: &'static Kafka,
     topic: String,
@@ -37,12 +39,16 @@ impl Scene {
         self.world.server.run(&[&["erase", "--yes"], whom].concat()).await.expect_success();
     }
 
+    fn connect(&mut self, transform: &str) {
+        self.world.entries("bridge").clear();
+        self.world.add_bridge("in", self.kafka.end(&self.topic), room(ROOM), transform);
+    }
+
     /// Gives the bodies that then come, up to one that has `last`.
     async fn restore(&mut self, transform: &str, last: &str) -> Vec<String> {
         self.world.server.stop().await;
         self.world.server.run(&["restore", &self.backup]).await.expect_success();
-        self.world.entries("bridge").clear();
-        self.world.add_bridge("in", self.kafka.end(&self.topic), room(ROOM), transform);
+        self.connect(transform);
         self.world.start().await;
         self.world.server.run(&["release"]).await.expect_success();
         self.watcher.messages.clear();
@@ -116,6 +122,51 @@ async fn the_other_people_of_a_batch_of_events_return_after_a_restore() {
     scene.watcher.wait_for(2).await;
     scene.erase(&["--key", "anna"]).await;
     assert_eq!(scene.restore("", "last").await, [json!([event_about("boris")]).to_string(), "last".into()]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn an_erased_record_stays_out_once_records_are_split_or_joined() {
+    let mut scene = Scene::new("").await;
+    scene.produce(&[], "anna|[1,2]\nboris|[3,4]").await;
+    scene.watcher.wait_for(2).await;
+    scene.erase(&["--key", "anna"]).await;
+    assert_eq!(scene.restore(SPLIT, "4").await, ["3", "4"]);
+    scene.produce(&[], "carl|5").await;
+    assert_eq!(scene.restore("aggregate = { count = 2, wait = '1h' }", "4").await, ["[[3,4],5]"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn an_erased_part_stays_out_once_records_are_no_longer_split() {
+    let mut scene = Scene::new(SPLIT).await;
+    let batch = json!([event_about("anna"), event_about("boris")]);
+    scene.produce(&["-H", "content-type=application/cloudevents-batch+json"], &batch.to_string()).await;
+    scene.produce(&[], "[\"kept\",\"wrong\"]\n[\"last\"]").await;
+    let wrong = scene.watcher.wait_for(5).await.remove(3);
+    scene.erase(&["--key", "boris"]).await;
+    scene.erase(&["--message", text(&wrong["id"])]).await;
+
+    assert_eq!(
+        scene.restore("", "last").await,
+        [json!([event_about("anna")]), json!(["last"])].map(|it| it.to_string())
+    );
+    assert!(scene.world.until_dead_letters("in", 1).await[0].contains("a part of it was erased or withdrawn"));
+    assert_eq!(scene.world.rows("messages WHERE size > 0"), 2, "the dead letter keeps no copy");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
+async fn a_part_of_a_replayed_dead_letter_is_erased_alone() {
+    let mut scene = Scene::new("split = { by = 'json-array', pointer = '/misspelt' }").await;
+    scene.produce(&[], "[1,2,3]").await;
+    scene.world.until_dead_letters("in", 1).await;
+    scene.connect(SPLIT);
+    scene.world.replay_bridge("in").await;
+    let second = scene.watcher.wait_for(3).await.remove(1);
+    scene.erase(&["--message", text(&second["id"])]).await;
+    assert_eq!(scene.world.rows("messages WHERE size > 0"), 2);
+    assert_eq!(scene.restore(SPLIT, "3").await, ["1", "3"]);
 }
 
 #[tokio::test]

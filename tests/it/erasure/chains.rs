@@ -16,6 +16,7 @@ const ROOMS: [&str; 4] = [ROOM, COPY, DEATHS, "DEV/GOV/1001/fourth"];
 const EVENTS: u32 = 12;
 /// So that some have two events.
 const PEOPLE: u32 = 7;
+const BATCH: u32 = 3;
 const REMOVALS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +73,7 @@ fn person(event: u32) -> String {
 
 async fn publish(world: &World, events: &BTreeSet<u32>, in_batches: bool) {
     let events = Vec::from_iter(events.iter().copied());
-    for events in events.chunks(if in_batches { 3 } else { 1 }) {
+    for events in events.chunks(if in_batches { BATCH as usize } else { 1 }) {
         let request = world.publish_request(ROOM).header("Idempotency-Key", events[0].to_string());
         let request = if in_batches {
             let event = |number: &u32| {
@@ -104,6 +105,8 @@ struct Scene {
     world: World,
     /// For each room, a subscription and the events that it should have.
     rooms: Vec<(Subscription, BTreeSet<u32>)>,
+    /// Each event with its room.
+    removed_by_id: Vec<(usize, u32)>,
     story: Vec<String>,
 }
 
@@ -113,6 +116,23 @@ impl Scene {
         for (name, (subscription, expected)) in ROOMS.iter().zip(&self.rooms) {
             let found: Vec<_> = read(subscription).await.into_iter().flat_map(|(_, events)| events).collect();
             assert_eq!(found, Vec::from_iter(expected.iter().copied()), "in {name}, after {:#?}", self.story);
+        }
+    }
+
+    /// A batch stops at a bridge if an event was removed from it by id, and it is no longer split before that room.
+    async fn leave_out_dead_letters(&mut self) {
+        self.world.until_bridges_idle().await;
+        for hop in 0..ROOMS.len() - 1 {
+            let dead = format!("exceptions WHERE cursor IN (SELECT id FROM cursors WHERE target = 'bridge:hop{hop}')");
+            for (sequence, (_, events)) in (1..).zip(read(&self.rooms[hop].0).await) {
+                if self.world.rows(&format!("{dead} AND {sequence} BETWEEN first AND last")) > 0 {
+                    let is_removed = |event: &u32| {
+                        self.removed_by_id.iter().any(|(room, it)| *room <= hop + 1 && it / BATCH == event / BATCH)
+                    };
+                    assert!(events.iter().any(is_removed), "{events:?} is a dead letter, after {:#?}", self.story);
+                    self.rooms[hop + 1..].iter_mut().for_each(|(_, all)| all.retain(|event| !events.contains(event)));
+                }
+            }
         }
     }
 
@@ -135,6 +155,9 @@ impl Scene {
         };
         if gone.iter().any(|event| self.rooms[first_room].1.contains(event)) {
             self.story.push(format!("{command:?}, for {gone:?} in {}", ROOMS[first_room]));
+            if !command.contains(&"--key") {
+                self.removed_by_id.extend(gone.iter().map(|event| (first_room, *event)));
+            }
             self.world.server.run(&[&command[..], &["--yes"]].concat()).await.expect_success();
             self.rooms[first_room..].iter_mut().for_each(|(_, events)| events.retain(|event| !gone.contains(event)));
         }
@@ -150,7 +173,8 @@ async fn run(seed: u64) {
         connect(world, &chain, rng);
     })
     .await;
-    let mut scene = Scene { world, rooms: Vec::new(), story: vec![format!("seed {seed}: {chain:?}")] };
+    let mut scene =
+        Scene { world, rooms: Vec::new(), removed_by_id: Vec::new(), story: vec![format!("seed {seed}: {chain:?}")] };
     for name in ROOMS {
         scene.rooms.push((member.in_room(name).open(json!({ "name": "all" })).await, (0..EVENTS).collect()));
     }
@@ -175,11 +199,17 @@ async fn run(seed: u64) {
     scene.story.push("the restore".into());
     scene.world.server.stop().await;
     scene.world.server.run(&["restore", &backup]).await.expect_success();
-    connect(&mut scene.world, &chain, rng);
+    // Another chain might not suit what the backup holds.
+    let later_chain = if backup_before == 0 && rng.bool() { random_chain(rng, in_batches) } else { chain.clone() };
+    scene.story.push(format!("{later_chain:?}"));
+    connect(&mut scene.world, &later_chain, rng);
     scene.world.start().await;
     scene.world.server.run(&["release"]).await.expect_success();
     if backup_before == 0 {
         publish(&scene.world, &scene.rooms[0].1, in_batches).await;
+    }
+    if in_batches && later_chain != chain {
+        scene.leave_out_dead_letters().await;
     }
     scene.check().await;
 }

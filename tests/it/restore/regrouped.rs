@@ -2,70 +2,14 @@
 
 use serde_json::json;
 
-use super::release::{back_up, restore};
-use crate::support::{
-    bridge::{COPY, Watcher, room},
-    *,
+use super::{
+    release::back_up,
+    row::{BATCH, ROOMS, SPLIT, Scene, THIRD},
 };
+use crate::support::{bridge::COPY, *};
 
-const THIRD: &str = "DEV/GOV/1001/third";
-const ROOMS: [&str; 4] = [ROOM, COPY, THIRD, "DEV/GOV/1001/fourth"];
 const IN_TWOS: &str = "aggregate = { count = 2, wait = '1h' }";
 const IN_THREES: &str = "aggregate = { count = 3, wait = '1h' }";
-const SPLIT: &str = "split = { by = 'json-array' }";
-
-/// Rooms in a row, and a backup from before anything was published.
-struct Scene {
-    world: World,
-    /// Of the last room.
-    watcher: Watcher,
-    backup: String,
-}
-
-fn connect(world: &mut World, transforms: &[&str]) {
-    world.entries("bridge").clear();
-    for (index, transform) in transforms.iter().enumerate() {
-        world.add_bridge(&format!("hop{index}"), room(ROOMS[index]), room(ROOMS[index + 1]), transform);
-    }
-}
-
-impl Scene {
-    async fn new(transforms: &[&str]) -> Self {
-        let (world, member) = World::direct(|world| {
-            ROOMS[1..].iter().for_each(|name| world.add_room(name, "public"));
-            connect(world, transforms);
-        })
-        .await;
-        let watcher = member.watch(ROOMS[transforms.len()]).await;
-        let backup = back_up(&world, "backup.db").await;
-        Self { world, watcher, backup }
-    }
-
-    /// Each message is a number, about the person beside it.
-    async fn publish(&self, messages: &[(&str, u32)]) {
-        for (person, number) in messages {
-            let request = self.world.publish_request(ROOM).header("X-Road-Room-Key", *person);
-            request.header("Idempotency-Key", number.to_string()).body(number.to_string()).send().await.expect(200);
-        }
-    }
-
-    async fn run(&self, command: &[&str]) {
-        self.world.server.run(&[command, &["--yes"]].concat()).await.expect_success();
-    }
-
-    async fn restore(&mut self, transforms: &[&str]) {
-        restore(&mut self.world, &self.backup).await;
-        connect(&mut self.world, transforms);
-        self.world.start().await;
-        self.world.server.run(&["release"]).await.expect_success();
-        self.watcher.messages.clear();
-    }
-
-    async fn bodies(&mut self) -> Vec<String> {
-        self.world.until_bridges_idle().await;
-        self.watcher.bodies(0).await
-    }
-}
 
 const SIX: [(&str, u32); 6] = [("anna", 1), ("boris", 2), ("carl", 3), ("dora", 4), ("emil", 5), ("frida", 6)];
 
@@ -137,7 +81,7 @@ async fn one_event_of_a_batch_that_was_joined_and_split_twice_stays_out_alone() 
     let events = ["anna", "boris", "carl"].map(event_about);
     let publish = async |world: &World| {
         for (key, batch) in [("first", &events[..2]), ("second", &events[2..])] {
-            let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
+            let request = world.publish_request(ROOM).header("Content-Type", BATCH);
             request.header("Idempotency-Key", key).body(json!(batch).to_string()).send().await.expect(200);
         }
     };
@@ -154,16 +98,12 @@ async fn one_event_of_a_batch_that_was_joined_and_split_twice_stays_out_alone() 
 async fn the_other_people_of_a_copied_batch_of_events_return() {
     let mut scene = Scene::new(&[""]).await;
     let batch = json!([event_about("anna"), event_about("boris")]).to_string();
-    let publish = async |world: &World| {
-        let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents-batch+json");
-        request.header("Idempotency-Key", "batch").body(&batch).send().await.expect(200);
-    };
-    publish(&scene.world).await;
+    scene.publish_as(BATCH, &batch).await;
     scene.watcher.wait_for(1).await;
     scene.run(&["erase", "--key", "anna", "--room", COPY]).await;
 
     scene.restore(&[""]).await;
-    publish(&scene.world).await;
+    scene.publish_as(BATCH, &batch).await;
     assert_eq!(scene.bodies().await, [json!([event_about("boris")]).to_string()]);
 }
 

@@ -15,6 +15,7 @@ use fe2o3_amqp::{
     },
 };
 
+use super::encoding;
 use crate::{
     bridges::{
         broker::wire::{self, Incoming},
@@ -114,7 +115,8 @@ pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Arrival {
     }
     let arrival = match plain(message.body) {
         Ok(body) => incoming.into_arrival(body.filter(|body| !is_null || !body.is_empty()), room),
-        Err(encoded) => {
+        Err(None) => Content::Lost { reason: MALFORMED.into(), count: 1 }.into(),
+        Err(Some(encoded)) => {
             incoming.set("content-type", b"application/octet-stream");
             let mut arrival = incoming.into_arrival(Some(encoded), room);
             if let Content::Message(copy) = arrival.content {
@@ -126,18 +128,15 @@ pub fn decode(message: Message<Body<Value>>, room: &ClientId) -> Arrival {
     Arrival { is_urgent: message.header.is_some_and(|header| header.delivery_count >= DELIVERIES_MAX), ..arrival }
 }
 
-/// Bytes, text or null. Any other body is an error, with its AMQP encoding.
-fn plain(body: Body<Value>) -> Result<Option<Bytes>, Bytes> {
+/// Bytes, text or null. Any other body is an error, with its AMQP encoding if it has one.
+fn plain(body: Body<Value>) -> Result<Option<Bytes>, Option<Bytes>> {
     match body {
         Body::Data(sections) => Ok(Some(sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect())),
         Body::Value(AmqpValue(Value::Binary(bytes))) => Ok(Some(bytes.into_vec().into())),
         Body::Value(AmqpValue(Value::String(text) | Value::Symbol(Symbol(text)))) => Ok(Some(text.into())),
         Body::Value(AmqpValue(Value::Null)) | Body::Empty => Ok(None),
-        other => {
-            // The encoder panics on some maps, such as one from times to strings. That must not stop the bridge.
-            let encoded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| serde_amqp::to_vec(&other)));
-            Err(encoded.ok().and_then(Result::ok).unwrap_or_else(|| format!("{other:?}").into_bytes()).into())
-        }
+        Body::Value(value) => Err(encoding::of_value(&value).map(Bytes::from).ok()),
+        Body::Sequence(sections) => Err(encoding::of_sequences(&sections).map(Bytes::from).ok()),
     }
 }
 

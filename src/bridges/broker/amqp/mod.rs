@@ -1,6 +1,7 @@
 //! AMQP 1.0, through fe2o3-amqp on a stream of our own.
 
 mod artemis;
+mod encoding;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod heard;
