@@ -46,7 +46,8 @@ pub struct Arrival {
     pub content: Content,
     /// The same each time that it arrives. One that is among the last 100,000 is taken for a repeat.
     pub id: Option<String>,
-    /// What its source knows it by, if it can be read again after a restore. Its id here is derived from that, and so stays the same.
+    /// The bridge's name and what its source knows it by, if it can be read again after a restore.
+    /// Its id here is derived from that, and so stays the same.
     pub origin: Option<String>,
     /// A lane and how far it is read with this. It commits with the message.
     pub mark: Option<(String, String)>,

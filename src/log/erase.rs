@@ -234,7 +234,9 @@ fn report(reader: &mut Reader, folder: &Path, messages: Vec<Heading>) -> Result<
     let unsearched = unindexed.iter().map(|gap| {
         format!("{gap}, which were not searched; put their archive in {} and erase again", folder.display())
     });
-    let sources = sources.iter().map(|source| format!("message {source}, from which one of these was made"));
+    let sources = sources
+        .iter()
+        .map(|source| format!("message {source}, from which one of these was made, unless you erase it too"));
     let beyond_reach = sources.chain(absent).chain(unsearched).collect();
     Ok(Erased { messages, followed_lists: 0, disclosures: Vec::new(), beyond_reach })
 }

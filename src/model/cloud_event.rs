@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, fmt, io::Read};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::header::CONTENT_ENCODING;
 use percent_encoding::percent_decode_str;
@@ -46,6 +47,13 @@ pub struct JsonEvent<'a> {
     partitionkey: Option<&'a RawValue>,
     pub data: Option<&'a RawValue>,
     pub data_base64: Option<&'a RawValue>,
+}
+
+impl JsonEvent<'_> {
+    /// `None` if it has no `data_base64`, or that is not base64.
+    pub fn decoded_data(&self) -> Option<Vec<u8>> {
+        STANDARD.decode(serde_json::from_str::<String>(self.data_base64?.get()).ok()?).ok()
+    }
 }
 
 /// The attributes that we act on, with the encoding of their binding removed.

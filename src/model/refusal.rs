@@ -58,6 +58,10 @@ pub enum Refusal {
         "this Idempotency-Key was used for a different message, or one since withdrawn; use a new key for each message"
     )]
     KeyReused,
+    #[error(
+        "the message with this Idempotency-Key was accepted, and has since been erased or withdrawn; do not send it again"
+    )]
+    Erased,
     #[error("this subscription exists with other options; change them with PATCH on room/subscriptions/{0}")]
     OtherOptions(uuid::Uuid),
     #[error(
@@ -131,6 +135,7 @@ impl Refusal {
                 | Self::SchemaNotMet { .. }
                 | Self::TypeNotAllowed(_)
                 | Self::KeyReused
+                | Self::Erased
                 | Self::TooLarge(_)
         )
     }

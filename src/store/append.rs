@@ -56,7 +56,9 @@ impl Db<'_> {
         }
         Ok(())
     }
+}
 
+impl Tx<'_> {
     fn plan_all(&mut self, channel: &Channel, drafts: &[Incoming<'_>], name_entry: NameEntry) -> Result<Vec<Plan>> {
         let mut first_with_key = HashMap::new();
         let mut plans = Vec::with_capacity(drafts.len());
@@ -86,9 +88,7 @@ impl Db<'_> {
             None => Plan::Store(self.id_for(channel, draft)?),
         })
     }
-}
 
-impl Tx<'_> {
     /// Stores all of `messages`, or nothing. `channel` is as this transaction read it.
     pub fn append(&mut self, mut channel: Channel, messages: &[Admitted]) -> Result<Vec<Receipt>> {
         let drafts: Vec<_> = messages.iter().map(Incoming::from).collect();

@@ -66,7 +66,7 @@ impl Tx<'_> {
             let channel = self.channel(message.channel)?;
             // A publisher's key may name a person. A reply's is ours, and keeps a repeated step from storing it again.
             if !matches!(channel.kind, ChannelKind::Replies(_)) {
-                self.execute("UPDATE messages SET idempotency_key = NULL WHERE id = $1", &[&message.id])?;
+                self.erase_idempotency_key(&channel, &message)?;
             }
             self.note_erased(message.id, channel.id, message.sequence)?;
             // What is left of an aggregate is other people's, and a recall would take that back too.

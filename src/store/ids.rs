@@ -4,21 +4,24 @@
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Db, Result, incoming::Incoming};
+use super::{Result, Tx, incoming::Incoming};
 use crate::model::{Channel, Envelope, Heading, MessageId, Refusal};
 
 /// After the same message has been stored this often under one key, it gets a random id.
 const REPEATS_MAX: u8 = 100;
 
-impl Db<'_> {
+impl Tx<'_> {
     /// An idempotency key is free again once its message has expired, and the next such message needs another id.
     pub(super) fn id_for(&mut self, channel: &Channel, draft: Incoming<'_>) -> Result<MessageId> {
         let Some(key) = draft.idempotency_key else { return Ok(MessageId::random()) };
         let envelope = draft.envelope;
+        if self.is_key_erased(channel, &envelope.publisher, key)? {
+            return Err(Refusal::Erased.into());
+        }
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
-        // Erasure takes the idempotency key, and a publisher's retry must not bring the message back.
-        Ok(self.unused_id(&seed)?.ok_or(Refusal::KeyReused)?)
+        // The very same message stays out for good.
+        Ok(self.unused_id(&seed)?.ok_or(Refusal::Erased)?)
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.

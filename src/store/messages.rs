@@ -235,6 +235,11 @@ impl Tx<'_> {
         self.expire_tags(channel, last)?;
         self.expire_follows(channel.id, last)?;
         self.remove_bodies(channel.id, channel.expired_through + 1, last)?;
+        if let ChannelKind::Queue(_) = channel.kind {
+            let sql =
+                "DELETE FROM copies WHERE message IN (SELECT id FROM messages WHERE channel = $1 AND sequence <= $2)";
+            self.execute(sql, &[&channel.id, &last])?;
+        }
         self.execute("DELETE FROM messages WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
         if let ChannelKind::Replies(_) = channel.kind {
             self.execute("DELETE FROM replies WHERE channel = $1 AND sequence <= $2", &[&channel.id, &last])?;
@@ -245,7 +250,9 @@ impl Tx<'_> {
 
     pub(super) fn remove_bodies(&mut self, channel: ChannelId, first: Sequence, last: Sequence) -> Result<()> {
         const RANGE: &str = "FROM messages WHERE channel = $1 AND sequence BETWEEN $2 AND $3";
-        self.execute(&format!("DELETE FROM copies WHERE message IN (SELECT id {RANGE})"), &[&channel, &first, &last])?;
+        // An erased call stays in its fan-out, whose sender may still ask about it.
+        let release = format!("UPDATE copies SET body = 0 WHERE message IN (SELECT id {RANGE})");
+        self.execute(&release, &[&channel, &first, &last])?;
         let unshared = "NOT EXISTS (SELECT 1 FROM copies WHERE body = bodies.id)";
         let remove = format!("DELETE FROM bodies WHERE id IN (SELECT body {RANGE}) AND {unshared}");
         self.execute(&remove, &[&channel, &first, &last])?;

@@ -21,6 +21,7 @@ mod disclosures;
 mod due;
 mod encryption;
 mod envelopes;
+mod erased_keys;
 mod erasures;
 mod extracts;
 mod feed;

@@ -1,4 +1,4 @@
-//! Where a bridged message came from, and what was erased or withdrawn of what came from there.
+//! Where a message came from, and what was erased or withdrawn of what came from there.
 
 use std::collections::BTreeSet;
 
@@ -23,6 +23,10 @@ pub(super) struct Removal {
 impl Removal {
     pub fn is_whole(&self) -> bool {
         self.parts.iter().any(|part| part == WHOLE)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.parts.iter().map(Vec::as_slice)
     }
 
     pub fn takes(&self, key: &[u8]) -> bool {
@@ -90,6 +94,11 @@ impl Tx<'_> {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn remove_at(&mut self, origin: &str, part: &[u8]) -> Result<()> {
+        let origin = self.origin_hmac(origin)?.to_vec();
+        self.add_removed_origin(&RemovedOrigin { origin, part: part.to_vec() })
     }
 
     pub fn add_removed_origin(&mut self, RemovedOrigin { origin, part }: &RemovedOrigin) -> Result<()> {

@@ -133,7 +133,7 @@ impl Db<'_> {
     }
 
     /// Whether something is left of a message that has lost members, even if that has expired since.
-    pub(super) fn has_rest(&mut self, mut id: MessageId) -> Result<bool> {
+    pub fn has_rest(&mut self, mut id: MessageId) -> Result<bool> {
         let mut seen = HashSet::new();
         while let Some(message) = self.find_message(id)?.filter(|_| seen.insert(id)) {
             let derived = self.derived_from(id)?;

@@ -346,6 +346,7 @@ async fn a_fan_out_stores_its_body_once_and_gives_each_recipient_a_status() {
         request.header("Idempotency-Key", "once").body("about a person")
     };
     let to = [&*scene.benefits.service, &*scene.tax.service, &*scene.tax.service];
+    let recipients = to.join(", ");
     let location = scene.queue(fan_out(&to)).await;
     assert_eq!(scene.queue(fan_out(&to)).await, location);
     fan_out(&to[..1]).send().await.expect(409);
@@ -374,6 +375,10 @@ async fn a_fan_out_stores_its_body_once_and_gives_each_recipient_a_status() {
         .run(&["erase", "--yes", "--message", scene.tax.inbox.received()[0].message_id()])
         .await
         .expect_success();
+    assert_eq!(states(&scene).await, json!(["erased", "erased"]));
+    let retry = scene.request("POST", "/fan-out/claims?x=1").header("X-Road-Room-To", recipients);
+    let refused = retry.header("Idempotency-Key", "once").body("about a person").send().await.expect(409);
+    assert!(refused.text().contains("do not send it again"), "{}", refused.text());
     scene.world.server.stop().await;
     assert!(!scene.world.still_holds("about a person"));
 }

@@ -140,6 +140,14 @@ async fn it_fails_when_nobody_can_be_asked() {
 }
 
 #[tokio::test]
+async fn it_explains_a_token_that_is_logged_out() {
+    let world = World::with_gateway();
+    let caller = world.gateway_member(CALLER);
+    world.gateway().fail_all(Fault::our_token_logged_out());
+    discover(&world, &caller, &[]).await.expect_failure("log in to its token with the PIN");
+}
+
+#[tokio::test]
 async fn a_listing_that_fails_names_the_gateways_reason() {
     let world = World::with_gateway();
     let caller = world.gateway_member(CALLER);

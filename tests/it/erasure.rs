@@ -134,8 +134,33 @@ async fn a_publishers_retry_does_not_bring_an_erased_message_back() {
     let publish = || world.publish_request(ROOM).header("Idempotency-Key", "k").header("X-Road-Room-Key", "anna");
     publish().body("a birth").send().await.expect(200);
     erase(&world, &["--key", "anna"]).await;
-    publish().body("a birth").send().await.expect_error(409, "Client.IdempotencyKeyReused");
+    let refused = publish().body("a birth").send().await.expect_error(409, "Client.IdempotencyKeyReused");
+    assert!(refused.text().contains("do not send it again"), "{}", refused.text());
     assert_eq!(world.rows("bodies"), 0);
+}
+
+#[tokio::test]
+async fn nor_does_a_retry_with_other_bytes_until_the_message_would_have_expired() {
+    let (mut world, _) = World::direct(|_| {}).await;
+    let backup = world.folder().join("backup.db").display().to_string();
+    world.server.run(&["backup", &backup]).await.expect_success();
+    let publish = async |world: &World, body: &str| {
+        let request = world.publish_request(ROOM).header("Idempotency-Key", "k").header("X-Road-Room-Key", "anna");
+        request.body(body).send().await
+    };
+    publish(&world, "a birth").await.expect(200);
+    erase(&world, &["--key", "anna"]).await;
+    publish(&world, "a birth\n").await.expect(409);
+
+    world.server.stop().await;
+    world.server.run(&["restore", &backup]).await.expect_success();
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    publish(&world, "a birth\n").await.expect(409);
+
+    world.set_room(ROOM, "retention", "100ms");
+    world.reload().await;
+    eventually("the key is free", async || publish(&world, "a death").await.status == 200).await;
 }
 
 #[tokio::test]

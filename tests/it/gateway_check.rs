@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::server::Output;
-use crate::support::{Identity, Kind, ROOM, Service, Site, Spelling, World};
+use crate::support::{Fault, Identity, Kind, ROOM, Service, Site, Spelling, World};
 
 crate::site_scenarios! {
     check_leads_from_a_bare_gateway_to_a_working_room,
@@ -73,6 +73,15 @@ async fn it_explains_an_expired_global_configuration() {
         expect(&output, "FAIL", "the Security Server answers", "xroad-confclient");
         assert!(output.stdout.contains("Global configuration is expired") && !output.stdout.contains("<?xml"));
     }
+}
+
+#[tokio::test]
+async fn it_explains_a_token_that_is_logged_out() {
+    let mut world = World::with_gateway();
+    world.start().await;
+    world.gateway().fail_all(Fault::our_token_logged_out());
+    let output = check(&world).await;
+    assert!(output.stdout.contains("log in to its token with the PIN"), "{output:#?}");
 }
 
 #[tokio::test]

@@ -93,6 +93,12 @@ impl Sites {
         text(&self.ask_far("GET", "").await["subscriptions"][0]["id"]).to_owned()
     }
 
+    /// The far site's operator seeks that to the first message.
+    async fn send_again(&self) {
+        let id = self.far_subscription().await;
+        self.far.server.run(&["subscriptions", "seek", &id, "--from", "1", "--yes"]).await.expect_success();
+    }
+
     /// A room's messages, once it has this many.
     pub async fn messages(&self, side: usize, count: usize) -> Vec<Value> {
         self.readers[side].until("lag", count).await;
@@ -243,13 +249,38 @@ async fn after_a_restore_the_other_site_can_send_again_and_what_was_erased_here_
 
     sites.near.server.stop().await;
     sites.near.server.run(&["restore", &backup]).await.expect_success();
-    let id = sites.far_subscription().await;
-    sites.far.server.run(&["subscriptions", "seek", &id, "--from", "1", "--yes"]).await.expect_success();
+    sites.send_again().await;
     sites.near.start().await;
     sites.near.server.run(&["release"]).await.expect_success();
     eventually("they come again", async || sites.near.head(ROOM) > 0).await;
     assert_eq!(sites.near.head(ROOM), 1);
     assert_eq!(column(&sites.messages(0, 1).await, "id"), column(&before[1..], "id"));
+}
+
+#[tokio::test]
+async fn a_message_that_was_kept_out_for_one_part_can_be_sent_again_once_it_is_split_as_before() {
+    let split = toml::Value::from(toml! { by = "json-array" });
+    let mut sites =
+        Sites::new(Way::Calls, |near, _| drop(bridge(near, "in").insert("split".into(), split.clone()))).await;
+    let backup = sites.near.folder().join("backup.db").display().to_string();
+    sites.near.server.run(&["backup", &backup]).await.expect_success();
+    sites.far.publish_to(FAR, "[1,2]").await;
+    let first = sites.messages(0, 2).await.remove(0);
+    sites.near.server.run(&["erase", "--yes", "--message", text(&first["id"])]).await.expect_success();
+
+    sites.near.server.stop().await;
+    sites.near.server.run(&["restore", &backup]).await.expect_success();
+    bridge(&mut sites.near, "in").remove("split");
+    sites.send_again().await;
+    sites.near.start().await;
+    sites.near.server.run(&["release"]).await.expect_success();
+    assert!(sites.near.until_dead_letters("in", 1).await[0].contains(&format!("its source knows it as {FAR} ")));
+
+    sites.near.server.stop().await;
+    bridge(&mut sites.near, "in").insert("split".into(), split);
+    sites.send_again().await;
+    sites.near.start().await;
+    assert_eq!(body(&sites.messages(0, 1).await[0]), "2");
 }
 
 #[tokio::test]

@@ -129,9 +129,12 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
             reached.push(copy.message);
         }
     }
-    let copies = reached.iter().filter(|copy| copy.id != id && !copy.withdrawn && !copy.is_expired).count();
+    let is_copy = |it: &&Heading| (it.channel, it.sequence) != (channel, sequence) && !it.withdrawn && !it.is_expired;
+    let copies = reached.iter().filter(is_copy).count();
+    // An aggregate that has lost a member goes on under another id.
+    let has_rest = withdrawn && db.has_rest(id)?;
     let result = match (withdrawn, is_expired) {
-        (true, _) if db.is_erased_but_not_withdrawn(id)? => if_kept,
+        (true, _) if has_rest || db.is_erased_but_not_withdrawn(id)? => if_kept,
         (true, _) => WithdrawalResult::AlreadyWithdrawn,
         (false, true) => WithdrawalResult::Expired,
         (false, false) => if_kept,

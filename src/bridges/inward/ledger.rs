@@ -179,7 +179,7 @@ impl Ledger {
             if !db.has_removed_origins()? {
                 return Ok(arrivals);
             }
-            for Pending { arrival, .. } in &mut arrivals {
+            for Pending { arrival, fingerprint, .. } in &mut arrivals {
                 let (Some(origin), Some(draft)) = (&arrival.origin, arrival.content.draft()) else { continue };
                 arrival.content = match intake.remainder(db, draft)? {
                     Remainder::All => continue,
@@ -187,7 +187,10 @@ impl Ledger {
                     Remainder::Nothing => Content::Nothing,
                     // A copy would bring the part back into the database.
                     Remainder::Inseparable => {
-                        Content::Lost { reason: format!("{INSEPARABLE}; it was read at {origin}"), count: 1 }
+                        // So that it is not taken for a repeat when it is sent again.
+                        *fingerprint = None;
+                        let (_bridge, name) = origin.split_once(' ').unwrap_or_default();
+                        Content::Lost { reason: format!("{INSEPARABLE}; its source knows it as {name}"), count: 1 }
                     }
                 };
             }

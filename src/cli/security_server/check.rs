@@ -165,6 +165,9 @@ fn code(error: &ProxyError) -> String {
 /// In a call to our own room, the gateway is both the consumer's server and the provider's.
 fn remedy(error: &ProxyError, our_url: &Url) -> String {
     let is_about_us = matches!(error, ProxyError::Fault(fault) if fault.message.contains("Client ("));
+    if let Some(remedy) = error.gateway_remedy() {
+        return remedy.into();
+    }
     match code(error).as_str() {
         code if code.contains("unknownmember") => {
             "add the subsystem in the Security Server's UI, under Clients, and register it".into()

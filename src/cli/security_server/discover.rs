@@ -75,12 +75,13 @@ impl Discovery {
         match self.members.services(&self.caller, subsystem).await {
             Ok(codes) if Offer::REST_CODES.iter().all(|code| codes.contains(*code)) => {}
             Ok(_) => return Ok(Sighting::NoRoom),
-            Err(ProxyError::Fault(fault)) if fault.class() == FaultClass::OurGateway => bail!(
-                "the Security Server takes no calls from {}: {}; check --client, that the Security Server lists your TLS \
-                 certificate, and its Diagnostics page",
-                self.caller,
-                ProxyError::Fault(fault)
-            ),
+            Err(ProxyError::Fault(fault)) if fault.class() == FaultClass::OurGateway => {
+                let error = ProxyError::Fault(fault);
+                let remedy = error.gateway_remedy().unwrap_or(
+                    "Check --client, that the Security Server lists your TLS certificate, and its Diagnostics page.",
+                );
+                bail!("the Security Server takes no calls from {}: {error}. {remedy}", self.caller)
+            }
             Err(error) => return Ok(Sighting::Unasked(error.to_string())),
         }
         self.pace.wait().await;

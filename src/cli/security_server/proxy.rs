@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{
     model::excerpt,
     net::outbound::{Call, Endpoint, Reading, Unreachable, Url},
-    protocol::xroad::{CARRIED_BYTES_MAX, ClientId, Fault, header},
+    protocol::xroad::{CARRIED_BYTES_MAX, ClientId, Fault, FaultCause, header},
 };
 
 /// Over 100,000 clients.
@@ -38,6 +38,15 @@ pub enum ProxyError {
 }
 
 impl ProxyError {
+    /// What to do, if a part of our own gateway fails whoever calls.
+    pub fn gateway_remedy(&self) -> Option<&'static str> {
+        use FaultCause::{OurAuthentication, OurGlobalConfiguration, OurLog, OurSigning, OurTimestamping};
+        let Self::Fault(fault) = self else { return None };
+        let cause = fault.cause();
+        matches!(cause, OurLog | OurTimestamping | OurSigning | OurGlobalConfiguration | OurAuthentication)
+            .then(|| cause.explain().remedy)
+    }
+
     /// What to do about a failed `listClients`, if a gateway has said why it failed.
     pub fn listing_remedy(&self) -> Option<&'static str> {
         let Self::Fault(fault) = self else { return None };

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Facts, Terms, View,
     check::Destination,
+    cutting::{CannotCut, cut},
     labels,
-    view::{self, CannotCut},
 };
 use crate::{
     model::{ChannelKind, Envelope, Kind, Message},
@@ -132,8 +132,7 @@ impl Permit {
         }
         if !self.views.is_empty() {
             let fields: Option<Vec<_>> = self.views.iter().map(|view| view.fields.as_deref()).collect();
-            let body =
-                fields.map(|fields| view::cut(&whole, &fields)).transpose()?.map_or_else(Bytes::new, Bytes::from);
+            let body = fields.map(|fields| cut(&whole, &fields)).transpose()?.map_or_else(Bytes::new, Bytes::from);
             let basis = self.basis().unwrap_or_default();
             let envelope = basis.envelope_in_view(&whole.envelope, Digest::of(&body));
             shown.message = Arc::new(whole.with_content(envelope, body));

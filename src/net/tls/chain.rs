@@ -26,7 +26,10 @@ pub enum Distrust {
     OtherUsage(&'static str),
     #[error("is marked as a CA's own; issue it with CA:FALSE, or pin it")]
     IsAuthority,
-    #[error("names a listed CA, but is signed with another key or with an unsupported algorithm such as SHA-1")]
+    #[error(
+        "names a listed CA, but is signed with another key, or with an algorithm that we cannot verify: SHA-1, ECDSA \
+         with SHA-512, or RSA-PSS with a salt that is not as long as the hash"
+    )]
     BadSignature,
     #[error("is X.509 version 1, which must come straight from a listed CA that has no name constraints")]
     IndirectVersion1,

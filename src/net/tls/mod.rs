@@ -37,6 +37,11 @@ pub enum Error {
          named curve with an uncompressed point"
     )]
     UnusableCertificate,
+    #[error(
+        "no CA in it has a key that we can verify, which is P-256, P-384, Ed25519 or RSA of at least 2048 bits; list \
+         an intermediate CA that has one, or pin the client's certificate"
+    )]
+    UnusableAuthority,
     #[error("it holds no private key; give one as PEM or DER (PKCS#8, PKCS#1 or SEC1), or as PKCS#12")]
     NoKey,
     #[error("its key is cut short or damaged; copy the file again")]

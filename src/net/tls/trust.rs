@@ -88,6 +88,9 @@ impl Trust {
     }
 
     pub fn add_issued(&mut self, subject: Subject, authorities: &[Certificate]) -> Result<(), Error> {
+        if !authorities.iter().any(Certificate::has_usable_key) {
+            return Err(Error::UnusableAuthority);
+        }
         let anchors = authorities.iter().map(|authority| {
             let anchor =
                 webpki::anchor_from_trusted_cert(authority.der()).map_err(|_| certificate::Error::NoCertificate)?;

@@ -1,6 +1,5 @@
 //! A message's type and keys, and whether it is what the room declared.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::labels;
@@ -52,10 +51,9 @@ impl Schema {
         let refuse = |rule: &str| Refusal::InvalidEvent(rule.into());
         match (event.data, event.data_base64) {
             (Some(_), Some(_)) => Err(refuse("the CloudEvent has both `data` and `data_base64`; keep one")),
-            (None, Some(encoded)) => {
-                let encoded = serde_json::from_str::<String>(encoded.get()).ok();
-                let data = encoded.and_then(|encoded| STANDARD.decode(encoded).ok());
-                self.check("`data_base64`", &data.ok_or_else(|| refuse("`data_base64` is not base64; correct it"))?)
+            (None, Some(_)) => {
+                let data = event.decoded_data().ok_or_else(|| refuse("`data_base64` is not base64; correct it"))?;
+                self.check("`data_base64`", &data)
             }
             (data, None) => self.check("`data`", data.map_or("null", |data| data.get()).as_bytes()),
         }

@@ -163,6 +163,25 @@ async fn equal_lines_and_other_files_are_published_and_no_line_is_passed_over_in
 }
 
 #[tokio::test]
+async fn after_a_restore_the_lines_on_both_sides_of_an_erased_one_are_published_again() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let pulled = member.open(json!({ "name": "all" })).await;
+    let backup = world.folder().join("backup.db").display().to_string();
+    world.server.run(&["backup", &backup]).await.expect_success();
+    let file = "[1]\n[2]\n[3]\n[4]\n";
+    assert_eq!(counts(publish(&world, "night", file, "--key-pointer /0").await), [4, 0]);
+    world.server.run(&["erase", "--yes", "--key", "3"]).await.expect_success();
+
+    world.server.stop().await;
+    world.server.run(&["restore", &backup]).await.expect_success();
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    publish(&world, "night", file, "--key-pointer /0").await.expect_failure("go on with --from-line 4");
+    publish(&world, "night", file, "--key-pointer /0 --from-line 4").await.expect_success();
+    assert_eq!(bodies(&world, &pulled).await, ["[1]", "[2]", "[4]"]);
+}
+
+#[tokio::test]
 async fn a_load_goes_on_without_duplicates_after_a_lost_answer_a_kill_and_a_refused_line() {
     let (world, guest) = World::via_gateway(|world| {
         world.set_room(ROOM, "publishers", vec![BENEFITS]);

@@ -86,6 +86,16 @@ async fn a_subject_that_could_never_match_is_a_fault() {
 }
 
 #[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_ca_that_could_never_vouch_for_anyone_is_a_fault() {
+    let mut world = World::new();
+    let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -nodes -keyout ca.key";
+    shell(&world, &format!("openssl req -x509 {key} -subj /CN=CA -days 99 -out ca.crt")).await;
+    trust_subject(&mut world, "CN=registry");
+    world.server.run(&["check"]).await.expect_failure("no CA in it has a key that we can verify");
+}
+
+#[tokio::test]
 #[ignore = "needs openssl 3.0, which still makes version 1 certificates"]
 async fn version_1_from_a_listed_ca_is_accepted_and_each_refusal_names_its_cause() {
     let mut world = World::new();
@@ -104,6 +114,7 @@ async fn version_1_from_a_listed_ca_is_accepted_and_each_refusal_names_its_cause
         ("registry", V3, ROGUE, "signed with another key"),
         ("registry", "", "-sha1", "SHA-1"),
         ("registry", V3, "-sha1", "SHA-1"),
+        ("registry", V3, "-sha512", "ECDSA with SHA-512"),
         ("registry", "", "-days 0", "has expired"),
         ("registry", V3, "-days 0", "has expired"),
         ("registry", "extendedKeyUsage=serverAuth", "", "does not have clientAuth"),

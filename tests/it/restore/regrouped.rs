@@ -44,6 +44,16 @@ async fn the_members_of_a_withdrawn_aggregate_stay_out_but_not_those_beside_a_wi
 }
 
 #[tokio::test]
+async fn an_aggregate_that_lost_a_member_is_not_said_to_be_withdrawn_already() {
+    let mut scene = Scene::new(&[IN_THREES]).await;
+    scene.publish(&SIX[..3]).await;
+    let aggregate = scene.watcher.wait_for(1).await.remove(0);
+    scene.run(&["withdraw", "--room", ROOM, "--sequences", "2"]).await;
+    let said = scene.world.server.run(&["withdraw", text(&aggregate["id"]), "--yes"]).await.expect_success().stdout;
+    assert!(said.starts_with("Withdrew message") && said.contains("Withdrew 1 message(s)."), "{said}");
+}
+
+#[tokio::test]
 async fn a_person_stays_out_of_the_copies_and_the_parts_of_an_aggregate() {
     for onward in ["", SPLIT, "aggregate = { count = 1 }"] {
         let mut scene = Scene::new(&[IN_THREES, onward]).await;

@@ -58,6 +58,8 @@ pub struct AtLine(pub u64);
 struct Batch {
     entries: Vec<u8>,
     lines: Vec<u64>,
+    /// For each line, where its entry ends.
+    ends: Vec<usize>,
     offset: u64,
 }
 
@@ -102,7 +104,12 @@ impl Load {
         let mut retries: &[u64] = &[];
         let mut flush = async |batch: Batch| {
             let Some(last) = batch.lines.last() else { return Ok(()) };
-            stored(&batch.lines, &to.post(&batch, retries, &progress).await?)?;
+            let answer = to.post(&batch, retries, &progress).await;
+            // The user is told to go on after that line, and a batch is stored whole or not at all.
+            if let Some(before) = answer.as_ref().err().and_then(reused_line).and_then(|line| batch.before(line)) {
+                stored(&before.lines, &to.post(&before, retries, &progress).await?)?;
+            }
+            stored(&batch.lines, &answer?)?;
             retries = &RETRY_SECONDS;
             progress.reach(*last, batch.offset);
             anyhow::Ok(())
@@ -127,6 +134,12 @@ impl Load {
     }
 }
 
+/// The line whose place the room knows already, with another message or a removed one.
+fn reused_line(error: &Error) -> Option<u64> {
+    let code = error.downcast_ref::<Unsuccessful>()?.code.as_deref()?;
+    error.downcast_ref().filter(|_| code == "Client.IdempotencyKeyReused").map(|AtLine(line)| *line)
+}
+
 fn entry_of<'a>(labeller: &mut Labeller, line: &Line<'a>) -> Result<Entry<'a>> {
     labeller.entry(line.json).context(AtLine(line.number))
 }
@@ -138,7 +151,16 @@ impl Batch {
         }
         self.entries.extend_from_slice(entry);
         self.lines.push(line.number);
+        self.ends.push(self.entries.len());
         self.offset = line.offset;
+    }
+
+    /// `None` if `line` is its first.
+    fn before(&self, line: u64) -> Option<Self> {
+        let count = self.lines.partition_point(|number| *number < line);
+        let ends = self.ends[..count].to_vec();
+        let entries = self.entries[..*ends.last()?].to_vec();
+        Some(Self { entries, lines: self.lines[..count].to_vec(), ends, offset: self.offset })
     }
 
     /// Names the line in place of the entry.

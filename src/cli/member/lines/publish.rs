@@ -7,9 +7,9 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use http::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use super::{AtLine, Destination, Load};
+use super::{Destination, Load, reused_line};
 use crate::{
-    client::{self, Client, Unsuccessful},
+    client::{self, Client},
     net::outbound::Answer,
     protocol::{Digest, xroad::header},
 };
@@ -80,8 +80,7 @@ impl Summary {
 
     /// Says where the load stands, and how to go on.
     fn explain(&self, error: &Error) -> Error {
-        let code = error.downcast_ref::<Unsuccessful>().and_then(|answer| answer.code.as_deref());
-        if let (Some(AtLine(line)), Some("Client.IdempotencyKeyReused")) = (error.downcast_ref(), code) {
+        if let Some(line) = reused_line(error) {
             return anyhow!(
                 "line {line} is not what an earlier run published in its place, or that message has been withdrawn \
                  or erased; nothing from there on was published\nIf it is the same file, go on with --from-line {}. If \

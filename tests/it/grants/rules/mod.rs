@@ -1,6 +1,7 @@
 //! The rules of grants that random runs do not reach.
 
 mod cluster;
+mod events;
 mod expiry;
 mod input;
 mod lists;
