@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{Bundle, held::view_digest};
 use crate::{
     model::{
-        Message,
+        Message, cloud_event,
         grants::{Part, RoomGrants, SEGMENTS_MAX, View, cut},
         without_bom,
     },
@@ -78,11 +78,21 @@ fn is_within(part: &RawValue, whole: &RawValue, depth: usize) -> bool {
     }
     let Some(depth) = depth.checked_sub(1) else { return false };
     if let (Some(part), Some(whole)) = (members(part), members(whole)) {
-        return part.iter().all(|(name, value)| whole.get(name).is_some_and(|other| is_within(value, other, depth)));
+        let is_member = |name: &str, value| whole.get(name).is_some_and(|other| is_within(value, other, depth));
+        return part
+            .iter()
+            .all(|(name, value)| is_member(name, value) || (name == "data" && is_in_base64(value, &whole, depth)));
     }
     let (Some(part), Some(whole)) = (elements(part), elements(whole)) else { return false };
     let mut rest = whole.into_iter();
     part.into_iter().all(|element| rest.any(|other| is_within(element, other, depth)))
+}
+
+/// A view has an event's `data_base64` decoded, as `data`.
+fn is_in_base64(part: &RawValue, event: &BTreeMap<String, &RawValue>, depth: usize) -> bool {
+    let decoded = event.get("data_base64").and_then(|encoded| cloud_event::from_base64(encoded));
+    decoded
+        .is_some_and(|data| serde_json::from_slice(without_bom(&data)).is_ok_and(|data| is_within(part, data, depth)))
 }
 
 fn members(value: &RawValue) -> Option<BTreeMap<String, &RawValue>> {

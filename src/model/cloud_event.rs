@@ -18,6 +18,20 @@ use super::{Envelope, Refusal, check_event_type, key_bytes, key_text, media_type
 const DECODED_BYTES_MAX: u64 = 64 << 20;
 const EVENTS_MAX: usize = 100_000;
 
+/// Those that the standard defines for an event in JSON.
+pub const MEMBERS: [&str; 10] = [
+    "specversion",
+    "id",
+    "source",
+    "type",
+    "subject",
+    "time",
+    "datacontenttype",
+    "dataschema",
+    "data_base64",
+    "partitionkey",
+];
+
 /// How a body holds whole events.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -49,11 +63,9 @@ pub struct JsonEvent<'a> {
     pub data_base64: Option<&'a RawValue>,
 }
 
-impl JsonEvent<'_> {
-    /// `None` if it has no `data_base64`, or that is not base64.
-    pub fn decoded_data(&self) -> Option<Vec<u8>> {
-        STANDARD.decode(serde_json::from_str::<String>(self.data_base64?.get()).ok()?).ok()
-    }
+/// The bytes in a `data_base64`.
+pub fn from_base64(encoded: &RawValue) -> Option<Vec<u8>> {
+    STANDARD.decode(serde_json::from_str::<String>(encoded.get()).ok()?).ok()
 }
 
 /// The attributes that we act on, with the encoding of their binding removed.

@@ -55,13 +55,16 @@ pub enum Refusal {
     Unknown(String),
 
     #[error(
-        "this Idempotency-Key was used for a different message, or one since withdrawn; use a new key for each message"
+        "this Idempotency-Key was used for a different message, or one since withdrawn; a new message needs a new \
+         key, and a withdrawn one must not be sent again"
     )]
     KeyReused,
     #[error(
-        "the message with this Idempotency-Key was accepted, and has since been erased or withdrawn; do not send it again"
+        "this Idempotency-Key belongs to a message that has been erased or withdrawn; do not send it again. A new \
+         message needs a new key{}",
+        other_entries(.0)
     )]
-    Erased,
+    Erased(Vec<usize>),
     #[error("this subscription exists with other options; change them with PATCH on room/subscriptions/{0}")]
     OtherOptions(uuid::Uuid),
     #[error(
@@ -103,6 +106,15 @@ pub enum Refusal {
     Unavailable(&'static str),
 }
 
+fn other_entries(indexes: &[usize]) -> String {
+    let indexes: Vec<_> = indexes.iter().map(usize::to_string).collect();
+    if indexes.is_empty() {
+        String::new()
+    } else {
+        format!(". The same goes for the entries at {}", indexes.join(", "))
+    }
+}
+
 impl Refusal {
     /// Why a room refused a message, in words that quote none of its values or members. These can be kept for good.
     pub fn cause(&self) -> String {
@@ -135,7 +147,7 @@ impl Refusal {
                 | Self::SchemaNotMet { .. }
                 | Self::TypeNotAllowed(_)
                 | Self::KeyReused
-                | Self::Erased
+                | Self::Erased(_)
                 | Self::TooLarge(_)
         )
     }

@@ -68,7 +68,13 @@ impl Tx<'_> {
                 None => index,
             };
             let plan = if first == index {
-                self.plan(channel, draft)
+                match self.plan(channel, draft) {
+                    // After a restore, the others must be sent again without any of these.
+                    Err(Error::Refused(Refusal::Erased(_))) => {
+                        Err(Refusal::Erased(self.erased_after(channel, drafts, index)?).into())
+                    }
+                    plan => plan,
+                }
             } else if envelope.repeats(drafts[first].envelope) {
                 Ok(Plan::RepeatOfEarlier(first))
             } else {
@@ -80,6 +86,18 @@ impl Tx<'_> {
             })?);
         }
         Ok(plans)
+    }
+
+    fn erased_after(&mut self, channel: &Channel, drafts: &[Incoming<'_>], first: usize) -> Result<Vec<usize>> {
+        let mut erased = Vec::new();
+        for (index, draft) in drafts.iter().enumerate().skip(first + 1) {
+            match self.plan(channel, *draft) {
+                Err(Error::Refused(Refusal::Erased(_))) => erased.push(index),
+                Ok(_) | Err(Error::Refused(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(erased)
     }
 
     fn plan(&mut self, channel: &Channel, draft: Incoming<'_>) -> Result<Plan> {

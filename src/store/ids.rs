@@ -16,12 +16,12 @@ impl Tx<'_> {
         let Some(key) = draft.idempotency_key else { return Ok(MessageId::random()) };
         let envelope = draft.envelope;
         if self.is_key_erased(channel, &envelope.publisher, key)? {
-            return Err(Refusal::Erased.into());
+            return Err(Refusal::Erased(Vec::new()).into());
         }
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
         // The very same message stays out for good.
-        Ok(self.unused_id(&seed)?.ok_or(Refusal::Erased)?)
+        Ok(self.unused_id(&seed)?.ok_or(Refusal::Erased(Vec::new()))?)
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.

@@ -140,7 +140,21 @@ async fn a_publishers_retry_does_not_bring_an_erased_message_back() {
 }
 
 #[tokio::test]
-async fn nor_does_a_retry_with_other_bytes_until_the_message_would_have_expired() {
+async fn a_repeated_bulk_publish_is_told_every_entry_that_was_erased() {
+    let (world, _) = World::direct(|_| {}).await;
+    let entries = ["anna", "boris", "carl", "boris", "boris"].map(|key| json!({ "key": key, "json": 1 }));
+    let publish = || {
+        let request = world.bulk_request(ROOM);
+        request.header("Idempotency-Key", "k").json(&json!({ "messages": entries }))
+    };
+    publish().send().await.expect(200);
+    erase(&world, &["--key", "boris"]).await;
+    let refusal = publish().send().await.expect(409).text();
+    assert!(refusal.contains("messages[1]") && refusal.contains("entries at 3, 4"), "{refusal}");
+}
+
+#[tokio::test]
+async fn an_erased_key_is_refused_with_other_bytes_too_until_the_message_would_have_expired() {
     let (mut world, _) = World::direct(|_| {}).await;
     let backup = world.folder().join("backup.db").display().to_string();
     world.server.run(&["backup", &backup]).await.expect_success();

@@ -1,6 +1,6 @@
 //! Cutting a JSON body down to a view's fields. Values are copied as text, so they stay exactly as published.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::value::RawValue;
 
@@ -57,7 +57,7 @@ pub fn cut(message: &Message, views: &[&[Pointer]]) -> Result<String, CannotCut>
     let root: &RawValue = serde_json::from_slice(without_bom(&decoded)).map_err(|_| CannotCut)?;
     let paths = Paths(views.iter().map(|fields| fields.iter().map(Pointer::segments).collect()).collect());
     let text = match Format::of(&message.envelope) {
-        Some(Format::Json) => cut_event(root, &paths)?,
+        Some(Format::Json) => cut_event(root, &paths.in_event(0).ok_or(CannotCut)?)?,
         Some(Format::JsonBatch) => cut_batch(root, &paths)?,
         _ if message.envelope.headers.contains_key("ce-specversion") => cut_data(root, &paths)?,
         _ => cut_value(root, &paths)?.ok_or(CannotCut)?,
@@ -72,17 +72,33 @@ fn cut_event(event: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
         return Ok(event.get().to_owned());
     }
     let parts: JsonEvent<'_> = serde_json::from_str(event.get()).map_err(|_| CannotCut)?;
-    let decoded = parts.decoded_data();
+    let decoded = parts.data_base64.and_then(cloud_event::from_base64);
     let data = parts.data.or_else(|| serde_json::from_slice(without_bom(decoded.as_ref()?)).ok());
+    // Such as XML, which is a string here.
+    let is_opaque = data.map_or(parts.data_base64.is_some(), |data| data.get().starts_with('"'));
     let mut members = members_of(event.get())?;
-    let wants = |member: &str| paths.child(|step| step == member).is_some();
-    if parts.data.is_none() && parts.data_base64.is_some() && wants("data") && !wants("data_base64") {
-        members.retain(|(name, _)| name != "data");
-        for member in members.iter_mut().filter(|(name, _)| name == "data_base64") {
-            *member = ("data".to_owned(), data.ok_or(CannotCut)?);
+    let into = |member: &str| paths.child(|step| step == member);
+    match into("data") {
+        _ if into("data_base64").is_some() && parts.data.is_none() => {}
+        Some(inside) if is_opaque && !inside.take_all() => return Err(CannotCut),
+        Some(_) if parts.data.is_none() && parts.data_base64.is_some() => {
+            members.retain(|(name, _)| name != "data");
+            for member in members.iter_mut().filter(|(name, _)| name == "data_base64") {
+                *member = ("data".to_owned(), data.ok_or(CannotCut)?);
+            }
         }
+        Some(_) => {}
+        None if is_for_binary_mode(paths, &members, data) => return Err(CannotCut),
+        None => {}
     }
-    unless_misread(cut_members(members, paths)?, || data.map_or(Ok(None), |data| cut_value(data, paths)))
+    cut_members(members, paths)
+}
+
+/// Whether the view names a field that an event has only in its data. The field would pass for missing.
+fn is_for_binary_mode(paths: &Paths<'_>, event: &[(String, &RawValue)], data: Option<&RawValue>) -> bool {
+    let in_event: HashSet<_> = event.iter().map(|(name, _)| name.as_str()).chain(cloud_event::MEMBERS).collect();
+    let is_meant = |name: &str| !in_event.contains(name) && paths.child(|step| step == name).is_some();
+    data.and_then(|data| members_of(data.get()).ok()).is_some_and(|data| data.iter().any(|(name, _)| is_meant(name)))
 }
 
 fn cut_batch(batch: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
@@ -91,19 +107,17 @@ fn cut_batch(batch: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
     Ok(format!("[{}]", events.into_iter().enumerate().filter_map(cut).collect::<Result<Vec<_>, _>>()?.join(",")))
 }
 
-/// The body of a CloudEvent in binary mode.
+/// The body of a CloudEvent in binary mode. It must not pass for empty under a view that is written for structured ones.
 fn cut_data(data: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
-    let as_structured = || paths.child(|step| step == "data").map_or(Ok(None), |paths| cut_value(data, &paths));
-    unless_misread(cut_value(data, paths)?.ok_or(CannotCut)?, as_structured)
-}
-
-/// An empty result would pass for the truth, though the view is only written for the event's other form.
-fn unless_misread(
-    text: String,
-    in_other_form: impl FnOnce() -> Result<Option<String>, CannotCut>,
-) -> Result<String, CannotCut> {
     let is_empty = |text: &str| matches!(text, "{}" | "[]");
-    if is_empty(&text) && in_other_form()?.is_some_and(|other| !is_empty(&other)) { Err(CannotCut) } else { Ok(text) }
+    let text = cut_value(data, paths)?.ok_or(CannotCut)?;
+    if is_empty(&text)
+        && let Some(as_structured) = paths.child(|step| step == "data")
+        && cut_value(data, &as_structured)?.is_some_and(|found| !is_empty(&found))
+    {
+        return Err(CannotCut);
+    }
+    Ok(text)
 }
 
 /// `None` if the paths go on, but the value has no parts.

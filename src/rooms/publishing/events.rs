@@ -51,8 +51,9 @@ impl Schema {
         let refuse = |rule: &str| Refusal::InvalidEvent(rule.into());
         match (event.data, event.data_base64) {
             (Some(_), Some(_)) => Err(refuse("the CloudEvent has both `data` and `data_base64`; keep one")),
-            (None, Some(_)) => {
-                let data = event.decoded_data().ok_or_else(|| refuse("`data_base64` is not base64; correct it"))?;
+            (None, Some(encoded)) => {
+                let data = cloud_event::from_base64(encoded)
+                    .ok_or_else(|| refuse("`data_base64` is not base64; correct it"))?;
                 self.check("`data_base64`", &data)
             }
             (data, None) => self.check("`data`", data.map_or("null", |data| data.get()).as_bytes()),

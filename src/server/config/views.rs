@@ -13,20 +13,6 @@ use crate::{
     rooms::Room,
 };
 
-/// The members that the CloudEvents specification gives an event in JSON, besides `data`.
-const CLOUD_EVENT_MEMBERS: [&str; 10] = [
-    "specversion",
-    "id",
-    "source",
-    "type",
-    "subject",
-    "time",
-    "datacontenttype",
-    "dataschema",
-    "data_base64",
-    "partitionkey",
-];
-
 pub fn views(room: &Section<'_>) -> BTreeMap<String, Arc<View>> {
     let mut views = BTreeMap::new();
     for section in room.sections("view") {
@@ -96,7 +82,7 @@ fn check_view(section: &Section<'_>, room: &Room, fields: &[Pointer], granted: &
             || match in_event(pointer) {
                 [data, rest @ ..] if data == "data" => can_have(schema, rest),
                 // Any other member is an extension, which no schema describes.
-                [member] => is_for_events || CLOUD_EVENT_MEMBERS.contains(&member.as_str()),
+                [member] => is_for_events || crate::model::cloud_event::MEMBERS.contains(&member.as_str()),
                 _ => false,
             }
     };

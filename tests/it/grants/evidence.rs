@@ -116,6 +116,22 @@ async fn one_of_each() -> (World, Member, Vec<String>) {
     (world, member, ids)
 }
 
+#[tokio::test]
+async fn the_operators_evidence_ties_a_view_to_data_in_base64() {
+    let (world, member) = World::direct(|world| {
+        world.make_register(vec![grant("all", BENEFITS, "data")]);
+        world.set_room(ROOM, "view", vec![toml::toml! { name = "data"  fields = ["/data/event"] }]);
+    })
+    .await;
+    let pushed = member.open(json!({})).await;
+    let mut event = event_about(KEY);
+    event["data_base64"] = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, DEATH).into();
+    let request = world.publish_request(ROOM).header("Content-Type", "application/cloudevents+json");
+    let id = published(request.body(event.to_string())).await;
+    pushed.until("position", 1).await;
+    assert!(Evidence::operators(&world, &id, &[]).await.story().await.contains("is a part of `body`"));
+}
+
 /// Changes to the evidence of the view `keyed`, none of which may pass.
 fn forgeries(genuine: &Evidence) -> [Evidence; 5] {
     let key = format!(r#"\"key\":\"{KEY}\""#);

@@ -64,6 +64,9 @@ async fn an_event_in_a_form_that_the_view_does_not_fit_is_a_dead_letter() {
     assert_eq!(in_view(&["/name", "/data/name"], &messages).await.1, 0);
     assert_eq!(in_view(&["/data/absent"], &messages).await, (vec!["{}".to_owned(); 2], 0));
 
+    assert_eq!(in_view(&["/id", "/name"], &messages[1..]).await, (Vec::new(), 1));
+
+    assert_eq!(in_view(&["/data/name"], &[(STRUCTURED, event_with("data", "<name/>".into()))]).await, (Vec::new(), 1));
     let xml = [(STRUCTURED, in_base64("<name/>"))];
     assert_eq!(in_view(&["/data/name", "/type"], &xml).await, (Vec::new(), 1));
     assert_eq!(in_view(&["/type"], &xml).await.0, [r#"{"type":"t"}"#]);
