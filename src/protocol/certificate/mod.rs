@@ -22,7 +22,7 @@ pub enum Error {
     Pem(#[from] pem::PemError),
     #[error("it holds no X.509 certificate; give one as PEM or DER. openssl takes them out of a .p7b or .p12 file")]
     NoCertificate,
-    #[error("its key is not of a usable kind; use P-256, P-384, Ed25519, or RSA (not RSA-PSS) of 2048 to 4096 bits")]
+    #[error("its key is not of a usable kind; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits")]
     UnusableKey,
 }
 
