@@ -83,8 +83,10 @@ impl Failure {
             ),
             Self::CannotCut => (
                 Party::Publisher,
-                "The subscriber may see only some fields, but the body is not a JSON object or array, plain or in gzip.",
-                "Have the message published again as JSON; then discard the dead letter.",
+                "The subscriber may see only some fields. Either the body is not a JSON object or array, plain or in \
+                 gzip, or it is a CloudEvent whose data the view looks for in the wrong place.",
+                "Have the message published again as JSON. For a CloudEvent, first give the view both pointers, such \
+                 as /date and /data/date. Then discard the dead letter.",
             ),
             Self::NoLongerAllowed => (
                 Party::Operator,

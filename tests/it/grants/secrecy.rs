@@ -45,7 +45,8 @@ async fn publish_marked(world: &World) -> (Vec<String>, Vec<Vec<u8>>) {
     let plain = DEATH.replace("hidden-name", "hidden-compressed");
     let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
     gzip.write_all(plain.as_bytes()).unwrap();
-    let event = json!({ "specversion": "1.0", "type": "died", "subject": KEY, "data": "hidden-event-data" });
+    let data = json!({ "name": "hidden-event-data" });
+    let event = json!({ "specversion": "1.0", "type": "died", "subject": KEY, "data": data });
     let other_key = |key| world.death().set_header("X-Road-Room-Key", key);
     let marked = world
         .death()
@@ -161,7 +162,7 @@ impl Reader<'_> {
         let mut subscriptions = reader.be_pushed().await;
         subscriptions.push(reader.pull(json!({ "name": "plain" })).await);
         subscriptions.push(reader.pull(json!({ "name": "relay", "relay": true })).await);
-        reader.stream().await;
+        within(DEADLINE, "the stream's third message", reader.stream()).await;
         reader.ask(member.call("POST", "topic/subscriptions")).await.expect(204);
         assert_ne!(reader.ask(member.call("GET", "topic/records")).await.expect(200).json(), json!([]));
 

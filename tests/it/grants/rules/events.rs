@@ -20,14 +20,15 @@ fn in_base64(data: &str) -> Value {
     event_with("data_base64", STANDARD.encode(data).into())
 }
 
+fn set_view(world: &mut World, fields: &[&str]) {
+    grant(world, json!({ "view": "statistics" }));
+    let views = toml::Value::try_from(json!([{ "name": "statistics", "fields": fields }])).unwrap();
+    world.set_room(ROOM, "view", views);
+}
+
 /// Publishes each body with its media type. Gives the bodies that arrive in the view, and the dead letters' count.
 async fn in_view(fields: &[&str], messages: &[(&str, Value)]) -> (Vec<String>, u64) {
-    let (world, member) = World::direct(|world| {
-        grant(world, json!({ "view": "statistics" }));
-        let views = toml::Value::try_from(json!([{ "name": "statistics", "fields": fields }])).unwrap();
-        world.set_room(ROOM, "view", views);
-    })
-    .await;
+    let (world, member) = World::direct(|world| set_view(world, fields)).await;
     member.subscribe().await;
     for (content_type, body) in messages {
         let mut request = world.publish_request(ROOM).header("Content-Type", *content_type);
@@ -71,4 +72,45 @@ async fn an_event_in_a_form_that_the_view_does_not_fit_is_a_dead_letter() {
     assert_eq!(in_view(&["/data/name", "/type"], &xml).await, (Vec::new(), 1));
     assert_eq!(in_view(&["/type"], &xml).await.0, [r#"{"type":"t"}"#]);
     assert_eq!(in_view(&["/data", "/data_base64"], &xml).await.0, [r#"{"data_base64":"PG5hbWUvPg=="}"#]);
+}
+
+#[tokio::test]
+async fn a_field_is_not_left_out_in_silence_for_the_form_that_its_event_came_in() {
+    let data: Value = DATA.parse().unwrap();
+    let mut in_both = in_base64(DATA);
+    in_both["data"] = json!({});
+    let misfits = [
+        ("/name", STRUCTURED, in_base64("<name/>")),
+        ("/name", STRUCTURED, event_with("data_base64", "*".into())),
+        ("/name /type", BATCH, json!([event_with("data", "<name/>".into())])),
+        ("/*/name", STRUCTURED, event_with("data", json!([data]))),
+        ("/name /data/secret", STRUCTURED, event_with("data", data.clone())),
+        ("/data_base64", STRUCTURED, event_with("data", data.clone())),
+        ("/data_base64/name", STRUCTURED, in_base64(DATA)),
+        ("/data/name", STRUCTURED, in_both),
+        ("/subject", "application/json", data.clone()),
+        ("/secret /data/name", "application/json", data),
+    ];
+    let mut delivered = Vec::new();
+    for (fields, content_type, body) in misfits {
+        let (bodies, _) = in_view(&Vec::from_iter(fields.split(' ')), &[(content_type, body)]).await;
+        delivered.extend(bodies.into_iter().map(|body| (fields, body)));
+    }
+    assert_eq!(delivered, []);
+}
+
+#[tokio::test]
+async fn a_waiting_event_does_not_go_out_empty_when_its_view_names_the_data_otherwise() {
+    for old in ["/name", "/data_base64"] {
+        let (mut world, member) = World::direct(|world| set_view(world, &[old])).await;
+        let subscription = member.subscribe().await;
+        world.server.run(&["subscriptions", "pause", text(&subscription["id"])]).await.expect_success();
+        let request = world.publish_request(ROOM).header("Content-Type", STRUCTURED);
+        request.body(in_base64(DATA).to_string()).send().await.expect(200);
+        set_view(&mut world, &["/data/name"]);
+        world.reload().await;
+        world.server.run(&["subscriptions", "resume", text(&subscription["id"])]).await.expect_success();
+        eventually("it ends", async || !member.inbox.accepted().is_empty() || world.rows("exceptions") == 1).await;
+        assert!(member.inbox.accepted().is_empty(), "{old}");
+    }
 }

@@ -1,14 +1,17 @@
 //! Cutting a JSON body down to a view's fields. Values are copied as text, so they stay exactly as published.
 
-use std::collections::{BTreeMap, HashSet};
+mod events;
+
+use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
+use self::events::{cut_batch, cut_binary, cut_structured};
 use super::Pointer;
 use crate::{
     model::{
         Message,
-        cloud_event::{self, Format, JsonEvent},
+        cloud_event::{self, Format},
         without_bom,
     },
     protocol::xroad::CARRIED_BYTES_MAX,
@@ -41,6 +44,20 @@ impl<'a> Paths<'a> {
         self.after(step)
     }
 
+    /// Less those that start with such a name.
+    fn except(&self, is_left_out: impl Fn(&str) -> bool) -> Option<Self> {
+        self.after(|path| path.first().is_some_and(|first| !is_left_out(first)).then_some(*path))
+    }
+
+    fn each(&self) -> impl Iterator<Item = Self> {
+        self.0.iter().map(|paths| Self(vec![paths.clone()]))
+    }
+
+    /// For only what both have.
+    fn and(&self, other: &Self) -> Self {
+        Self([&self.0[..], &other.0].concat())
+    }
+
     fn after(&self, step: impl Fn(&&'a [String]) -> Option<&'a [String]>) -> Option<Self> {
         let of_view = |paths: &Vec<&'a [String]>| Some(paths.iter().filter_map(&step).collect::<Vec<_>>());
         self.0.iter().map(|paths| of_view(paths).filter(|left| !left.is_empty())).collect::<Option<_>>().map(Self)
@@ -48,6 +65,10 @@ impl<'a> Paths<'a> {
 
     fn take_all(&self) -> bool {
         self.0.iter().all(|paths| paths.iter().any(|path| path.is_empty()))
+    }
+
+    fn take_all_of(&self, member: &str) -> bool {
+        self.child(|step| step == member).is_some_and(|inside| inside.take_all())
     }
 }
 
@@ -57,67 +78,13 @@ pub fn cut(message: &Message, views: &[&[Pointer]]) -> Result<String, CannotCut>
     let root: &RawValue = serde_json::from_slice(without_bom(&decoded)).map_err(|_| CannotCut)?;
     let paths = Paths(views.iter().map(|fields| fields.iter().map(Pointer::segments).collect()).collect());
     let text = match Format::of(&message.envelope) {
-        Some(Format::Json) => cut_event(root, &paths.in_event(0).ok_or(CannotCut)?)?,
+        Some(Format::Json) => cut_structured(root, &paths.in_event(0).ok_or(CannotCut)?)?,
         Some(Format::JsonBatch) => cut_batch(root, &paths)?,
-        _ if message.envelope.headers.contains_key("ce-specversion") => cut_data(root, &paths)?,
+        _ if message.envelope.headers.contains_key("ce-specversion") => cut_binary(&message.envelope, root, &paths)?,
         _ => cut_value(root, &paths)?.ok_or(CannotCut)?,
     };
     // A compressed body may grow past what a gateway carries.
     if text.len() > message.body.len().max(CARRIED_BYTES_MAX * 2 / 3) { Err(CannotCut) } else { Ok(text) }
-}
-
-/// A structured CloudEvent. Its data is at `/data`, also if it came in base64.
-fn cut_event(event: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
-    if paths.take_all() {
-        return Ok(event.get().to_owned());
-    }
-    let parts: JsonEvent<'_> = serde_json::from_str(event.get()).map_err(|_| CannotCut)?;
-    let decoded = parts.data_base64.and_then(cloud_event::from_base64);
-    let data = parts.data.or_else(|| serde_json::from_slice(without_bom(decoded.as_ref()?)).ok());
-    // Such as XML, which is a string here.
-    let is_opaque = data.map_or(parts.data_base64.is_some(), |data| data.get().starts_with('"'));
-    let mut members = members_of(event.get())?;
-    let into = |member: &str| paths.child(|step| step == member);
-    match into("data") {
-        _ if into("data_base64").is_some() && parts.data.is_none() => {}
-        Some(inside) if is_opaque && !inside.take_all() => return Err(CannotCut),
-        Some(_) if parts.data.is_none() && parts.data_base64.is_some() => {
-            members.retain(|(name, _)| name != "data");
-            for member in members.iter_mut().filter(|(name, _)| name == "data_base64") {
-                *member = ("data".to_owned(), data.ok_or(CannotCut)?);
-            }
-        }
-        Some(_) => {}
-        None if is_for_binary_mode(paths, &members, data) => return Err(CannotCut),
-        None => {}
-    }
-    cut_members(members, paths)
-}
-
-/// Whether the view names a field that an event has only in its data. The field would pass for missing.
-fn is_for_binary_mode(paths: &Paths<'_>, event: &[(String, &RawValue)], data: Option<&RawValue>) -> bool {
-    let in_event: HashSet<_> = event.iter().map(|(name, _)| name.as_str()).chain(cloud_event::MEMBERS).collect();
-    let is_meant = |name: &str| !in_event.contains(name) && paths.child(|step| step == name).is_some();
-    data.and_then(|data| members_of(data.get()).ok()).is_some_and(|data| data.iter().any(|(name, _)| is_meant(name)))
-}
-
-fn cut_batch(batch: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
-    let events: Vec<&RawValue> = serde_json::from_str(batch.get()).map_err(|_| CannotCut)?;
-    let cut = |(index, event)| Some(cut_event(event, &paths.in_event(index)?));
-    Ok(format!("[{}]", events.into_iter().enumerate().filter_map(cut).collect::<Result<Vec<_>, _>>()?.join(",")))
-}
-
-/// The body of a CloudEvent in binary mode. It must not pass for empty under a view that is written for structured ones.
-fn cut_data(data: &RawValue, paths: &Paths<'_>) -> Result<String, CannotCut> {
-    let is_empty = |text: &str| matches!(text, "{}" | "[]");
-    let text = cut_value(data, paths)?.ok_or(CannotCut)?;
-    if is_empty(&text)
-        && let Some(as_structured) = paths.child(|step| step == "data")
-        && cut_value(data, &as_structured)?.is_some_and(|found| !is_empty(&found))
-    {
-        return Err(CannotCut);
-    }
-    Ok(text)
 }
 
 /// `None` if the paths go on, but the value has no parts.
