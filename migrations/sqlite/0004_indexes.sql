@@ -51,7 +51,7 @@ CREATE TABLE origins (
 ) STRICT;
 
 -- What was erased or withdrawn of such an original, and must stay out if a bridge brings it again.
--- An erased idempotency key is an origin too, and its part is the time of the publish.
+-- The idempotency key of a removed message is an origin too, and its part is that message's time and id.
 CREATE TABLE removed_origins (
     origin BLOB NOT NULL,
     part   BLOB NOT NULL, -- empty for all of it, or an HMAC of the origin and a key

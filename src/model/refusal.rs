@@ -65,6 +65,11 @@ pub enum Refusal {
         other_entries(.0)
     )]
     Erased(Vec<usize>),
+    #[error(
+        "before a restore, this Idempotency-Key was used for a different message, and a later room's copy of that was \
+         erased or withdrawn; send exactly the same message, or ask the operator before you use a new key"
+    )]
+    NotAsBeforeRestore,
     #[error("this subscription exists with other options; change them with PATCH on room/subscriptions/{0}")]
     OtherOptions(uuid::Uuid),
     #[error(
@@ -148,6 +153,7 @@ impl Refusal {
                 | Self::TypeNotAllowed(_)
                 | Self::KeyReused
                 | Self::Erased(_)
+                | Self::NotAsBeforeRestore
                 | Self::TooLarge(_)
         )
     }

@@ -56,6 +56,7 @@ impl Tx<'_> {
     pub fn erase(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Heading>> {
         let reached = self.reach(roots, found_by)?;
         reached.iter().try_for_each(|reached| self.remove_origins(reached, found_by.key()))?;
+        self.spend_keys_behind(roots, found_by.key())?;
         self.erase_reached(reached)
     }
 
@@ -66,7 +67,7 @@ impl Tx<'_> {
             let channel = self.channel(message.channel)?;
             // A publisher's key may name a person. A reply's is ours, and keeps a repeated step from storing it again.
             if !matches!(channel.kind, ChannelKind::Replies(_)) {
-                self.erase_idempotency_key(&channel, &message)?;
+                self.erase_idempotency_key(&message)?;
             }
             self.note_erased(message.id, channel.id, message.sequence)?;
             // What is left of an aggregate is other people's, and a recall would take that back too.

@@ -15,13 +15,12 @@ impl Tx<'_> {
     pub(super) fn id_for(&mut self, channel: &Channel, draft: Incoming<'_>) -> Result<MessageId> {
         let Some(key) = draft.idempotency_key else { return Ok(MessageId::random()) };
         let envelope = draft.envelope;
-        if self.is_key_erased(channel, &envelope.publisher, key)? {
-            return Err(Refusal::Erased(Vec::new()).into());
-        }
         let message = (&channel.name, &channel.kind, &envelope.publisher, key);
         let seed = serde_json::to_vec(&(message, envelope.digest, &envelope.event_type, &envelope.key))?;
         // The very same message stays out for good.
-        Ok(self.unused_id(&seed)?.ok_or(Refusal::Erased(Vec::new()))?)
+        let id = self.unused_id(&seed)?.ok_or(Refusal::Erased(Vec::new()))?;
+        self.check_key_is_free(channel, &envelope.publisher, key, id)?;
+        Ok(id)
     }
 
     /// For the `part`-th message that a bridge makes of `sources`. `None` if it was made before, and erased.

@@ -15,6 +15,7 @@ impl Tx<'_> {
     pub fn withdraw(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
         let reached = self.reach(&[id], &FoundBy::Id)?;
         reached.iter().try_for_each(|reached| self.remove_origins(reached, None))?;
+        self.spend_keys_behind(&[id], None)?;
         let mut is_any_withdrawn = false;
         for reached in &reached {
             let Heading { withdrawn: is_emptied, is_expired, .. } = reached.message;

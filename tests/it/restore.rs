@@ -6,4 +6,5 @@ mod grants;
 mod recut;
 mod regrouped;
 mod release;
+mod reworded;
 mod row;

@@ -98,7 +98,7 @@ fn status_and_type(refusal: &Refusal) -> (StatusCode, &'static str) {
         NoRequest(_) => (S::NOT_FOUND, "Client.UnknownRequest"),
         Unknown(_) => (S::NOT_FOUND, "Client.NotFound"),
         WrongMethod(_) => (S::METHOD_NOT_ALLOWED, "Client.InvalidHttpMethod"),
-        KeyReused | Erased(_) => (S::CONFLICT, "Client.IdempotencyKeyReused"),
+        KeyReused | Erased(_) | NotAsBeforeRestore => (S::CONFLICT, "Client.IdempotencyKeyReused"),
         OtherOptions(_) => (S::CONFLICT, "Client.SubscriptionExists"),
         OldRun => (S::CONFLICT, "Client.RunEnded"),
         NotServed(_) => (S::CONFLICT, "Client.NotServed"),

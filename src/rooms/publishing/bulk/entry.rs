@@ -84,7 +84,9 @@ pub fn read(room: &Room, mut envelope: Envelope, entry: &RawValue) -> Result<Dra
 /// The refusal of a whole batch for one entry, in the names of its fields.
 pub fn at_fault(index: usize, refusal: Refusal) -> Refusal {
     let message = match &refusal {
-        Refusal::KeyReused | Refusal::Erased(_) => refusal.to_string().replace("Idempotency-Key", "idempotency key"),
+        Refusal::KeyReused | Refusal::Erased(_) | Refusal::NotAsBeforeRestore => {
+            refusal.to_string().replace("Idempotency-Key", "idempotency key")
+        }
         _ => HEADERS.iter().fold(refusal.to_string(), |message, (header, field)| message.replace(header, field)),
     };
     Refusal::InEntry { index, message, cause: Box::new(refusal) }
