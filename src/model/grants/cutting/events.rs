@@ -73,8 +73,12 @@ pub fn cut_binary(envelope: &Envelope, data: &RawValue, paths: &Paths<'_>) -> Re
         view.child(|step| step == "data").is_some_and(|as_structured| finds_more(data, &as_structured, Some(&view)))
     };
     let is_in_no_body = |name: &str| name == "data_base64" || envelope.headers.contains_key(&format!("ce-{name}"));
-    let wants_the_event = || !paths.take_all() && paths.child(is_in_no_body).is_some();
-    if (is_empty(&text) && wants_the_event()) || (paths.each().any(misses_data) && (is_empty(&text) || !has_own_data()))
+    let wants_only_the_event = |view: Paths<'_>| {
+        let is_of_event = |name: &str| name == "data" || is_in_no_body(name);
+        !view.take_all() && view.child(is_in_no_body).is_some() && view.except(is_of_event).is_none()
+    };
+    if (is_empty(&text) && paths.each().any(wants_only_the_event))
+        || (paths.each().any(misses_data) && (is_empty(&text) || !has_own_data()))
     {
         return Err(CannotCut);
     }

@@ -75,12 +75,15 @@ impl<'a> Paths<'a> {
 /// The JSON that has only what all of `views` list.
 pub fn cut(message: &Message, views: &[&[Pointer]]) -> Result<String, CannotCut> {
     let decoded = cloud_event::decoded(&message.envelope, &message.body).map_err(|_| CannotCut)?;
-    let root: &RawValue = serde_json::from_slice(without_bom(&decoded)).map_err(|_| CannotCut)?;
+    let is_binary_event = message.envelope.headers.contains_key("ce-specversion");
+    // An event need not have data.
+    let json = if is_binary_event && decoded.is_empty() { b"{}" } else { without_bom(&decoded) };
+    let root: &RawValue = serde_json::from_slice(json).map_err(|_| CannotCut)?;
     let paths = Paths(views.iter().map(|fields| fields.iter().map(Pointer::segments).collect()).collect());
     let text = match Format::of(&message.envelope) {
         Some(Format::Json) => cut_structured(root, &paths.in_event(0).ok_or(CannotCut)?)?,
         Some(Format::JsonBatch) => cut_batch(root, &paths)?,
-        _ if message.envelope.headers.contains_key("ce-specversion") => cut_binary(&message.envelope, root, &paths)?,
+        _ if is_binary_event => cut_binary(&message.envelope, root, &paths)?,
         _ => cut_value(root, &paths)?.ok_or(CannotCut)?,
     };
     // A compressed body may grow past what a gateway carries.

@@ -114,3 +114,16 @@ async fn a_waiting_event_does_not_go_out_empty_when_its_view_names_the_data_othe
         assert!(member.inbox.accepted().is_empty(), "{old}");
     }
 }
+
+#[tokio::test]
+async fn an_event_that_lacks_an_optional_field_or_all_data_is_no_dead_letter() {
+    let (world, member) = World::direct(|world| set_view(world, &["/source", "/date", "/data/date"])).await;
+    member.subscribe().await;
+    for body in [DATA, ""] {
+        let request = world.publish_request(ROOM).header("Content-Type", "application/json");
+        let request = request.header("ce-specversion", "1.0").header("ce-type", "t").header("ce-source", "/s");
+        request.header("ce-id", "1").header("ce-subject", "s").body(body).send().await.expect(200);
+    }
+    eventually("both end", async || member.inbox.accepted().len() as u64 + world.rows("exceptions") == 2).await;
+    assert_eq!(world.rows("exceptions"), 0);
+}
