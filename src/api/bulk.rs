@@ -24,7 +24,7 @@ use crate::{
 #[derive(Serialize)]
 struct Published<'a> {
     room: &'a ClientId,
-    messages: Vec<Numbered>,
+    messages: Vec<Option<Numbered>>,
 }
 
 #[derive(Serialize)]
@@ -46,7 +46,7 @@ impl Api {
         }
         let (entries, _turn) = self.read_bulk(room, Destination::Room, caller, request).await?;
         let Stored { receipts, repeats } = self.publishing.publish_bulk(room, entries).await?;
-        let messages = receipts.iter().map(|it| Numbered { id: it.id, sequence: it.sequence }).collect();
+        let messages = receipts.iter().map(|it| it.map(|it| Numbered { id: it.id, sequence: it.sequence })).collect();
         // Not in the body, which is the same for a repeat as it was the first time.
         Ok(([(header::REPEATS, repeats.to_string())], Json(Published { room: &room.id, messages })).into_response())
     }

@@ -103,7 +103,9 @@ components:
         "*/*": { schema: { type: string, format: binary } }
     Bulk:
       required: true
-      description: Up to 10,000 messages and 32 MiB. Each must meet the rules of a single publish.
+      description: >-
+        Up to 10,000 messages and 32 MiB. Each must meet the rules of a single publish. In a repeat, the string `omitted`
+        keeps the place of an entry that was erased or withdrawn.
       content:
         application/json:
           schema:
@@ -111,10 +113,17 @@ components:
             required: [messages]
             additionalProperties: false
             properties:
-              messages: { type: array, maxItems: 10000, items: { $ref: "#/components/schemas/NewMessage" } }
+              messages:
+                type: array
+                maxItems: 10000
+                items: { oneOf: [{ $ref: "#/components/schemas/NewMessage" }, &omitted { type: string, enum: [omitted] }] }
           example: { messages: [{ json: { event: born }, key: "38001010000" }] }
         application/cloudevents-batch+json:
-          schema: { type: array, maxItems: 10000, items: { type: object }, description: Each event becomes a message. }
+          schema:
+            type: array
+            maxItems: 10000
+            items: { oneOf: [{ type: object }, *omitted] }
+            description: Each event becomes a message.
     Subscribe:
       required: true
       content:
@@ -185,9 +194,10 @@ components:
               room: { $ref: "#/components/schemas/ClientId" }
               messages:
                 type: array
-                description: One for each entry, in order.
+                description: One for each entry, in order. It is null for an omitted one.
                 items:
                   type: object
+                  nullable: true
                   required: [id, sequence]
                   properties: { id: { type: string }, sequence: { $ref: "#/components/schemas/Sequence" } }
     Subscription:

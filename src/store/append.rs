@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Says in a refusal that the message at this index is its cause.
-type NameEntry = fn(usize, Refusal) -> Refusal;
+type NameEntry<'a> = &'a dyn Fn(usize, Refusal) -> Refusal;
 
 /// What an inward bridge made a message of.
 #[derive(Clone, Default)]
@@ -59,7 +59,7 @@ impl Db<'_> {
 }
 
 impl Tx<'_> {
-    fn plan_all(&mut self, channel: &Channel, drafts: &[Incoming<'_>], name_entry: NameEntry) -> Result<Vec<Plan>> {
+    fn plan_all(&mut self, channel: &Channel, drafts: &[Incoming<'_>], name_entry: NameEntry<'_>) -> Result<Vec<Plan>> {
         let mut first_with_key = HashMap::new();
         let mut plans = Vec::with_capacity(drafts.len());
         for (index, draft @ Incoming { envelope, idempotency_key, .. }) in drafts.iter().copied().enumerate() {
@@ -110,7 +110,7 @@ impl Tx<'_> {
     /// Stores all of `messages`, or nothing. `channel` is as this transaction read it.
     pub fn append(&mut self, mut channel: Channel, messages: &[Admitted]) -> Result<Vec<Receipt>> {
         let drafts: Vec<_> = messages.iter().map(Incoming::from).collect();
-        let receipts = self.append_drafts(&mut channel, &drafts, |_, refusal| refusal)?;
+        let receipts = self.append_drafts(&mut channel, &drafts, &|_, refusal| refusal)?;
         self.save_head(&channel).map(|()| receipts)
     }
 
@@ -119,7 +119,7 @@ impl Tx<'_> {
         &mut self,
         mut channel: Channel,
         messages: &[Packed],
-        name_entry: NameEntry,
+        name_entry: NameEntry<'_>,
     ) -> Result<Vec<Receipt>> {
         let drafts: Vec<_> = messages.iter().map(Incoming::from).collect();
         let receipts = self.append_drafts(&mut channel, &drafts, name_entry)?;
@@ -128,7 +128,7 @@ impl Tx<'_> {
 
     /// It takes a draft, since a reply needs no admission.
     pub(super) fn append_reply(&mut self, mut channel: Channel, reply: &Draft) -> Result<Receipt> {
-        let receipts = self.append_drafts(&mut channel, &[reply.into()], |_, refusal| refusal)?;
+        let receipts = self.append_drafts(&mut channel, &[reply.into()], &|_, refusal| refusal)?;
         self.save_head(&channel).map(|()| receipts[0])
     }
 
@@ -140,7 +140,7 @@ impl Tx<'_> {
         self.save_last_room()?;
         let mut channel = known.map_or_else(|| self.room(room), Ok)?;
         let head = channel.head;
-        let receipts = self.append_drafts(&mut channel, &[message.into()], |_, refusal| refusal);
+        let receipts = self.append_drafts(&mut channel, &[message.into()], &|_, refusal| refusal);
         self.last_room = (is_out_of_date || channel.head > head).then_some(channel);
         Ok(receipts?[0])
     }
@@ -158,7 +158,7 @@ impl Tx<'_> {
         &mut self,
         channel: &mut Channel,
         drafts: &[Incoming<'_>],
-        name_entry: NameEntry,
+        name_entry: NameEntry<'_>,
     ) -> Result<Vec<Receipt>> {
         let plans = self.plan_all(channel, drafts, name_entry)?;
         let new = drafts.iter().zip(&plans).filter(|(_, plan)| matches!(plan, Plan::Store(_)));

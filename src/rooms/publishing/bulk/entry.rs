@@ -16,6 +16,8 @@ use crate::{
     },
 };
 
+/// Keeps an entry's place, since the request's idempotency key covers the others by their indexes.
+pub const OMITTED: &str = r#""omitted""#;
 const FIELDS: [&str; 9] = [
     "json",
     "body",
@@ -83,9 +85,14 @@ pub fn read(room: &Room, mut envelope: Envelope, entry: &RawValue) -> Result<Dra
 
 /// The refusal of a whole batch for one entry, in the names of its fields.
 pub fn at_fault(index: usize, refusal: Refusal) -> Refusal {
+    let about_key = || refusal.to_string().replace("Idempotency-Key", "idempotency key");
     let message = match &refusal {
-        Refusal::KeyReused | Refusal::Erased(_) | Refusal::NotAsBeforeRestore => {
-            refusal.to_string().replace("Idempotency-Key", "idempotency key")
+        Refusal::KeyReused | Refusal::NotAsBeforeRestore => about_key(),
+        Refusal::Erased(_) => {
+            format!(
+                "{}. To send the others, repeat the request with {OMITTED} in place of each such entry",
+                about_key()
+            )
         }
         _ => HEADERS.iter().fold(refusal.to_string(), |message, (header, field)| message.replace(header, field)),
     };

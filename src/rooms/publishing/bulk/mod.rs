@@ -39,11 +39,17 @@ pub enum Destination {
 }
 
 /// The messages of a [`Bulk`], each of which has met the room's rules.
-pub struct Entries(Vec<Packed>);
+pub struct Entries {
+    messages: Vec<Packed>,
+    /// Of each message's entry.
+    indexes: Vec<usize>,
+    /// With those that are omitted.
+    count: usize,
+}
 
 pub struct Stored {
-    /// One for each entry, in order.
-    pub receipts: Vec<Receipt>,
+    /// In order. An omitted entry has none.
+    pub receipts: Vec<Option<Receipt>>,
     /// How many entries had come before, and were not stored again.
     pub repeats: u64,
 }
@@ -79,8 +85,11 @@ impl Bulk {
             room.check_guest(&message.envelope).map(|()| message)
         };
         let mut messages = Vec::new();
+        let mut indexes = Vec::new();
         let mut labels = 0;
-        for (index, entry) in self.entries()?.into_iter().enumerate() {
+        let entries = self.entries()?;
+        let count = entries.len();
+        for (index, entry) in entries.into_iter().enumerate().filter(|(_, entry)| entry.get() != entry::OMITTED) {
             let message = admit(index, entry).map_err(|refusal| entry::at_fault(index, refusal))?;
             let Envelope { related_keys, labels: own, .. } = &message.envelope;
             labels += 1 + related_keys.len() + own.attributes.values().map(|values| values.len()).sum::<usize>();
@@ -90,8 +99,9 @@ impl Bulk {
                 return Err(Refusal::Invalid(rule).into());
             }
             messages.push(admission.pack(message));
+            indexes.push(index);
         }
-        Ok(Entries(messages))
+        Ok(Entries { messages, indexes, count })
     }
 
     fn has_cloud_events(&self) -> bool {
@@ -128,9 +138,21 @@ impl Entries {
     /// `channel` is as this transaction read it.
     pub fn append_to(&self, tx: &mut Tx<'_>, channel: Channel) -> Result<Stored> {
         let head = channel.head;
-        let receipts = tx.append_entries(channel, &self.0, entry::at_fault)?;
-        let stored = receipts.iter().map(|receipt| receipt.sequence.since(head)).max().unwrap_or(0);
-        let repeats = receipts.len() as u64 - stored;
+        let appended = tx.append_entries(channel, &self.messages, &|at, refusal| self.at_fault(at, refusal))?;
+        let stored = appended.iter().map(|receipt| receipt.sequence.since(head)).max().unwrap_or(0);
+        let repeats = appended.len() as u64 - stored;
+        let mut receipts = vec![None; self.count];
+        for (index, receipt) in self.indexes.iter().zip(appended) {
+            receipts[*index] = Some(receipt);
+        }
         Ok(Stored { receipts, repeats })
+    }
+
+    /// The store counts messages, and the publisher counts entries.
+    fn at_fault(&self, message: usize, mut refusal: Refusal) -> Refusal {
+        if let Refusal::Erased(others) = &mut refusal {
+            others.iter_mut().for_each(|other| *other = self.indexes[*other]);
+        }
+        entry::at_fault(self.indexes[message], refusal)
     }
 }
