@@ -146,6 +146,10 @@ impl Evidence {
         }
         // An old copy may hold messages that this database never had.
         erased.beyond_reach.extend(leftovers);
+        if !self.store.read(|db| db.unreleased_restores()).await?.is_empty() {
+            let to_come = "what publishers and the held bridges have yet to bring since the restore; erase again then";
+            erased.beyond_reach.push(to_come.into());
+        }
         Ok(erased)
     }
 

@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use crate::{
     model::{
-        ChannelId, ChannelName, Entry, Hmac, Sequence,
+        ChannelId, ChannelName, Entry, Hmac, Record, Sequence,
         extract::{Extract, ExtractPage},
     },
     store::{ExtractRow, Placed, Store},
@@ -79,6 +79,10 @@ impl Extractor {
             }
         }
         Ok(())
+    }
+
+    pub fn channel_of(&self, record: &Record) -> Option<ChannelId> {
+        self.channels.get(&record.channel_name()?).map(|(channel, _)| *channel)
     }
 
     fn flush(&mut self) -> Result<()> {

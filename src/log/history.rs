@@ -46,15 +46,33 @@ pub fn progress_towards(db: &mut Db<'_>, message: &Heading) -> Result<Vec<Progre
 impl Evidence {
     /// With the archived periods that it lacks.
     pub async fn history(&self, message: &Heading, lane: Lane) -> Result<(MessageHistory, Vec<Gap>)> {
+        let (mut history, gaps) = self.logged_history(message, lane).await?;
+        if !self.read_in(lane, |db| db.unextracted_restores()).await?.is_empty() {
+            self.await_catch_up().await;
+        }
+        let message = message.clone();
+        for undone in self.read_in(lane, move |db| db.undone_histories(&message)).await? {
+            history.add_undone(undone);
+        }
+        Ok((history, gaps))
+    }
+
+    async fn read_in<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        read: impl FnOnce(&mut Db<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match lane {
+            Lane::Shared => self.store.read(read).await,
+            Lane::Aside => self.store.read_aside(read).await,
+        }
+    }
+
+    async fn logged_history(&self, message: &Heading, lane: Lane) -> Result<(MessageHistory, Vec<Gap>)> {
         let mut history = MessageHistory::new(message.clone());
         let mut after = LogKey::START;
         loop {
-            let read = move |db: &mut Db<'_>| read_page(db, history, after);
-            let page = match lane {
-                Lane::Shared => self.store.read(read).await?,
-                Lane::Aside => self.store.read_aside(read).await?,
-            };
-            (history, after) = match page {
+            (history, after) = match self.read_in(lane, move |db| read_page(db, history, after)).await? {
                 Some((history, Some(next))) => (history, next),
                 Some((history, None)) => return Ok((history, Vec::new())),
                 None => return self.history_with_archives(message.clone()).await,

@@ -17,6 +17,7 @@ use crate::{
 };
 
 const RECORDS_PER_READ: u64 = 2000;
+const RECALLS_PER_COMMIT: usize = 20;
 const KEY_PARTS: u16 = 4096;
 
 impl Evidence {
@@ -26,6 +27,11 @@ impl Evidence {
             let location = self.location.clone();
             let undone = restore.clone();
             let is_whole = extracting(&self.store, move |extractor| copy_all(&location, undone, extractor)).await?;
+            // A withdrawal that came while this was being read did not know all the recipients.
+            for ids in self.store.read_aside(|db| db.withdrawn_ids()).await?.chunks(RECALLS_PER_COMMIT) {
+                let ids = ids.to_vec();
+                self.store.write(move |tx| ids.iter().try_for_each(|id| tx.recall_undone(*id))).await?;
+            }
             self.store.write(move |tx| tx.note_extracted(&restore, is_whole)).await?;
         }
         Ok(())
@@ -89,7 +95,10 @@ impl Copier<'_> {
                 if rows.is_empty() {
                     break;
                 }
-                rows.into_iter().try_for_each(|row| self.extractor.push(row))?;
+                for row in rows {
+                    self.keep_places(row.publishes()?)?;
+                    self.extractor.push(row)?;
+                }
             }
         }
         for part in 0..KEY_PARTS {
@@ -110,16 +119,40 @@ impl Copier<'_> {
         for stream in streams {
             let known = self.backup.get(&stream.node).copied().unwrap_or(0);
             for after in (known..stream.last).step_by(RECORDS_PER_READ as usize) {
+                let mut published = Vec::new();
                 for record in theirs.read(|db| db.records(stream.node, after, after + RECORDS_PER_READ))? {
-                    self.extractor.enter(&codec::decode(&record.bytes)?)?;
+                    let entry = codec::decode(&record.bytes)?;
+                    self.extractor.enter(&entry)?;
+                    let channel = self.extractor.channel_of(&entry.record);
+                    published.extend(channel.and_then(|channel| Placed::by_publish(channel, &entry.record)));
                 }
+                self.keep_places(published)?;
             }
         }
         Ok(())
     }
+
+    /// So that their recipients are still found if they come again at other places.
+    fn keep_places(&mut self, messages: Vec<Placed>) -> Result<()> {
+        let undone = self.ours.read(|db| {
+            let mut undone = Vec::new();
+            for message in messages {
+                if is_undone(db, &message)? {
+                    let hmac = db.id_as_key(message.id)?;
+                    undone.push((message, hmac));
+                }
+            }
+            Ok(undone)
+        })?;
+        self.extractor.keep_keys(undone)
+    }
 }
 
-/// The keys of the messages that this database does not have in the same place.
+/// Whether this database does not have the message in the same place.
+fn is_undone(db: &mut Db<'_>, message: &Placed) -> store::Result<bool> {
+    Ok(db.find_message(message.id)?.map(Placed::from).as_ref() != Some(message))
+}
+
 fn undone_among(
     db: &mut Db<'_>,
     keyed: Vec<(Placed, Hmac)>,
@@ -129,7 +162,7 @@ fn undone_among(
     for (message, hmac) in keyed {
         let Some(&channel) = channels.get(&message.channel) else { continue };
         let message = Placed { channel, ..message };
-        if db.find_message(message.id)?.map(Placed::from).as_ref() != Some(&message) {
+        if is_undone(db, &message)? {
             undone.push((message, hmac));
         }
     }

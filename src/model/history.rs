@@ -336,6 +336,28 @@ impl MessageHistory {
         });
     }
 
+    /// Adds the attempts that a restore has taken out of the log.
+    pub fn add_undone(&mut self, undone: Self) {
+        for mut earlier in undone.deliveries.into_values().filter(|delivery| delivery.attempts > 0) {
+            let Some(own) = self.deliveries.get_mut(&earlier.subscription) else {
+                // The restore began a new run, in which this attempt can no longer be acknowledged.
+                earlier.last_sent = None;
+                self.deliveries.insert(earlier.subscription, earlier);
+                continue;
+            };
+            own.attempts += earlier.attempts;
+            if own.basis.is_none() || (own.delivered.is_none() && earlier.delivered.is_some()) {
+                own.basis = earlier.basis;
+            }
+            own.delivered = own.delivered.into_iter().chain(earlier.delivered).min();
+            own.steps_omitted += earlier.steps_omitted;
+            for step in earlier.steps {
+                own.steps.insert(own.steps.partition_point(|other| other.at <= step.at), step);
+            }
+            std::mem::take(&mut own.steps).into_iter().for_each(|step| own.add_step(step));
+        }
+    }
+
     /// Each grant and view under which its content left for a subscription.
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
         self.transfers.iter()

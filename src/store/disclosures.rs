@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use uuid::Uuid;
 
 use super::{Db, Result, Tx, TypedKey, notice::Notice, sql::Row};
-use crate::model::{Channel, ChannelId, Heading, Hmac, MessageId, Sequence, Timestamp, disclosure::RETENTION_DEFAULT};
+use crate::model::{
+    Channel, ChannelId, Event, Heading, Hmac, MessageId, Record, Sequence, Timestamp, disclosure::RETENTION_DEFAULT,
+};
 
 /// So that publishers are not held up.
 const KEYS_PER_COMMIT: usize = 1000;
@@ -20,6 +22,13 @@ pub struct Placed {
 }
 
 impl Placed {
+    /// `None` if `record` is not a publish.
+    pub fn by_publish(channel: ChannelId, record: &Record) -> Option<Self> {
+        let Event::Publish { event_type, .. } = &record.event else { return None };
+        let sequence = record.sequences.first()?.first;
+        Some(Self { id: record.message_id?, channel, sequence, event_type: event_type.clone() })
+    }
+
     pub(super) fn read(row: &mut Row<'_>) -> Result<Self> {
         Ok(Self { id: row.take()?, channel: row.take()?, sequence: row.take()?, event_type: row.take()? })
     }

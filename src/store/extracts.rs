@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    Db, Result, Tx,
+    Db, Placed, Result, Tx,
     records::{RECORDS_PER_CHUNK, SELECT, stored},
     search::WIDE,
 };
@@ -29,6 +29,12 @@ pub struct ExtractRow {
 impl ExtractRow {
     pub fn new(channel: ChannelId, page: ExtractPage, mut extract: Extract) -> Result<Self> {
         Ok(Self { channel, page, period: extract.period(), bytes: extract.encode()? })
+    }
+
+    pub fn publishes(&self) -> Result<Vec<Placed>> {
+        let mut extract = Extract::default();
+        extract.add_stored(&self.bytes, &self.page.sequences())?;
+        Ok(extract.publishes().filter_map(|record| Placed::by_publish(self.channel, &record)).collect())
     }
 
     fn ends(&self) -> (Option<Timestamp>, Option<Timestamp>) {

@@ -9,8 +9,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::{Db, Error, Location, RemovedOrigin, Restore, Result, Store, Unlock, high_water::Mark, offline::Reader};
-use crate::model::{ChannelId, CursorRow, Draft, MessageId, Timestamp, grants::RoomGrants};
+use super::{
+    Db, Error, Location, RemovedOrigin, Restore, Result, Store, Unlock, disclosures::keyed_messages, high_water::Mark,
+    offline::Reader,
+};
+use crate::model::{ChannelId, CursorRow, Draft, Hmac, MessageId, Timestamp, grants::RoomGrants};
 
 /// What happened after a backup, as far as the replaced databases tell.
 #[derive(Default)]
@@ -162,7 +165,7 @@ impl Db<'_> {
     }
 
     /// Only a room's: a bridge also empties its hidden copy of what it has handed on, which must now go again.
-    fn withdrawn_ids(&mut self) -> Result<Vec<MessageId>> {
+    pub fn withdrawn_ids(&mut self) -> Result<Vec<MessageId>> {
         const IN_ROOM: &str = "channel IN (SELECT id FROM channels WHERE kind = 'room')";
         const ONLY_ERASED: &str = "(SELECT message FROM erasures WHERE can_be_withdrawn = 1)";
         let sql = format!(
@@ -178,6 +181,21 @@ impl Db<'_> {
             }
         }
         Ok(whole)
+    }
+
+    /// The keys of all that was erased or withdrawn, less those that are still in what is left of it.
+    pub fn removed_keys(&mut self) -> Result<Vec<(MessageId, Hmac)>> {
+        let removed = keyed_messages(
+            "k.message IN (SELECT message FROM erasures UNION SELECT id FROM messages WHERE body IS NULL
+                           UNION SELECT message FROM expired_messages WHERE withdrawn = 1)",
+        );
+        let sql = format!(
+            "SELECT removed.id, removed.hmac FROM ({removed}) removed WHERE NOT EXISTS (
+                 SELECT 1 FROM messages rest JOIN message_keys kept ON kept.message = rest.id
+                 WHERE rest.channel = removed.channel AND rest.sequence = removed.sequence AND rest.body IS NOT NULL
+                 AND kept.hmac = removed.hmac)"
+        );
+        self.all(&sql, &[], |row| Ok((row.take()?, row.take()?)))
     }
 
     fn rests(&mut self, file: &Path) -> Result<Vec<(MessageId, Rest)>> {

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{Db, Reached, Restored, Result, Tx, high_water::Mark};
 use crate::{
     model::{
-        ChannelId, CursorRow, Draft, Heading, MessageId, NodeId, Options, Sequence, State, Target, Timestamp,
+        ChannelId, CursorRow, Draft, Heading, Hmac, MessageId, NodeId, Options, Sequence, State, Target, Timestamp,
         grants::{Grant, GrantSource},
     },
     protocol::xroad::ClientId,
@@ -81,6 +81,23 @@ impl Db<'_> {
                 brought_back: row.take::<Option<&[u8]>>()?.map(serde_json::from_slice).transpose()?,
             })
         })
+    }
+
+    /// The messages since a restore that share a key with one of `keyed` that the backup did not have.
+    pub fn published_since_with(&mut self, restore: &Restore, keyed: &[(MessageId, Hmac)]) -> Result<Vec<MessageId>> {
+        let restored = Timestamp(restore.node.0);
+        let mut ids = Vec::new();
+        for (id, hmac) in keyed {
+            if self.find_message(*id)?.is_none_or(|message| message.published >= restored) {
+                ids.extend(self.all(
+                    "SELECT m.id FROM message_keys k CROSS JOIN messages m
+                     WHERE k.hmac = $1 AND m.id = k.message AND m.published >= $2 AND m.body IS NOT NULL",
+                    &[hmac, &restored],
+                    |row| row.take::<MessageId>(),
+                )?);
+            }
+        }
+        Ok(ids)
     }
 
     /// Each named token's name and hash.

@@ -1,7 +1,10 @@
-//! Reading, in the database that a restore replaced, what was sent after the backup. A restore does not unsend it.
+//! What was sent between a backup and its restore, which does not unsend it. It is read in the replaced database, and
+//! kept here as extracts.
 
 use super::{Db, ExtractRow, Placed, Result, Tx, disclosures::keyed_messages};
-use crate::model::{ChannelId, Hmac, NodeId, Timestamp, extract::ExtractPage};
+use crate::model::{
+    ChannelId, Entry, Heading, Hmac, MessageId, NodeId, Timestamp, extract::ExtractPage, history::MessageHistory,
+};
 
 const EXTRACTS_PER_READ: usize = 50;
 
@@ -24,6 +27,41 @@ impl Db<'_> {
     /// The times of the restores that undid records which are known to be lost.
     pub fn lossy_restores(&mut self) -> Result<Vec<Timestamp>> {
         self.all("SELECT node FROM restores WHERE is_extracted = 0 ORDER BY node", &[], |row| row.take())
+    }
+
+    /// A message that a restore took away is kept among the former keys under this, since it may have no key.
+    pub fn id_as_key(&mut self, message: MessageId) -> Result<Hmac> {
+        self.hmac("undone message", &[message.0.as_bytes()])
+    }
+
+    /// Where a message was before a restore took it away. If it has come again, that may be at another place.
+    pub fn former_places(&mut self, message: MessageId) -> Result<Vec<Placed>> {
+        let hmac = self.id_as_key(message)?;
+        self.all(&keyed_messages("k.hmac = $1"), &[&hmac], Placed::read)
+    }
+
+    /// For each place that the message has had, what the records say that are in no log since a restore.
+    pub fn undone_histories(&mut self, message: &Heading) -> Result<Vec<MessageHistory>> {
+        if self.value::<NodeId>("SELECT node FROM restores LIMIT 1", &[])?.is_none() {
+            return Ok(Vec::new());
+        }
+        let streams = self.streams()?;
+        let is_logged = |entry: &Entry| {
+            streams.iter().any(|stream| stream.node == entry.node && entry.n <= stream.last.max(stream.sealed))
+        };
+        let mut sequences: Vec<_> = self.former_places(message.id)?.iter().map(|place| place.sequence).collect();
+        sequences.extend((!sequences.contains(&message.sequence)).then_some(message.sequence));
+        let mut histories = Vec::new();
+        for sequence in sequences {
+            let mut history = MessageHistory::new(Heading { sequence, withdrawn: false, ..message.clone() });
+            for entry in self.extract(message.channel, &(sequence..=sequence))?.entries() {
+                if !is_logged(&entry) {
+                    history.enter(&entry);
+                }
+            }
+            histories.push(history);
+        }
+        Ok(histories)
     }
 
     /// It tells one installation from another, and says nothing of the secret.

@@ -1,9 +1,14 @@
 //! Taking a message back: its body goes, here and wherever a bridge has put it.
 
-use super::{FoundBy, Reached, Result, Tx, envelopes::MessagePlace, notice::Notice};
+use super::{
+    FoundBy, Reached, Result, Tx,
+    envelopes::MessagePlace,
+    incoming::{Body, Incoming},
+    notice::Notice,
+};
 use crate::{
     model::{
-        Channel, ChannelId, Draft, Envelope, Event, Heading, Message, MessageId, Receipt, Record,
+        Channel, ChannelId, Draft, Envelope, Event, Heading, Message, MessageId, Receipt, Record, Sequence,
         grants::{Labels, Traces},
     },
     protocol::xroad::ClientId,
@@ -39,6 +44,20 @@ impl Tx<'_> {
             )?;
         }
         Ok(is_any_withdrawn)
+    }
+
+    /// Gives a place to a withdrawn message that a restore took away.
+    pub(super) fn append_tombstone(
+        &mut self,
+        mut room: Channel,
+        id: MessageId,
+        envelope: &Envelope,
+    ) -> Result<Sequence> {
+        let empty = Incoming { envelope, idempotency_key: None, body: Body::Packed { stored: &[], size: 0 } };
+        let body = self.insert_body(empty)?;
+        let sequence = self.insert_message(&mut room, id, empty, body)?.sequence;
+        self.save_head(&room)?;
+        self.withdraw(id, None).map(|_| sequence)
     }
 
     /// Once an arrival's replay is in its room, the hidden copy is needed no more.

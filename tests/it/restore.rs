@@ -3,6 +3,7 @@
 mod copies;
 mod gone_back;
 mod grants;
+mod recalls;
 mod recut;
 mod regrouped;
 mod release;

@@ -32,7 +32,16 @@ pub(super) fn subscription(db: &mut Db<'_>, reach: &Reach, id: Uuid) -> Result<(
 
 pub(super) fn message(db: &mut Db<'_>, reach: &Reach, id: MessageId) -> Result<Heading> {
     let unknown = || Refusal::Unknown(format!("no message {id} was published here"));
-    let message = db.find_message(id)?.ok_or_else(unknown)?;
+    let Some(message) = db.find_message(id)? else {
+        let place = db.former_places(id)?.pop().ok_or_else(unknown)?;
+        reach.check(&db.channel(place.channel)?.name, unknown)?;
+        let advice = if db.is_erased(id)? {
+            "it had been erased or withdrawn, and stays out"
+        } else {
+            "have its publisher publish it again, even if only to withdraw it"
+        };
+        return Err(Refusal::Unknown(format!("message {id} came after the backup that was restored; {advice}")).into());
+    };
     reach.check(&db.channel(message.channel)?.name, unknown)?;
     Ok(message)
 }

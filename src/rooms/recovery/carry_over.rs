@@ -1,8 +1,11 @@
 //! Taking away again, after a restore, what was taken away after the backup. No access is ever given back here.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use super::{Recovery, choices::choose_again, grants::narrow_grants};
+use super::{Recovery, choices::choose_again, doubts::Doubts, grants::narrow_grants};
 use crate::{
     model::{Actor, Change, Channel, CursorRow, Event, MessageId, Record, Sequence, State, Target},
     rooms::{access::enforce, grants::follow_up, revoked},
@@ -13,19 +16,34 @@ use crate::{
 const MESSAGES_MAX: usize = 200;
 
 impl Recovery {
-    /// It is safe to repeat. Returns why something may still come back, if it may.
-    pub async fn carry_over(&self) -> Result<Option<String>> {
-        let mut gap = None;
+    /// It is safe to repeat.
+    pub async fn carry_over(&self) -> Result<Doubts> {
+        let mut doubts = Doubts::default();
         for restore in self.store.read(|db| db.unreleased_restores()).await? {
-            let replaced = self.store.read_replaced(&restore).await?;
+            let replaced = Arc::new(self.store.read_replaced(&restore).await?);
             self.remove_messages_again(&replaced).await?;
             if restore.brought_back.is_some() {
-                gap = gap.or(replaced.gap.clone());
+                doubts.gap = doubts.gap.or(replaced.gap.clone());
                 self.change_keys_again(&replaced).await?;
+                let (restore, replaced) = (restore.clone(), replaced.clone());
                 self.store.write(move |tx| end_access_again(tx, &restore, &replaced)).await?;
             }
+            self.owe_recalls_again(&replaced).await?;
+            doubts.maybe_resent.extend(self.maybe_resent(&restore, &replaced).await?);
         }
-        Ok(gap)
+        Ok(doubts)
+    }
+
+    async fn owe_recalls_again(&self, replaced: &Replaced) -> Result<()> {
+        for file in replaced.files.iter().filter(|file| file.goes_on) {
+            let later = file.open().await?;
+            let mut owed = later.read(|db| db.owed_recalls(None)).await?;
+            while let Some(last) = owed.last().cloned() {
+                self.store.write(move |tx| owed.iter().try_for_each(|recall| tx.owe_again(recall))).await?;
+                owed = later.read(move |db| db.owed_recalls(Some(&last))).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn remove_messages_again(&self, replaced: &Replaced) -> Result<()> {

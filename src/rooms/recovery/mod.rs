@@ -2,6 +2,7 @@
 
 mod carry_over;
 mod choices;
+mod doubts;
 mod grants;
 mod key_lists;
 
@@ -41,13 +42,7 @@ impl Recovery {
 
     /// Carries over what it can, and tells what a release may still bring back.
     pub async fn release_warning(&self) -> Result<Option<String>> {
-        Ok(self.carry_over().await?.map(|gap| {
-            format!(
-                "{gap}, so whatever was taken away after the backup may come back: messages that were erased or \
-                 withdrawn, subscribers who left or were revoked, and revoked tokens. Keys that were restricted or \
-                 unfollowed since, and approvals that were narrowed, are as in the backup"
-            )
-        }))
+        Ok(self.carry_over().await?.warning())
     }
 
     /// Returns how many rooms were held. `is_confirmed` accepts [`Recovery::release_warning`].

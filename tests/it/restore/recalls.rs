@@ -1,0 +1,108 @@
+//! A restore does not unsend a message, so whoever got it after the backup is still told of its withdrawal.
+
+use serde_json::{Value, json};
+
+use super::release::{back_up, restore};
+use crate::support::*;
+
+async fn publish(world: &World, body: &str) -> String {
+    let request = world.publish_request(ROOM).header("Idempotency-Key", body);
+    text(&request.body(body).send().await.expect(200).json()["id"]).into()
+}
+
+async fn withdraw(world: &World, id: &str) -> String {
+    world.server.run(&["withdraw", id, "--yes"]).await.expect_success().stdout
+}
+
+/// The kind and the id of all that waits.
+async fn take_all(subscription: &Subscription) -> Vec<(String, String)> {
+    let mut taken = Vec::new();
+    loop {
+        let batch = subscription.pull().await;
+        let Some(entries) = batch["messages"].as_array().filter(|entries| !entries.is_empty()) else { return taken };
+        taken.extend(entries.iter().map(|entry| (text(&entry["kind"]).into(), text(&entry["id"]).into())));
+        subscription.ack(&batch).await;
+    }
+}
+
+async fn shown(world: &World, id: &str) -> Value {
+    let shown = world.server.run(&["messages", "show", id, "--json"]).await.expect_success().stdout;
+    shown.parse::<Value>().unwrap()["deliveries"][0].clone()
+}
+
+async fn proof_of(world: &World, id: &str) -> String {
+    let [zip, signer] = [id, "trusted.crt"].map(|name| world.folder().join(name));
+    world.server.run(&["log", "export", "--message", id, "--out", zip.to_str().unwrap()]).await.expect_success();
+    std::fs::write(&signer, world.signer(OWNER).certificate_pem()).unwrap();
+    let mut verify = std::process::Command::new(server::BINARY);
+    server::Output::of(verify.arg("verify").arg(&zip).arg("--trust").arg(&signer)).await.expect_success().stdout
+}
+
+#[tokio::test]
+async fn a_recall_that_was_still_owed_is_sent() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+    let before = publish(&world, "before").await;
+    let backup = back_up(&world, "backup.db").await;
+    let after = publish(&world, "after").await;
+    assert_eq!(take_all(&subscription).await.len(), 2);
+    withdraw(&world, &before).await;
+    withdraw(&world, &after).await;
+
+    restore(&mut world, &backup).await;
+    world.start().await;
+    let new = publish(&world, "new").await;
+    world.server.run(&["release"]).await.expect_success();
+    let expected = [("recall", &before), ("recall", &after), ("message", &new)];
+    assert_eq!(take_all(&subscription).await, expected.map(|(kind, id)| (kind.into(), id.clone())));
+    world.admin("POST", "/api/v1/seal").send().await.expect(200);
+    for id in [&before, &after] {
+        let delivery = shown(&world, id).await;
+        assert_eq!((text(&delivery["state"]), &delivery["attempts"]), ("delivered", &json!(1)), "{delivery}");
+        let proof = proof_of(&world, id).await;
+        assert!(proof.contains("its recall"), "{proof}");
+    }
+    world.publish_request(ROOM).header("Idempotency-Key", "after").body("after").send().await.expect(409);
+    world.server.run(&["log", "verify"]).await.expect_success();
+}
+
+#[tokio::test]
+async fn a_message_that_came_again_under_another_number_is_recalled_from_those_who_got_it_before() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+    let backup = back_up(&world, "backup.db").await;
+    let id = publish(&world, "wrong").await;
+    assert_eq!(take_all(&subscription).await.len(), 1);
+
+    restore(&mut world, &backup).await;
+    world.start().await;
+    let new = publish(&world, "new").await;
+    assert_eq!(shown(&world, &new).await["attempts"], 0);
+    let unknown = world.server.run(&["withdraw", &id, "--yes"]).await.stderr;
+    assert!(unknown.contains("publish it again"), "{unknown}");
+    assert_eq!(publish(&world, "wrong").await, id);
+    assert!(withdraw(&world, &id).await.contains(&member.id));
+    world.server.run(&["release"]).await.expect_success();
+    assert_eq!(take_all(&subscription).await, [("recall".into(), id), ("message".into(), new)]);
+}
+
+#[tokio::test]
+async fn a_withdrawal_just_after_a_restore_is_followed_by_its_recall_once_the_replaced_database_is_read() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+    let id = publish(&world, "wrong").await;
+    let backup = back_up(&world, "backup.db").await;
+    take_all(&subscription).await;
+    restore(&mut world, &backup).await;
+    world.start().await;
+    withdraw(&world, &id).await;
+
+    // As if the withdrawal had come first, and found no recipient.
+    world.server.stop().await;
+    world.sql("DELETE FROM recalls");
+    world.sql("UPDATE restores SET is_extracted = NULL");
+    world.start().await;
+    world.server.run(&["release"]).await.expect_success();
+    eventually("a recall is owed", async || world.rows("recalls") == 1).await;
+    assert_eq!(take_all(&subscription).await, [("recall".into(), id)]);
+}
