@@ -29,4 +29,12 @@ CREATE TABLE recalls (
     PRIMARY KEY (cursor, sequence)
 );
 
+CREATE TABLE unclaimed_recalls (
+    channel BIGINT NOT NULL,
+    owner   TEXT COLLATE "C" NOT NULL,
+    target  TEXT COLLATE "C" NOT NULL,
+    message BYTEA NOT NULL,
+    PRIMARY KEY (channel, owner, target, message)
+);
+
 ALTER TABLE erasures ADD COLUMN can_be_withdrawn BIGINT NOT NULL DEFAULT 0;

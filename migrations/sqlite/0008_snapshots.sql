@@ -32,5 +32,14 @@ CREATE TABLE recalls (
     PRIMARY KEY (cursor, sequence)
 ) STRICT;
 
+-- The recalls of subscriptions that a restore took away. Each waits until its owner subscribes again.
+CREATE TABLE unclaimed_recalls (
+    channel INTEGER NOT NULL,
+    owner   TEXT NOT NULL,
+    target  TEXT NOT NULL,
+    message BLOB NOT NULL,
+    PRIMARY KEY (channel, owner, target, message)
+) STRICT, WITHOUT ROWID;
+
 -- Whether the erased message can still be withdrawn, so that those who have it get a recall.
 ALTER TABLE erasures ADD COLUMN can_be_withdrawn INTEGER NOT NULL DEFAULT 0;

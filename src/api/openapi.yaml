@@ -251,6 +251,10 @@ components:
         message: { type: string, description: The cause and the remedy. }
         detail: { type: string, description: Finds this answer in the server's log. }
         entry: { type: integer, description: "If a batch is refused for one entry: its index, from 0." }
+        entries:
+          type: array
+          items: { type: integer }
+          description: If that entry was erased or withdrawn, its index and those of the others that were.
     ClientId:
       type: string
       description: A member or a subsystem, each part percent-encoded.

@@ -128,9 +128,6 @@ impl Evidence {
 
     /// Who was sent each of these messages. It tells nothing of whom they are about.
     pub async fn recipients_of(&self, mut messages: Vec<Placed>) -> Result<HashMap<MessageId, Told>> {
-        if !self.store.read_aside(|db| db.unextracted_restores()).await?.is_empty() {
-            self.await_catch_up().await;
-        }
         let with_former_places = self.store.read_aside(move |db| {
             for id in Vec::from_iter(messages.iter().map(|message| message.id)) {
                 messages.extend(db.former_places(id)?);

@@ -96,6 +96,19 @@ impl Whom {
         }
         Ok(ids)
     }
+
+    /// What `erased` and their copies were before a restore. Whoever received that has it still.
+    fn find_undone(&self, db: &mut Db<'_>, erased: &[MessageId]) -> store::Result<Vec<Placed>> {
+        let mut undone = db.undone_copies(erased)?;
+        for id in erased {
+            undone.extend(db.former_places(*id)?);
+        }
+        if let Some(key) = &self.key {
+            let about_key: HashSet<_> = db.messages_ever_with_key(&TypedKey(key.clone()))?.into_iter().collect();
+            undone.retain(|message| about_key.contains(message));
+        }
+        Ok(undone)
+    }
 }
 
 impl Evidence {
@@ -129,11 +142,13 @@ impl Evidence {
             return Err(error.context("an archive may still hold what the database no longer does"));
         }
 
-        let placed: Vec<_> = messages.iter().cloned().map(Placed::from).collect();
+        let mut placed: HashSet<_> = messages.iter().cloned().map(Placed::from).collect();
+        let (wanted, ids) = (whom.clone(), Vec::from_iter(messages.iter().map(|message| message.id)));
+        placed.extend(self.store.read_aside(move |db| wanted.find_undone(db, &ids)).await?);
         let location = self.location.clone();
         let report = spawn_blocking(move || report(&mut Reader::open(&location)?, &folder, messages));
         let mut erased = Erased { followed_lists, ..report.await?? };
-        match self.disclosures_of(&placed).await {
+        match self.disclosures_of(&Vec::from_iter(placed)).await {
             Ok(disclosures) => erased.disclosures = disclosures,
             // That there are too many to list must not keep anyone from being erased.
             Err(store::Error::Refused(_)) => {

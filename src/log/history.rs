@@ -47,14 +47,20 @@ impl Evidence {
     /// With the archived periods that it lacks.
     pub async fn history(&self, message: &Heading, lane: Lane) -> Result<(MessageHistory, Vec<Gap>)> {
         let (mut history, gaps) = self.logged_history(message, lane).await?;
-        if !self.read_in(lane, |db| db.unextracted_restores()).await?.is_empty() {
-            self.await_catch_up().await;
-        }
+        self.await_undone(lane).await?;
         let message = message.clone();
         for undone in self.read_in(lane, move |db| db.undone_histories(&message)).await? {
             history.add_undone(undone);
         }
         Ok((history, gaps))
+    }
+
+    /// Just after a restore, what was sent since the backup is still being read.
+    pub async fn await_undone(&self, lane: Lane) -> Result<()> {
+        if !self.read_in(lane, |db| db.unextracted_restores()).await?.is_empty() {
+            self.await_catch_up().await;
+        }
+        Ok(())
     }
 
     async fn read_in<T: Send + 'static>(

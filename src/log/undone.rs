@@ -96,7 +96,7 @@ impl Copier<'_> {
                     break;
                 }
                 for row in rows {
-                    self.keep_places(row.publishes()?)?;
+                    self.keep_ties(&mut theirs, row.publishes()?)?;
                     self.extractor.push(row)?;
                 }
             }
@@ -126,25 +126,29 @@ impl Copier<'_> {
                     let channel = self.extractor.channel_of(&entry.record);
                     published.extend(channel.and_then(|channel| Placed::by_publish(channel, &entry.record)));
                 }
-                self.keep_places(published)?;
+                self.keep_ties(theirs, published)?;
             }
         }
         Ok(())
     }
 
-    /// So that their recipients are still found if they come again at other places.
-    fn keep_places(&mut self, messages: Vec<Placed>) -> Result<()> {
+    /// So that a withdrawal still finds the recipients of what the restore took away.
+    fn keep_ties(&mut self, theirs: &mut Reader, messages: Vec<Placed>) -> Result<()> {
         let undone = self.ours.read(|db| {
             let mut undone = Vec::new();
             for message in messages {
-                if is_undone(db, &message)? {
-                    let hmac = db.id_as_key(message.id)?;
-                    undone.push((message, hmac));
-                }
+                undone.extend(is_undone(db, &message)?.then_some(message));
             }
             Ok(undone)
         })?;
-        self.extractor.keep_keys(undone)
+        let ties = theirs.read(|db| {
+            let mut ties = Vec::new();
+            for message in undone {
+                ties.extend(db.ties_of(message.id)?.into_iter().map(|hmac| (message.clone(), hmac)));
+            }
+            Ok(ties)
+        })?;
+        self.extractor.keep_keys(ties)
     }
 }
 

@@ -112,11 +112,9 @@ pub enum Refusal {
 }
 
 fn other_entries(indexes: &[usize]) -> String {
-    let indexes: Vec<_> = indexes.iter().map(usize::to_string).collect();
-    if indexes.is_empty() {
-        String::new()
-    } else {
-        format!(". The same goes for the entries at {}", indexes.join(", "))
+    match indexes.len() {
+        0 => String::new(),
+        count => format!(". The same goes for {count} more; `entries` lists them all"),
     }
 }
 

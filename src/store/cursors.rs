@@ -331,7 +331,7 @@ impl Tx<'_> {
             ],
         )?;
         self.notices.push(Notice::Cursor(cursor.id));
-        Ok(())
+        self.claim_recalls(cursor)
     }
 
     pub(super) fn save_health(&mut self, cursor: CursorId, health: &Health) -> Result<()> {

@@ -56,6 +56,7 @@ mod records;
 mod replaced;
 mod requeued;
 mod reserve;
+mod restored_recalls;
 mod restores;
 mod restricted;
 mod retentions;

@@ -5,28 +5,14 @@ use std::{collections::HashSet, time::Duration};
 use bytes::Bytes;
 
 use super::{Db, Reached, Result, Tx};
-use crate::{
-    model::{
-        ChannelKind, CursorId, CursorRow, Envelope, Failure, Heading, Message, MessageId, Receipt, Record, Run,
-        Sequence, Timestamp, grants::Shown, history::MessageHistory,
-    },
-    protocol::xroad::ClientId,
+use crate::model::{
+    CursorId, CursorRow, Envelope, Failure, Heading, Message, MessageId, Receipt, Record, Run, Sequence, Timestamp,
+    grants::Shown, history::MessageHistory,
 };
 
 /// For so long we try to reach a subscriber that has lost its access.
 const RECALL_AFTER_END: Duration = Duration::from_hours(30 * 24);
 const REST_OF_RECALLED: &str = "it is what is left of an aggregate that was recalled";
-const OWED_PER_READ: usize = 100;
-
-/// As the database that a restore replaced has it.
-#[derive(Clone)]
-pub struct OwedRecall {
-    room: ClientId,
-    cursor: CursorRow,
-    sequence: Sequence,
-    id: MessageId,
-    tombstone: Envelope,
-}
 
 impl Db<'_> {
     /// The oldest that is to be sent.
@@ -65,28 +51,6 @@ impl Db<'_> {
         )
     }
 
-    /// The next of those that have not been accepted. Empty at the end.
-    pub fn owed_recalls(&mut self, after: Option<&OwedRecall>) -> Result<Vec<OwedRecall>> {
-        let (cursor, sequence) = after.map_or((CursorId(0), Sequence::ZERO), |it| (it.cursor.id, it.sequence));
-        let rows: Vec<(CursorId, Sequence, MessageId)> = self.all(
-            "SELECT cursor, sequence, message FROM recalls WHERE (cursor, sequence) > ($1, $2)
-             ORDER BY cursor, sequence LIMIT $3",
-            &[&cursor, &sequence, &OWED_PER_READ],
-            |row| Ok((row.take()?, row.take()?, row.take()?)),
-        )?;
-        let mut owed = Vec::new();
-        for (cursor, sequence, id) in rows {
-            let (Some(loaded), Some(message)) = (self.load_cursor(cursor)?, self.find_message(id)?) else { continue };
-            let tombstone = if message.is_expired {
-                Envelope { event_type: message.event_type, ..Envelope::new(message.publisher) }
-            } else {
-                self.message(message.channel, id)?.envelope
-            };
-            owed.push(OwedRecall { room: loaded.channel.name, cursor: loaded.cursor, sequence, id, tombstone });
-        }
-        Ok(owed)
-    }
-
     fn sent_by_log(&mut self, message: &Heading) -> Result<MessageHistory> {
         let mut history = MessageHistory::new(message.clone());
         for entry in self.extract(message.channel, &(message.sequence..=message.sequence))?.entries() {
@@ -100,10 +64,11 @@ impl Db<'_> {
 impl Tx<'_> {
     /// For each subscription that takes recalls and may have received the message. Returns whether there was any.
     pub(super) fn recall(&mut self, Reached { message, rest, .. }: &Reached) -> Result<bool> {
+        let is_unclaimed = self.recall_from_absent(message)?;
         let mut cursors = self.cursors_taking_recalls(message.channel)?;
         cursors.retain(|cursor| cursor.parent.is_none());
         if cursors.is_empty() {
-            return Ok(false);
+            return Ok(is_unclaimed);
         }
         self.write_log()?;
         let history = self.sent_by_log(message)?;
@@ -120,43 +85,16 @@ impl Tx<'_> {
             }
             self.revise_cursor(cursor.id)?;
         }
-        Ok(!cursors.is_empty())
+        Ok(is_unclaimed || !cursors.is_empty())
     }
 
-    fn insert_recall(&mut self, cursor: CursorId, sequence: Sequence, message: MessageId) -> Result<()> {
+    pub(super) fn insert_recall(&mut self, cursor: CursorId, sequence: Sequence, message: MessageId) -> Result<()> {
         self.execute(
             "INSERT INTO recalls (cursor, sequence, message, made, run) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (cursor, sequence) DO NOTHING",
             &[&cursor, &sequence, &message, &self.running_time(), &Run::random()],
         )
         .map(drop)
-    }
-
-    /// For a message that is withdrawn, if it was sent before a restore and withdrawn only after it.
-    pub fn recall_undone(&mut self, id: MessageId) -> Result<()> {
-        let Some(message) = self.find_message(id)? else { return Ok(()) };
-        let is_unrecalled = |undone: &MessageHistory| !undone.message().withdrawn && undone.sent().next().is_some();
-        if self.undone_histories(&message)?.iter().any(is_unrecalled) {
-            self.recall(&Reached::alone(message, None))?;
-        }
-        Ok(())
-    }
-
-    /// After a restore. It is safe to repeat while deliveries are held.
-    pub fn owe_again(&mut self, OwedRecall { room, cursor: was, id, tombstone, .. }: &OwedRecall) -> Result<()> {
-        let Some(room) = self.find_channel(room, &ChannelKind::Room)? else { return Ok(()) };
-        let cursor = match self.cursor_by_public_id(was.public_id)? {
-            None => self.cursor_for(room.id, &was.owner, &was.target)?,
-            found => found,
-        };
-        let Some(cursor) = cursor.filter(|cursor| cursor.options.recalls) else { return Ok(()) };
-        let sequence = match self.find_message(*id)? {
-            Some(message) => message.sequence,
-            // It came after the backup, and its old sequence goes to another message.
-            None => self.append_tombstone(room, *id, tombstone)?,
-        };
-        self.insert_recall(cursor.id, sequence, *id)?;
-        self.revise_cursor(cursor.id)
     }
 
     pub(super) fn end_recall(&mut self, cursor: CursorId, run: Run, dead: Option<&Failure>) -> Result<()> {

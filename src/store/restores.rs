@@ -206,7 +206,7 @@ impl Tx<'_> {
     }
 
     /// One that came after the backup would get the same id if it came again, and is then refused.
-    fn keep_out(&mut self, ids: &[MessageId]) -> Result<()> {
+    pub(super) fn keep_out(&mut self, ids: &[MessageId]) -> Result<()> {
         for id in ids {
             let number = self.last_erasure()? + 1;
             let sql = "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, 0, 0, 1)

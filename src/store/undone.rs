@@ -1,12 +1,25 @@
 //! What was sent between a backup and its restore, which does not unsend it. It is read in the replaced database, and
 //! kept here as extracts.
 
+use std::collections::HashSet;
+
 use super::{Db, ExtractRow, Placed, Result, Tx, disclosures::keyed_messages};
 use crate::model::{
-    ChannelId, Entry, Heading, Hmac, MessageId, NodeId, Timestamp, extract::ExtractPage, history::MessageHistory,
+    ChannelId, Entry, Heading, Hmac, Member, MessageId, NodeId, Timestamp, extract::ExtractPage,
+    history::MessageHistory,
 };
 
 const EXTRACTS_PER_READ: usize = 50;
+
+/// How a message that a restore took away is found from an id. Stored rows depend on the numbers.
+#[derive(Clone, Copy)]
+enum Tie {
+    Itself = 0,
+    /// It was a copy or a part of that message alone.
+    MadeOf = 1,
+    /// That message was one of its members.
+    Holds = 2,
+}
 
 /// A restore whose replaced database has not been read for this.
 #[derive(Clone)]
@@ -29,15 +42,61 @@ impl Db<'_> {
         self.all("SELECT node FROM restores WHERE is_extracted = 0 ORDER BY node", &[], |row| row.take())
     }
 
-    /// A message that a restore took away is kept among the former keys under this, since it may have no key.
-    pub fn id_as_key(&mut self, message: MessageId) -> Result<Hmac> {
-        self.hmac("undone message", &[message.0.as_bytes()])
+    /// In the replaced database: the HMACs under which a message is to be kept among the former keys.
+    pub fn ties_of(&mut self, id: MessageId) -> Result<Vec<Hmac>> {
+        let mut ties = vec![(Tie::Itself, id)];
+        let sources = self.sources_of(id)?;
+        let tie = if sources.len() == 1 { Tie::MadeOf } else { Tie::Holds };
+        ties.extend(sources.iter().map(|source| (tie, *source)));
+        if !sources.is_empty()
+            && let Some(message) = self.heading(id)?
+        {
+            let members = self.message(message.channel, id)?.envelope.members;
+            ties.extend(Member::all(&members).iter().filter_map(|member| Some((Tie::Holds, member.source?))));
+        }
+        ties.into_iter().map(|(tie, id)| self.tie_hmac(tie, id)).collect()
+    }
+
+    fn tie_hmac(&mut self, tie: Tie, id: MessageId) -> Result<Hmac> {
+        self.hmac("undone message", &[&[tie as u8], id.0.as_bytes()])
+    }
+
+    fn tied_to(&mut self, tie: Tie, id: MessageId) -> Result<Vec<Placed>> {
+        let hmac = self.tie_hmac(tie, id)?;
+        self.all(&keyed_messages("k.hmac = $1"), &[&hmac], Placed::read)
     }
 
     /// Where a message was before a restore took it away. If it has come again, that may be at another place.
     pub fn former_places(&mut self, message: MessageId) -> Result<Vec<Placed>> {
-        let hmac = self.id_as_key(message)?;
-        self.all(&keyed_messages("k.hmac = $1"), &[&hmac], Placed::read)
+        self.tied_to(Tie::Itself, message)
+    }
+
+    /// A room's message that a restore took away, and that has not come again.
+    pub fn undone_message(&mut self, id: MessageId) -> Result<Option<Heading>> {
+        let Some(Placed { channel, sequence, .. }) = self.former_places(id)?.pop() else { return Ok(None) };
+        if self.find_message(id)?.is_some() || !self.channel(channel)?.kind.is_room() {
+            return Ok(None);
+        }
+        let extract = self.extract(channel, &(sequence..=sequence))?;
+        let mut published = extract.publishes().filter_map(|record| Heading::of_publish(channel, &record));
+        Ok(published.find(|message| message.id == id).map(|message| Heading { is_expired: false, ..message }))
+    }
+
+    /// All that had some of `sources` in it before a restore.
+    pub fn undone_copies(&mut self, sources: &[MessageId]) -> Result<Vec<Placed>> {
+        let mut waiting = sources.to_vec();
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
+        while let Some(id) = waiting.pop() {
+            if seen.insert(id) {
+                let whole = self.tied_to(Tie::MadeOf, id)?;
+                waiting.extend(whole.iter().map(|copy| copy.id));
+                found.extend(whole);
+                // What was made of these may be other members alone.
+                found.extend(self.tied_to(Tie::Holds, id)?);
+            }
+        }
+        Ok(found)
     }
 
     /// For each place that the message has had, what the records say that are in no log since a restore.

@@ -1,14 +1,9 @@
 //! Taking a message back: its body goes, here and wherever a bridge has put it.
 
-use super::{
-    FoundBy, Reached, Result, Tx,
-    envelopes::MessagePlace,
-    incoming::{Body, Incoming},
-    notice::Notice,
-};
+use super::{FoundBy, Reached, Result, Tx, envelopes::MessagePlace, notice::Notice};
 use crate::{
     model::{
-        Channel, ChannelId, Draft, Envelope, Event, Heading, Message, MessageId, Receipt, Record, Sequence,
+        Channel, ChannelId, Draft, Envelope, Event, Heading, Message, MessageId, Receipt, Record,
         grants::{Labels, Traces},
     },
     protocol::xroad::ClientId,
@@ -18,11 +13,29 @@ impl Tx<'_> {
     /// Withdraws a message, even an expired or erased one, and all that was made of it. Returns whether any of those
     /// was withdrawn now. An expired one is only if there is a recipient to recall it from.
     pub fn withdraw(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
+        if let Some(message) = self.undone_message(id)? {
+            self.append_stand_in(&message)?;
+        }
         let reached = self.reach(&[id], &FoundBy::Id)?;
         reached.iter().try_for_each(|reached| self.remove_origins(reached, None))?;
         self.spend_keys_behind(&[id], None)?;
+        let is_any_withdrawn = self.withdraw_reached(&reached, id, by)?;
+        if is_any_withdrawn {
+            let whole: Vec<_> = reached.iter().filter(|it| it.is_whole).map(|it| it.message.id).collect();
+            self.withdraw_undone_copies(&whole)?;
+        }
+        Ok(is_any_withdrawn)
+    }
+
+    pub(super) fn withdraw_alone(&mut self, id: MessageId) -> Result<()> {
+        let reached = self.find_message(id)?.map(|message| Reached::alone(message, None));
+        self.withdraw_reached(reached.as_slice(), id, None).map(drop)
+    }
+
+    /// `by` asked for the message `id`.
+    fn withdraw_reached(&mut self, reached: &[Reached], id: MessageId, by: Option<&ClientId>) -> Result<bool> {
         let mut is_any_withdrawn = false;
-        for reached in &reached {
+        for reached in reached {
             let Heading { withdrawn: is_emptied, is_expired, .. } = reached.message;
             if is_emptied {
                 if !self.is_erased_but_not_withdrawn(reached.message.id)? {
@@ -44,20 +57,6 @@ impl Tx<'_> {
             )?;
         }
         Ok(is_any_withdrawn)
-    }
-
-    /// Gives a place to a withdrawn message that a restore took away.
-    pub(super) fn append_tombstone(
-        &mut self,
-        mut room: Channel,
-        id: MessageId,
-        envelope: &Envelope,
-    ) -> Result<Sequence> {
-        let empty = Incoming { envelope, idempotency_key: None, body: Body::Packed { stored: &[], size: 0 } };
-        let body = self.insert_body(empty)?;
-        let sequence = self.insert_message(&mut room, id, empty, body)?.sequence;
-        self.save_head(&room)?;
-        self.withdraw(id, None).map(|_| sequence)
     }
 
     /// Once an arrival's replay is in its room, the hidden copy is needed no more.

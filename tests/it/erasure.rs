@@ -142,15 +142,17 @@ async fn a_publishers_retry_does_not_bring_an_erased_message_back() {
 #[tokio::test]
 async fn a_repeated_bulk_publish_is_told_every_entry_that_was_erased() {
     let (world, _) = World::direct(|_| {}).await;
-    let entries = ["anna", "boris", "carl", "boris", "boris"].map(|key| json!({ "key": key, "json": 1 }));
+    let entries = ["anna", "boris", "carl"].into_iter().chain(["boris"; 300]);
+    let entries: Vec<_> = entries.map(|key| json!({ "key": key, "json": 1 })).collect();
     let publish = || {
         let request = world.bulk_request(ROOM);
         request.header("Idempotency-Key", "k").json(&json!({ "messages": entries }))
     };
     publish().send().await.expect(200);
     erase(&world, &["--key", "boris"]).await;
-    let refusal = publish().send().await.expect(409).text();
-    assert!(refusal.contains("messages[1]") && refusal.contains("entries at 3, 4"), "{refusal}");
+    let refusal = publish().send().await.expect(409).json();
+    assert_eq!(refusal["entries"], json!(Vec::from_iter([1].into_iter().chain(3..303))));
+    assert!(text(&refusal["message"]).contains("300 more"), "{refusal}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::within;
 use crate::{
     admin::wire::{WITHDRAWALS_MAX, Withdrawal, WithdrawalResult, Withdrawn, WithdrawnMessage},
-    log::{Evidence, Told},
+    log::{Evidence, Lane, Told},
     model::{Heading, MessageId, Refusal, Sequence},
     store::{Administrator, Db, FoundBy, Placed, Reach, Result, Store},
 };
@@ -34,6 +34,7 @@ impl Withdrawals {
     /// Nothing is withdrawn if any of the messages is unknown. It is safe to repeat.
     pub async fn withdraw(&self, by: &Administrator, wanted: Withdrawal) -> Result<Withdrawn> {
         let dry_run = wanted.dry_run;
+        self.evidence.await_undone(Lane::Aside).await?;
         let reach = by.reach().clone();
         let ids = self.store.read_aside(move |db| choose(db, &reach, wanted)).await?;
         let mut found = Vec::new();
@@ -107,7 +108,7 @@ fn choose(
             let mut seen = HashSet::new();
             messages.retain(|id| seen.insert(*id));
             for id in &messages {
-                let message = within::message(db, reach, *id)?;
+                let message = within::withdrawable(db, reach, *id)?;
                 if !db.channel(message.channel)?.kind.is_room() {
                     return invalid(format!("{id} is not a room's message, so it can only be erased"));
                 }
@@ -122,7 +123,8 @@ fn choose(
 /// `if_kept` is the result for a message that still has its body. Copies in rooms out of `sight` are withdrawn too, as
 /// they are when a room's owner withdraws, but nothing is told of them.
 fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalResult) -> Result<Found> {
-    let Heading { channel, sequence, event_type, withdrawn, is_expired, .. } = within::message(db, sight, id)?;
+    let message = within::withdrawable(db, sight, id)?;
+    let Heading { channel, sequence, event_type, withdrawn, is_expired, .. } = message.clone();
     let mut reached = Vec::new();
     for copy in db.reach(&[id], &FoundBy::Id)? {
         if sight.has(&db.channel(copy.message.channel)?.name) {
@@ -140,8 +142,12 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
         (false, false) => if_kept,
     };
     let room = db.channel(channel)?.name;
+    let mut reached: Vec<_> = reached.into_iter().chain([message]).map(Placed::from).collect();
+    for copy in db.undone_copies(&[id])? {
+        reached.extend(sight.has(&db.channel(copy.channel)?.name).then_some(copy));
+    }
     Ok(Found {
         message: WithdrawnMessage { id, room, sequence, event_type, result, copies, recipients: Told::new() },
-        reached: reached.into_iter().map(Placed::from).collect(),
+        reached,
     })
 }

@@ -35,15 +35,19 @@ pub(super) fn message(db: &mut Db<'_>, reach: &Reach, id: MessageId) -> Result<H
     let Some(message) = db.find_message(id)? else {
         let place = db.former_places(id)?.pop().ok_or_else(unknown)?;
         reach.check(&db.channel(place.channel)?.name, unknown)?;
-        let advice = if db.is_erased(id)? {
-            "it had been erased or withdrawn, and stays out"
-        } else {
-            "have its publisher publish it again, even if only to withdraw it"
-        };
-        return Err(Refusal::Unknown(format!("message {id} came after the backup that was restored; {advice}")).into());
+        let gone = format!("message {id} came after the backup that was restored, and has not come again");
+        return Err(Refusal::Unknown(gone).into());
     };
     reach.check(&db.channel(message.channel)?.name, unknown)?;
     Ok(message)
+}
+
+/// Also one that a restore took away, since its recipients have it still.
+pub(super) fn withdrawable(db: &mut Db<'_>, reach: &Reach, id: MessageId) -> Result<Heading> {
+    match db.undone_message(id)? {
+        Some(undone) if reach.has(&db.channel(undone.channel)?.name) => Ok(undone),
+        _ => message(db, reach, id),
+    }
 }
 
 /// The configured rooms.

@@ -12,7 +12,7 @@ use crate::{
 #[derive(Args)]
 #[command(after_long_help = "Erasures, withdrawals and revocations after the backup are copied from the database \
 that the restore replaced. This command says what may come back all the same, and asks first. That is when the \
-database cannot be read, or a new message has the key of one that was removed.")]
+database cannot be read, or a new message has the key of one that came after the backup and was removed.")]
 pub struct Release {
     #[command(flatten)]
     consent: Consent,

@@ -28,6 +28,8 @@ pub struct Problem {
     retry_after: Option<Duration>,
     /// The index of the entry for which a batch is refused.
     entry: Option<usize>,
+    /// With all others that were erased or withdrawn, if that is the cause.
+    entries: Vec<usize>,
 }
 
 /// Among a response's extensions: what it says went wrong, whatever form it says that in.
@@ -52,7 +54,7 @@ impl Problem {
             tracing::info!("answered {} {kind} ({detail})", status.as_u16());
         }
         let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(RETRY_AFTER);
-        Self { status, kind, message, detail, allow: None, retry_after, entry: None }
+        Self { status, kind, message, detail, allow: None, retry_after, entry: None, entries: Vec::new() }
     }
 
     /// In whole seconds, and never too early.
@@ -67,6 +69,11 @@ impl From<Refusal> for Problem {
         let allow = if let Refusal::WrongMethod(methods) = refusal { Some(methods) } else { None };
         let entry = if let Refusal::InEntry { index, .. } = refusal { Some(index) } else { None };
         let mut problem = Self { allow, entry, ..Self::new(status, kind, &refusal.to_string()) };
+        if let Refusal::InEntry { index, cause, .. } = &refusal
+            && let Refusal::Erased(others) = &**cause
+        {
+            problem.entries = [&[*index], &others[..]].concat();
+        }
         if let Refusal::OverShare { retry_after, .. } = refusal {
             problem.retry_after = Some(retry_after);
         }
@@ -121,6 +128,9 @@ impl IntoResponse for Problem {
         let mut body = serde_json::json!({ "type": self.kind, "message": self.message, "detail": self.detail });
         if let Some(index) = self.entry {
             body["entry"] = index.into();
+        }
+        if !self.entries.is_empty() {
+            body["entries"] = self.entries.clone().into();
         }
         let mut response = (self.status, self.answered(), self.retry_header(), Json(body)).into_response();
         let headers = response.headers_mut();

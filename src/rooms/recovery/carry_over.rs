@@ -38,9 +38,9 @@ impl Recovery {
         for file in replaced.files.iter().filter(|file| file.goes_on) {
             let later = file.open().await?;
             let mut owed = later.read(|db| db.owed_recalls(None)).await?;
-            while let Some(last) = owed.last().cloned() {
-                self.store.write(move |tx| owed.iter().try_for_each(|recall| tx.owe_again(recall))).await?;
-                owed = later.read(move |db| db.owed_recalls(Some(&last))).await?;
+            while let Some(last) = owed.last().map(|recalls| recalls.message.id) {
+                self.store.write(move |tx| owed.iter().try_for_each(|recalls| tx.owe_again(recalls))).await?;
+                owed = later.read(move |db| db.owed_recalls(Some(last))).await?;
             }
         }
         Ok(())

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::release::{back_up, restore};
-use crate::support::*;
+use super::{
+    release::{back_up, restore},
+    row::{SPLIT, Scene, THIRD},
+};
+use crate::{snapshots::as_owner, support::*};
 
 async fn publish(world: &World, body: &str) -> String {
     let request = world.publish_request(ROOM).header("Idempotency-Key", body);
@@ -78,8 +81,8 @@ async fn a_message_that_came_again_under_another_number_is_recalled_from_those_w
     world.start().await;
     let new = publish(&world, "new").await;
     assert_eq!(shown(&world, &new).await["attempts"], 0);
-    let unknown = world.server.run(&["withdraw", &id, "--yes"]).await.stderr;
-    assert!(unknown.contains("publish it again"), "{unknown}");
+    let unknown = world.server.run(&["messages", "show", &id]).await.stderr;
+    assert!(unknown.contains("came after the backup"), "{unknown}");
     assert_eq!(publish(&world, "wrong").await, id);
     assert!(withdraw(&world, &id).await.contains(&member.id));
     world.server.run(&["release"]).await.expect_success();
@@ -105,4 +108,70 @@ async fn a_withdrawal_just_after_a_restore_is_followed_by_its_recall_once_the_re
     world.server.run(&["release"]).await.expect_success();
     eventually("a recall is owed", async || world.rows("recalls") == 1).await;
     assert_eq!(take_all(&subscription).await, [("recall".into(), id)]);
+}
+
+#[tokio::test]
+async fn a_message_that_the_restore_took_away_can_be_withdrawn_even_if_it_was_erased() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+    let other = member.open(json!({ "name": "other", "tombstones": true })).await;
+    let backup = back_up(&world, "backup.db").await;
+    let ids = [publish(&world, "erased").await, publish(&world, "wrong").await];
+    take_all(&subscription).await;
+    world.server.run(&["erase", "--message", &ids[0], "--yes"]).await.expect_success();
+
+    restore(&mut world, &backup).await;
+    world.start().await;
+    assert!(withdraw(&world, &ids[0]).await.contains(&member.id));
+    as_owner(&world, "DELETE", &format!("messages/{}", ids[1])).send().await.expect(200);
+    world.publish_request(ROOM).header("Idempotency-Key", "wrong").body("wrong").send().await.expect(409);
+    world.server.run(&["release"]).await.expect_success();
+    assert_eq!(take_all(&subscription).await, ids.map(|id| ("recall".into(), id)));
+    // Nothing says any more who might have seen them.
+    assert_eq!(take_all(&other).await, []);
+}
+
+#[tokio::test]
+async fn one_who_subscribed_after_the_backup_gets_its_recalls_whenever_it_subscribes_again() {
+    let (mut world, member) = World::direct(|_| {}).await;
+    let backup = back_up(&world, "backup.db").await;
+    let options = json!({ "name": "n", "recalls": true });
+    let subscription = member.open(options.clone()).await;
+    let ids = [publish(&world, "early").await, publish(&world, "late").await];
+    take_all(&subscription).await;
+    withdraw(&world, &ids[0]).await;
+
+    for _ in 0..2 {
+        restore(&mut world, &backup).await;
+        world.start().await;
+    }
+    withdraw(&world, &ids[1]).await;
+    world.server.run(&["release"]).await.expect_success();
+    assert_eq!(take_all(&member.open(json!({ "name": "new", "recalls": true })).await).await, []);
+    assert_eq!(take_all(&member.open(options).await).await, ids.map(|id| ("recall".into(), id)));
+}
+
+#[tokio::test]
+async fn what_bridges_had_made_of_a_message_before_the_restore_is_recalled_with_it() {
+    const AGGREGATE: &str = "aggregate = { count = 2, wait = '1h' }";
+    // With the index of the one message in the last room that has Boris in it.
+    for (transforms, index) in [(["", ""], 1), ([AGGREGATE, ""], 0), ([AGGREGATE, SPLIT], 1)] {
+        let mut scene = Scene::new(&transforms).await;
+        let mut member = scene.world.direct_member(TAX);
+        scene.world.reload().await;
+        member.room = THIRD.into();
+        let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+        let backup = back_up(&scene.world, "later.db").await;
+        scene.publish(&[("anna", 1)]).await;
+        let boris = publish(&scene.world, "2").await;
+        scene.watcher.wait_for(index + 1).await;
+        let received = take_all(&subscription).await;
+
+        restore(&mut scene.world, &backup).await;
+        scene.world.start().await;
+        assert_eq!(publish(&scene.world, "2").await, boris);
+        assert!(withdraw(&scene.world, &boris).await.contains(TAX), "{transforms:?}");
+        scene.run(&["release"]).await;
+        assert_eq!(take_all(&subscription).await, [("recall".into(), received[index].1.clone())], "{transforms:?}");
+    }
 }
