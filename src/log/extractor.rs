@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use crate::{
     model::{
-        ChannelId, ChannelName, Entry, Hmac, Record, Sequence,
+        ChannelId, ChannelName, Entry, Hmac, MessageId, Record, Sequence,
         extract::{Extract, ExtractPage},
     },
     store::{ExtractRow, Placed, Store},
@@ -33,6 +33,7 @@ pub(super) struct Extractor {
 enum Commit {
     Extracts(Vec<ExtractRow>),
     FormerKeys(Vec<(Placed, Hmac)>),
+    Origins(Vec<(MessageId, Vec<u8>)>),
 }
 
 /// Runs `read` on a thread that may block, and stores the extracts of the records that it enters. It is safe to repeat.
@@ -52,6 +53,7 @@ pub(super) async fn extracting<T: Send + 'static>(
         let write = store.write(move |tx| match &commit {
             Commit::Extracts(rows) => rows.iter().try_for_each(|row| tx.add_extract(row)),
             Commit::FormerKeys(keys) => keys.iter().try_for_each(|(message, hmac)| tx.add_former_key(hmac, message)),
+            Commit::Origins(origins) => origins.iter().try_for_each(|(id, hmacs)| tx.put_origins(*id, hmacs)),
         });
         write.await?;
     }
@@ -96,6 +98,10 @@ impl Extractor {
     /// For messages that the database has no other word of.
     pub fn keep_keys(&mut self, keys: Vec<(Placed, Hmac)>) -> Result<()> {
         if keys.is_empty() { Ok(()) } else { self.commit(Commit::FormerKeys(keys)) }
+    }
+
+    pub fn keep_origins(&mut self, origins: Vec<(MessageId, Vec<u8>)>) -> Result<()> {
+        if origins.is_empty() { Ok(()) } else { self.commit(Commit::Origins(origins)) }
     }
 
     pub fn push(&mut self, row: ExtractRow) -> Result<()> {

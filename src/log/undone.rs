@@ -132,7 +132,7 @@ impl Copier<'_> {
         Ok(())
     }
 
-    /// So that a withdrawal still finds the recipients of what the restore took away.
+    /// So that a withdrawal of what the restore took away still finds its recipients, and keeps its content out.
     fn keep_ties(&mut self, theirs: &mut Reader, messages: Vec<Placed>) -> Result<()> {
         let undone = self.ours.read(|db| {
             let mut undone = Vec::new();
@@ -141,13 +141,16 @@ impl Copier<'_> {
             }
             Ok(undone)
         })?;
-        let ties = theirs.read(|db| {
-            let mut ties = Vec::new();
+        let (ties, origins) = theirs.read(|db| {
+            let (mut ties, mut origins) = (Vec::new(), Vec::new());
             for message in undone {
                 ties.extend(db.ties_of(message.id)?.into_iter().map(|hmac| (message.clone(), hmac)));
+                origins.extend(db.origins_of(message.id)?.map(|hmacs| (message.id, hmacs)));
             }
-            Ok(ties)
+            Ok((ties, origins))
         })?;
+        // First, since the ties let it be withdrawn.
+        self.extractor.keep_origins(origins)?;
         self.extractor.keep_keys(ties)
     }
 }

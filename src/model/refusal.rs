@@ -54,10 +54,7 @@ pub enum Refusal {
     #[error("{0}")]
     Unknown(String),
 
-    #[error(
-        "this Idempotency-Key was used for a different message, or one since withdrawn; a new message needs a new \
-         key, and a withdrawn one must not be sent again"
-    )]
+    #[error("this Idempotency-Key was used for a different message; a new message needs a new key")]
     KeyReused,
     #[error(
         "this Idempotency-Key belongs to a message that has been erased or withdrawn; do not send it again. A new \

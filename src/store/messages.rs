@@ -87,7 +87,8 @@ impl Db<'_> {
             return Ok(None);
         };
         if !envelope.is_some_and(|first| draft.envelope.repeats(&first)) {
-            return Err(Refusal::KeyReused.into());
+            let is_withdrawn = self.heading(id)?.is_some_and(|first| first.withdrawn);
+            return Err(if is_withdrawn { Refusal::Erased(Vec::new()) } else { Refusal::KeyReused }.into());
         }
         Ok(Some(Receipt { id, sequence, published }))
     }

@@ -44,6 +44,11 @@ impl Db<'_> {
         self.value::<Vec<u8>>("SELECT origin FROM removed_origins LIMIT 1", &[]).map(|found| found.is_some())
     }
 
+    /// Their HMACs, one after the other.
+    pub fn origins_of(&mut self, message: MessageId) -> Result<Option<Vec<u8>>> {
+        self.value("SELECT hmacs FROM origins WHERE message = $1", &[&message])
+    }
+
     pub(super) fn removal_at(&mut self, origin: &str) -> Result<Option<Removal>> {
         let origin = self.origin_hmac(origin)?;
         let parts = self.all("SELECT part FROM removed_origins WHERE origin = $1", &[&origin], |row| row.take())?;
@@ -67,11 +72,18 @@ impl Tx<'_> {
             return Ok(());
         }
         let hmacs = origins.iter().map(|origin| self.origin_hmac(origin)).collect::<Result<Vec<_>>>()?;
-        self.execute("INSERT INTO origins (message, hmacs) VALUES ($1, $2)", &[&id, &hmacs.concat()]).map(drop)
+        self.put_origins(id, &hmacs.concat())
+    }
+
+    /// A message that comes again after a restore has a row already.
+    pub fn put_origins(&mut self, id: MessageId, hmacs: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO origins (message, hmacs) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        self.execute(sql, &[&id, &hmacs]).map(drop)
     }
 
     pub(super) fn inherit_origins(&mut self, old: MessageId, rest: MessageId) -> Result<()> {
-        self.execute("UPDATE origins SET message = $2 WHERE message = $1", &[&old, &rest]).map(drop)
+        self.origins_of(old)?.map_or(Ok(()), |hmacs| self.put_origins(rest, &hmacs))?;
+        self.execute("DELETE FROM origins WHERE message = $1", &[&old]).map(drop)
     }
 
     /// Keeps out the originals that a message was made of: what is about `key`, or else all of them.
@@ -80,8 +92,7 @@ impl Tx<'_> {
         if key.is_none() && !reached.is_whole {
             return Ok(());
         }
-        let message = reached.message.id;
-        let hmacs = self.value::<Vec<u8>>("SELECT hmacs FROM origins WHERE message = $1", &[&message])?;
+        let hmacs = self.origins_of(reached.message.id)?;
         let mut spellings: Vec<_> = key.into_iter().flat_map(TypedKey::spellings).collect();
         spellings.dedup();
         for origin in hmacs.unwrap_or_default().chunks(size_of::<Hmac>()) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::{Db, ExtractRow, Placed, Result, Tx, disclosures::keyed_messages};
 use crate::model::{
-    ChannelId, Entry, Heading, Hmac, Member, MessageId, NodeId, Timestamp, extract::ExtractPage,
+    ChannelId, Entry, Heading, Hmac, Member, MessageId, NodeId, Refusal, Timestamp, extract::ExtractPage,
     history::MessageHistory,
 };
 
@@ -80,6 +80,15 @@ impl Db<'_> {
         let extract = self.extract(channel, &(sequence..=sequence))?;
         let mut published = extract.publishes().filter_map(|record| Heading::of_publish(channel, &record));
         Ok(published.find(|message| message.id == id).map(|message| Heading { is_expired: false, ..message }))
+    }
+
+    /// Also one that a restore took away, since its recipients have it still.
+    pub fn message_to_withdraw(&mut self, id: MessageId) -> Result<Option<Heading>> {
+        let message = self.find_message(id)?.or(self.undone_message(id)?);
+        if message.is_none() && !self.unextracted_restores()?.is_empty() {
+            return Err(Refusal::Unavailable("the messages from before a restore are still being read").into());
+        }
+        Ok(message)
     }
 
     /// All that had some of `sources` in it before a restore.

@@ -150,9 +150,10 @@ async fn a_repeated_bulk_publish_is_told_every_entry_that_was_erased() {
     };
     publish().send().await.expect(200);
     erase(&world, &["--key", "boris"]).await;
+    world.server.run(&["withdraw", "--room", ROOM, "--sequences", "3", "--yes"]).await.expect_success();
     let refusal = publish().send().await.expect(409).json();
-    assert_eq!(refusal["entries"], json!(Vec::from_iter([1].into_iter().chain(3..303))));
-    assert!(text(&refusal["message"]).contains("300 more"), "{refusal}");
+    assert_eq!(refusal["entries"], json!(Vec::from_iter(1..303)));
+    assert!(text(&refusal["message"]).contains("301 more"), "{refusal}");
 }
 
 #[tokio::test]

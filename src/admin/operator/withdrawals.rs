@@ -132,7 +132,7 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
         }
     }
     let is_copy = |it: &&Heading| (it.channel, it.sequence) != (channel, sequence) && !it.withdrawn && !it.is_expired;
-    let copies = reached.iter().filter(is_copy).count();
+    let mut copies = reached.iter().filter(is_copy).count();
     // An aggregate that has lost a member goes on under another id.
     let has_rest = withdrawn && db.has_rest(id)?;
     let result = match (withdrawn, is_expired) {
@@ -143,8 +143,11 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
     };
     let room = db.channel(channel)?.name;
     let mut reached: Vec<_> = reached.into_iter().chain([message]).map(Placed::from).collect();
-    for copy in db.undone_copies(&[id])? {
-        reached.extend(sight.has(&db.channel(copy.channel)?.name).then_some(copy));
+    for copy in HashSet::<_>::from_iter(db.undone_copies(&[id])?) {
+        if sight.has(&db.channel(copy.channel)?.name) {
+            copies += usize::from(db.undone_message(copy.id)?.is_some());
+            reached.push(copy);
+        }
     }
     Ok(Found {
         message: WithdrawnMessage { id, room, sequence, event_type, result, copies, recipients: Told::new() },

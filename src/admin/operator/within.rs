@@ -42,10 +42,9 @@ pub(super) fn message(db: &mut Db<'_>, reach: &Reach, id: MessageId) -> Result<H
     Ok(message)
 }
 
-/// Also one that a restore took away, since its recipients have it still.
 pub(super) fn withdrawable(db: &mut Db<'_>, reach: &Reach, id: MessageId) -> Result<Heading> {
-    match db.undone_message(id)? {
-        Some(undone) if reach.has(&db.channel(undone.channel)?.name) => Ok(undone),
+    match db.message_to_withdraw(id)? {
+        Some(message) if reach.has(&db.channel(message.channel)?.name) => Ok(message),
         _ => message(db, reach, id),
     }
 }

@@ -26,10 +26,23 @@ pub struct Problem {
     pub detail: Uuid,
     allow: Option<&'static str>,
     retry_after: Option<Duration>,
-    /// The index of the entry for which a batch is refused.
-    entry: Option<usize>,
-    /// With all others that were erased or withdrawn, if that is the cause.
-    entries: Vec<usize>,
+    at_fault: Option<Box<AtFault>>,
+}
+
+/// Why a batch is refused.
+struct AtFault {
+    entry: usize,
+    /// If that entry was erased or withdrawn: it, and all others that were.
+    removed: Option<Vec<usize>>,
+}
+
+impl AtFault {
+    fn of(refusal: &Refusal) -> Option<Self> {
+        let Refusal::InEntry { index, cause, .. } = refusal else { return None };
+        let removed =
+            if let Refusal::Erased(others) = &**cause { Some([&[*index], &others[..]].concat()) } else { None };
+        Some(Self { entry: *index, removed })
+    }
 }
 
 /// Among a response's extensions: what it says went wrong, whatever form it says that in.
@@ -54,7 +67,7 @@ impl Problem {
             tracing::info!("answered {} {kind} ({detail})", status.as_u16());
         }
         let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(RETRY_AFTER);
-        Self { status, kind, message, detail, allow: None, retry_after, entry: None, entries: Vec::new() }
+        Self { status, kind, message, detail, allow: None, retry_after, at_fault: None }
     }
 
     /// In whole seconds, and never too early.
@@ -67,13 +80,8 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let (status, kind) = status_and_type(&refusal);
         let allow = if let Refusal::WrongMethod(methods) = refusal { Some(methods) } else { None };
-        let entry = if let Refusal::InEntry { index, .. } = refusal { Some(index) } else { None };
-        let mut problem = Self { allow, entry, ..Self::new(status, kind, &refusal.to_string()) };
-        if let Refusal::InEntry { index, cause, .. } = &refusal
-            && let Refusal::Erased(others) = &**cause
-        {
-            problem.entries = [&[*index], &others[..]].concat();
-        }
+        let at_fault = AtFault::of(&refusal).map(Box::new);
+        let mut problem = Self { allow, at_fault, ..Self::new(status, kind, &refusal.to_string()) };
         if let Refusal::OverShare { retry_after, .. } = refusal {
             problem.retry_after = Some(retry_after);
         }
@@ -126,11 +134,11 @@ fn status_and_type(refusal: &Refusal) -> (StatusCode, &'static str) {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut body = serde_json::json!({ "type": self.kind, "message": self.message, "detail": self.detail });
-        if let Some(index) = self.entry {
-            body["entry"] = index.into();
-        }
-        if !self.entries.is_empty() {
-            body["entries"] = self.entries.clone().into();
+        if let Some(AtFault { entry, removed }) = self.at_fault.as_deref() {
+            body["entry"] = (*entry).into();
+            if let Some(removed) = removed {
+                body["entries"] = removed.clone().into();
+            }
         }
         let mut response = (self.status, self.answered(), self.retry_header(), Json(body)).into_response();
         let headers = response.headers_mut();

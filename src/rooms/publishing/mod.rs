@@ -94,8 +94,7 @@ impl Publishing {
         let caller = caller.clone();
         let withdraw = self.store.write(move |tx| {
             let channel = tx.room(&name)?;
-            let message =
-                tx.undone_message(id)?.or(tx.find_message(id)?).filter(|message| message.channel == channel.id);
+            let message = tx.message_to_withdraw(id)?.filter(|message| message.channel == channel.id);
             match message.ok_or(Refusal::NoMessage)? {
                 // One that has expired here may still wait beyond a bridge.
                 message if message.publisher == caller => Ok(tx.withdraw(id, Some(&caller))? || !message.is_expired),

@@ -175,3 +175,33 @@ async fn what_bridges_had_made_of_a_message_before_the_restore_is_recalled_with_
         assert_eq!(take_all(&subscription).await, [("recall".into(), received[index].1.clone())], "{transforms:?}");
     }
 }
+
+#[tokio::test]
+async fn an_aggregate_that_is_withdrawn_after_the_restore_does_not_come_back_regrouped() {
+    let mut scene = Scene::new(&["aggregate = { count = 2, wait = '1h' }"]).await;
+    scene.publish(&[("anna", 1), ("boris", 2)]).await;
+    scene.watcher.wait_for(1).await;
+    let aggregate = text(&scene.watcher.messages[0]["id"]).to_owned();
+
+    restore(&mut scene.world, &scene.backup).await;
+    scene.world.start().await;
+    scene.watcher.messages.clear();
+    scene.publish(&[("carl", 3), ("anna", 1), ("boris", 2), ("dora", 4)]).await;
+    withdraw(&scene.world, &aggregate).await;
+    scene.run(&["release"]).await;
+    let bodies = scene.bodies().await.concat();
+    assert_eq!(String::from_iter(bodies.matches(char::is_numeric)), "34", "{bodies}");
+}
+
+#[tokio::test]
+async fn a_publisher_is_not_told_that_its_message_is_unknown_while_the_replaced_database_is_unread() {
+    let (mut world, _) = World::direct(|_| {}).await;
+    let backup = back_up(&world, "backup.db").await;
+    restore(&mut world, &backup).await;
+    world.start().await;
+    let delete = || as_owner(&world, "DELETE", "messages/0193f0c2-7e1a-7c3b-8f4e-2b6d9a1c5e70").send();
+    eventually("it has been read", async || world.rows("restores WHERE is_extracted = 1") == 1).await;
+    delete().await.expect(404);
+    world.sql("UPDATE restores SET is_extracted = NULL");
+    delete().await.expect(503);
+}
