@@ -41,14 +41,30 @@ CREATE INDEX erasures_by_sequence ON erasures (channel, sequence);
 CREATE INDEX erasures_unfinished ON erasures (number) WHERE is_finished = 0;
 
 CREATE TABLE origins (
-    message BYTEA NOT NULL PRIMARY KEY,
-    hmacs   BYTEA NOT NULL
+    message   BYTEA NOT NULL PRIMARY KEY,
+    route     TEXT COLLATE "C" NOT NULL,
+    originals BYTEA NOT NULL,
+    cuts      BYTEA NOT NULL
 );
 
 CREATE TABLE removed_origins (
     origin BYTEA NOT NULL,
     part   BYTEA NOT NULL,
     PRIMARY KEY (origin, part)
+);
+
+CREATE TABLE holders (
+    original BYTEA NOT NULL,
+    way      BYTEA NOT NULL,
+    message  BYTEA NOT NULL,
+    PRIMARY KEY (original, way, message)
+);
+
+CREATE TABLE undone_keys (
+    message BYTEA NOT NULL,
+    origin  BYTEA NOT NULL,
+    part    BYTEA NOT NULL,
+    PRIMARY KEY (message, origin, part)
 );
 
 CREATE TABLE requeued_dead_letters (

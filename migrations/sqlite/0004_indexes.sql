@@ -44,10 +44,12 @@ CREATE TABLE erasures (
 CREATE INDEX erasures_by_sequence ON erasures (channel, sequence);
 CREATE INDEX erasures_unfinished ON erasures (number) WHERE is_finished = 0;
 
--- The originals that a bridge made a message of, each with its route: an HMAC of each.
+-- The originals that a bridge made a message of.
 CREATE TABLE origins (
-    message BLOB NOT NULL PRIMARY KEY,
-    hmacs   BLOB NOT NULL
+    message   BLOB NOT NULL PRIMARY KEY,
+    route     TEXT NOT NULL,
+    originals BLOB NOT NULL, -- an HMAC of each
+    cuts      BLOB NOT NULL  -- two HMACs for each: of the whole that an original was cut from, and of the way
 ) STRICT;
 
 -- What was erased or withdrawn of such an original, and must stay out if a bridge brings it again.
@@ -56,6 +58,22 @@ CREATE TABLE removed_origins (
     origin BLOB NOT NULL,
     part   BLOB NOT NULL, -- empty for all of it, or an HMAC of the origin and a key
     PRIMARY KEY (origin, part)
+) STRICT, WITHOUT ROWID;
+
+-- Which messages have an original, before and after a restore that took one of them away.
+CREATE TABLE holders (
+    original BLOB NOT NULL,
+    way      BLOB NOT NULL, -- empty, unless the message has only a part of it
+    message  BLOB NOT NULL,
+    PRIMARY KEY (original, way, message)
+) STRICT, WITHOUT ROWID;
+
+-- The idempotency keys that go into `removed_origins` if a message that a restore took away is removed.
+CREATE TABLE undone_keys (
+    message BLOB NOT NULL,
+    origin  BLOB NOT NULL,
+    part    BLOB NOT NULL,
+    PRIMARY KEY (message, origin, part)
 ) STRICT, WITHOUT ROWID;
 
 -- Dead letters that a seek has made due again. They return to `exceptions` if the cursor passes over them.

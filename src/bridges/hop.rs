@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{
     aggregate::Waiting,
-    intake::{INSEPARABLE, Intake},
+    intake::{CHANGED, INSEPARABLE, Intake},
     outward::Outward,
 };
 use crate::{
@@ -91,11 +91,13 @@ impl Hop {
                 let from = self.from;
                 let replayed = rest.first().filter(|_| batch.is_replay).map(|input| input.id);
                 let staging = self.onward.is_some().then_some(self.reader);
+                let sources: Vec<_> = rest[..taken].iter().map(|input| input.draft.clone()).collect();
                 let append = move |tx: &mut Tx<'_>| {
                     let into = intake.channel(tx)?;
                     let is_current = staging.map_or(Ok(true), |reader| is_in_run(tx, reader, hop, to.run))?;
-                    if !is_current || tx.hop_progress(into.id, hop)? != expected || !tx.are_intact(&derived)? {
-                        return Err(Refusal::Unavailable("the messages changed while they were being passed on").into());
+                    let are_intact = tx.are_intact(&derived)? && intake.are_still_whole(tx, &sources)?;
+                    if !is_current || tx.hop_progress(into.id, hop)? != expected || !are_intact {
+                        return Err(Refusal::Unavailable(CHANGED).into());
                     }
                     tx.append_derived(intake.route.as_ref(), into, &derived, hop, to)?;
                     replayed.map_or(Ok(()), |id| tx.release_dead_letter(from, id))

@@ -16,6 +16,7 @@ use crate::{
     store::{self, Clearance, Db, Remainder, Result},
 };
 
+pub const CHANGED: &str = "the messages changed while they were being passed on";
 pub const INSEPARABLE: &str =
     "a part of it was erased or withdrawn in the room, and it is no longer split as it was then";
 
@@ -48,6 +49,19 @@ impl Intake {
     pub fn remainder(&self, db: &mut Db<'_>, message: &Draft) -> Result<Remainder> {
         let Some(route) = &self.route else { return Ok(Remainder::All) };
         db.remainder_on(route, &self.shaping.labelled(message), &|whole| self.shaping.parts(whole))
+    }
+
+    /// For the commit of `messages`: whether [`Self::remainder`] still leaves all of each.
+    pub fn are_still_whole(&self, db: &mut Db<'_>, messages: &[Draft]) -> Result<bool> {
+        if !db.has_undone_originals()? {
+            return Ok(true);
+        }
+        for message in messages {
+            if !matches!(self.remainder(db, message)?, Remainder::All) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn channel(&self, db: &mut Db<'_>) -> Result<Channel> {

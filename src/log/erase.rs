@@ -92,7 +92,7 @@ impl Whom {
         }
         for id in std::mem::take(&mut ids) {
             let is_there = |message: &Heading| channels.iter().any(|channel| channel.id == message.channel);
-            ids.extend(db.find_message(id)?.filter(is_there).map(|message| message.id));
+            ids.extend(db.find_message(id)?.or(db.undone_message(id)?).filter(is_there).map(|message| message.id));
         }
         Ok(ids)
     }
@@ -102,6 +102,9 @@ impl Whom {
         let mut undone = db.undone_copies(erased)?;
         for id in erased {
             undone.extend(db.former_places(*id)?);
+        }
+        if let Some(id) = self.message.filter(|id| erased.contains(id)) {
+            undone.extend(db.undone_holders(id)?);
         }
         if let Some(key) = &self.key {
             let about_key: HashSet<_> = db.messages_ever_with_key(&TypedKey(key.clone()))?.into_iter().collect();
@@ -127,6 +130,7 @@ impl Evidence {
         let _alone = self.archives.lock().await;
         let folder = self.settings.load().archive_dir.clone();
         let mut failures = self.index().await?;
+        self.extract_undone().await?;
         let messages = self.empty_messages(operator, &whom).await?;
         let followed_lists = self.unfollow(operator, &whom).await?;
         let leftovers = if whom.dry_run {
@@ -178,8 +182,7 @@ impl Evidence {
             let roots: Vec<_> = roots.iter().copied().filter(|id| !seen.contains(id)).collect();
             let found_by = whom.found_by();
             let found = if whom.dry_run {
-                let reached = self.store.read_aside(move |db| db.reach(&roots, &found_by)).await?;
-                reached.into_iter().map(|reached| reached.message).collect()
+                self.store.read_aside(move |db| db.would_erase(&roots, &found_by)).await?
             } else {
                 self.store.write_as(operator, move |tx| tx.erase(&roots, &found_by)).await?
             };
@@ -239,11 +242,15 @@ fn report(reader: &mut Reader, folder: &Path, messages: Vec<Heading>) -> Result<
     let mut messages = Vec::new();
     for (((room, channel), sequence), histories) in histories {
         for history in histories {
+            let message = history.message();
+            let mut all = reader.read(|db| db.undone_histories(message))?;
+            let id = message.id;
+            // If a restore took it away, the log tells of another message at its sequence.
+            all.extend(reader.read(|db| db.undone_message(id))?.is_none().then_some(history));
             let mut recipients = BTreeMap::new();
-            for delivery in history.sent() {
+            for delivery in all.iter().flat_map(MessageHistory::sent) {
                 *recipients.entry(delivery.subscriber.clone()).or_default() |= delivery.delivered.is_some();
             }
-            let id = history.message().id;
             messages.push(ErasedMessage { id, room: room.clone(), channel: channel.clone(), sequence, recipients });
         }
     }

@@ -7,10 +7,10 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 
 use crate::{
     model::{
-        ChannelId, ChannelName, Entry, Hmac, MessageId, Record, Sequence,
+        ChannelId, ChannelName, Entry, Hmac, Record, Sequence,
         extract::{Extract, ExtractPage},
     },
-    store::{ExtractRow, Placed, Store},
+    store::{ExtractRow, Lineage, Placed, Store},
 };
 
 /// What has been gathered is written out at this many lines, which bounds the memory.
@@ -18,6 +18,7 @@ const LINES_MAX: usize = 100_000;
 /// A look-up reads whole rows.
 const LINES_PER_ROW: usize = 20_000;
 /// So that publishers are not held up.
+const LINEAGE_ROWS_PER_COMMIT: usize = 2000;
 const ROWS_PER_COMMIT: usize = 100;
 /// Records from before a restore may be about messages beyond a channel's head. A damaged one may name any.
 const BEYOND_HEAD_MAX: u64 = 100_000_000;
@@ -33,7 +34,7 @@ pub(super) struct Extractor {
 enum Commit {
     Extracts(Vec<ExtractRow>),
     FormerKeys(Vec<(Placed, Hmac)>),
-    Origins(Vec<(MessageId, Vec<u8>)>),
+    Lineages(Vec<Lineage>),
 }
 
 /// Runs `read` on a thread that may block, and stores the extracts of the records that it enters. It is safe to repeat.
@@ -53,7 +54,7 @@ pub(super) async fn extracting<T: Send + 'static>(
         let write = store.write(move |tx| match &commit {
             Commit::Extracts(rows) => rows.iter().try_for_each(|row| tx.add_extract(row)),
             Commit::FormerKeys(keys) => keys.iter().try_for_each(|(message, hmac)| tx.add_former_key(hmac, message)),
-            Commit::Origins(origins) => origins.iter().try_for_each(|(id, hmacs)| tx.put_origins(*id, hmacs)),
+            Commit::Lineages(lineages) => lineages.iter().try_for_each(|lineage| tx.keep_lineage(lineage)),
         });
         write.await?;
     }
@@ -100,8 +101,17 @@ impl Extractor {
         if keys.is_empty() { Ok(()) } else { self.commit(Commit::FormerKeys(keys)) }
     }
 
-    pub fn keep_origins(&mut self, origins: Vec<(MessageId, Vec<u8>)>) -> Result<()> {
-        if origins.is_empty() { Ok(()) } else { self.commit(Commit::Origins(origins)) }
+    pub fn keep_lineages(&mut self, lineages: Vec<Lineage>) -> Result<()> {
+        let (mut gathered, mut rows) = (Vec::new(), 0);
+        for lineage in lineages.into_iter().filter(|lineage| lineage.rows() > 0) {
+            rows += lineage.rows();
+            gathered.push(lineage);
+            if rows >= LINEAGE_ROWS_PER_COMMIT {
+                self.commit(Commit::Lineages(std::mem::take(&mut gathered)))?;
+                rows = 0;
+            }
+        }
+        if gathered.is_empty() { Ok(()) } else { self.commit(Commit::Lineages(gathered)) }
     }
 
     pub fn push(&mut self, row: ExtractRow) -> Result<()> {

@@ -141,16 +141,16 @@ impl Copier<'_> {
             }
             Ok(undone)
         })?;
-        let (ties, origins) = theirs.read(|db| {
-            let (mut ties, mut origins) = (Vec::new(), Vec::new());
+        let (ties, lineages) = theirs.read(|db| {
+            let (mut ties, mut lineages) = (Vec::new(), Vec::new());
             for message in undone {
                 ties.extend(db.ties_of(message.id)?.into_iter().map(|hmac| (message.clone(), hmac)));
-                origins.extend(db.origins_of(message.id)?.map(|hmacs| (message.id, hmacs)));
+                lineages.push(db.lineage_of(message.id)?);
             }
-            Ok((ties, origins))
+            Ok((ties, lineages))
         })?;
         // First, since the ties let it be withdrawn.
-        self.extractor.keep_origins(origins)?;
+        self.extractor.keep_lineages(lineages)?;
         self.extractor.keep_keys(ties)
     }
 }

@@ -27,6 +27,17 @@ impl Db<'_> {
         Ok(self.value("SELECT can_be_withdrawn FROM erasures WHERE message = $1", &[&message])?.unwrap_or(false))
     }
 
+    /// The messages that [`Tx::erase`] would return.
+    pub fn would_erase(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Heading>> {
+        let mut messages = Vec::new();
+        for id in roots.iter().filter(|_| found_by.key().is_none()) {
+            self.check_is_separable(*id)?;
+            messages.extend(self.undone_message(*id)?);
+        }
+        messages.extend(self.reach(roots, found_by)?.into_iter().map(|reached| reached.message));
+        Ok(messages)
+    }
+
     pub fn last_erasure(&mut self) -> Result<u64> {
         Ok(self.value("SELECT MAX(number) FROM erasures", &[])?.unwrap_or(0))
     }
@@ -54,6 +65,10 @@ impl Tx<'_> {
     /// Takes the bodies of `roots` and of all that was made of them, and returns those messages. The server then
     /// removes the erasable parts of their records, also after a crash.
     pub fn erase(&mut self, roots: &[MessageId], found_by: &FoundBy) -> Result<Vec<Heading>> {
+        if found_by.key().is_none() {
+            roots.iter().try_for_each(|id| self.check_is_separable(*id))?;
+            roots.iter().try_for_each(|id| self.stand_in_if_undone(*id))?;
+        }
         let reached = self.reach(roots, found_by)?;
         reached.iter().try_for_each(|reached| self.remove_origins(reached, found_by.key()))?;
         self.spend_keys_behind(roots, found_by.key())?;
@@ -88,7 +103,8 @@ impl Tx<'_> {
         let number = self.last_erasure()? + 1;
         self.execute(
             "INSERT INTO erasures (message, number, channel, sequence, is_finished) VALUES ($1, $2, $3, $4, 0)
-             ON CONFLICT (message) DO UPDATE SET number = excluded.number, is_finished = 0",
+             ON CONFLICT (message) DO UPDATE
+             SET number = excluded.number, channel = excluded.channel, sequence = excluded.sequence, is_finished = 0",
             &[&message, &number, &channel, &sequence],
         )
         .map(drop)

@@ -2,9 +2,9 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::{Db, Result, TypedKey};
+use super::{Db, Result, TypedKey, origins::original_hmac};
 use crate::{
-    model::{Draft, Heading, Member, MessageId, Original, aggregate},
+    model::{Draft, Heading, Hmac, Member, MessageId, Original, Secret, aggregate},
     protocol::Digest,
 };
 
@@ -57,12 +57,19 @@ struct Leaving<'a> {
     /// The messages that go whole.
     sources: HashSet<MessageId>,
     key: Option<&'a TypedKey>,
+    /// Of the messages that were asked for by id.
+    originals: HashSet<Hmac>,
+    /// It is set if members must be known by their originals, since a restore has taken the links away.
+    secret: Option<Secret>,
 }
 
 impl Leaving<'_> {
     fn takes(&self, member: &Member) -> bool {
         member.source.is_some_and(|source| self.sources.contains(&source))
             || self.key.is_some_and(|key| member.keys.iter().any(|own| key.matches(own)))
+            || self.secret.as_ref().zip(member.original.as_ref()).is_some_and(|(secret, original)| {
+                original.lineage().any(|id| self.originals.contains(&original_hmac(secret, id)))
+            })
     }
 }
 
@@ -72,7 +79,14 @@ impl Db<'_> {
         let key = found_by.key();
         let start = if key.is_some() { Through::Part } else { Through::Itself };
         let mut waiting: VecDeque<_> = roots.iter().map(|id| (*id, start)).collect();
-        let mut leaving = Leaving { sources: HashSet::new(), key };
+        let mut leaving = Leaving { sources: HashSet::new(), key, originals: HashSet::new(), secret: None };
+        for &root in roots.iter().filter(|_| key.is_none()) {
+            leaving.originals.extend(self.origins_of(root)?.into_iter().flat_map(|origins| origins.originals));
+            for holder in self.regrouped(root)? {
+                leaving.secret = Some(self.secret()?.clone());
+                waiting.push_back((holder, Through::Part));
+            }
+        }
         let mut seen = HashSet::new();
         let mut found = Vec::new();
         while let Some((id, through)) = waiting.pop_front() {
@@ -81,8 +95,18 @@ impl Db<'_> {
                 if message.is_expired { Vec::new() } else { self.message(message.channel, id)?.envelope.members };
             let has_leaving_member = Member::all(&members).into_iter().any(|member| leaving.takes(member));
             let is_about_others = key.map(|key| self.is_about_others(id, key)).transpose()?.unwrap_or(false);
-            if !has_leaving_member && (is_about_others || (!members.is_empty() && through == Through::Part)) {
+            let origins = self.origins_of(id)?;
+            // An expired message has no members any more, and only its origins show that it is another's.
+            let lacks_originals =
+                key.is_none() && origins.as_ref().is_some_and(|it| !it.has_any_of(&leaving.originals));
+            let is_spared = through == Through::Part && (!members.is_empty() || lacks_originals);
+            if !has_leaving_member && (is_about_others || is_spared) {
                 continue;
+            }
+            match origins {
+                None => leaving.originals.extend([original_hmac(self.secret()?, id)]),
+                Some(origins) if through == Through::Itself => leaving.originals.extend(origins.originals),
+                Some(_) => {}
             }
 
             let sources = self.sources_of(id)?;

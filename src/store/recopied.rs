@@ -3,44 +3,16 @@
 //! A copy's id is not enough for that. After a restore, a bridge may group or split messages otherwise, and a batch may
 //! have lost an event. So a removal is noted against each original in the message, and against what those were cut from.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    ptr, slice,
-};
+use std::{collections::HashSet, ptr, slice};
 
-use super::{Db, Result, Tx, origins::Removal};
+use super::{
+    Db, Result, Route, Tx,
+    origins::{Origins, Removal, cut_hmacs, original_hmac},
+};
 use crate::{
-    model::{Cut, Draft, Envelope, Member, MessageId, Original, aggregate, cloud_event, key_bytes},
-    protocol::xroad::{ClientId, header::PART},
+    model::{Draft, Envelope, Member, MessageId, Original, aggregate, cloud_event, key_bytes},
+    protocol::xroad::header::PART,
 };
-
-/// Into one room. What is kept out on this route may still come on another.
-#[derive(Clone)]
-pub struct Route(String);
-
-impl Route {
-    pub fn between(from: &ClientId, into: &ClientId) -> Self {
-        Self(format!("{from} {into}"))
-    }
-
-    /// An original from outside is named after its bridge already.
-    pub fn inward(into: &ClientId) -> Self {
-        Self(into.to_string())
-    }
-
-    fn origin(&self, original: MessageId) -> String {
-        format!("{} {original}", self.0)
-    }
-
-    /// Stands for some part of `whole`.
-    fn origin_of_parts(&self, whole: MessageId) -> String {
-        format!("{} parts", self.origin(whole))
-    }
-
-    fn origin_of_cut(&self, Cut { whole, way }: &Cut) -> String {
-        format!("{} {way}", self.origin(*whole))
-    }
-}
 
 /// What may take a route of a message.
 pub enum Remainder {
@@ -152,7 +124,8 @@ impl Db<'_> {
         let mut removals = Vec::new();
         for held in &all_held {
             for id in held.original.lineage() {
-                removals.extend(self.removal_at(&route.origin(id))?.map(|removal| (held, removal)));
+                let origin = route.origin(&original_hmac(self.secret()?, id));
+                removals.extend(self.removal_at(&origin)?.map(|removal| (held, removal)));
             }
         }
         Ok(remainder(message, &removals))
@@ -167,13 +140,15 @@ impl Db<'_> {
         let mut removals = Vec::new();
         for held in all_held {
             for cut in &held.original.cuts {
-                if let Some(removal) = self.removal_at(&route.origin_of_parts(cut.whole))?
-                    && self.removal_at(&route.origin_of_cut(cut))?.is_none()
+                let cut @ [whole, _] = cut_hmacs(self.secret()?, cut);
+                if let Some(removal) = self.removal_at(&route.origin_of_parts(&whole))?
+                    && self.removal_at(&route.origin_of_cut(&cut))?.is_none()
                 {
                     removals.push((held, removal));
                 }
             }
-            removals.extend(self.removal_at(&route.origin_of_parts(held.original.id))?.map(|removal| (held, removal)));
+            let itself = original_hmac(self.secret()?, held.original.id);
+            removals.extend(self.removal_at(&route.origin_of_parts(&itself))?.map(|removal| (held, removal)));
         }
         Ok(removals)
     }
@@ -191,13 +166,13 @@ impl Db<'_> {
 impl Tx<'_> {
     /// For the new message `id`.
     pub(super) fn note_originals(&mut self, route: &Route, id: MessageId, envelope: &Envelope) -> Result<()> {
-        let mut origins = BTreeSet::new();
-        for Held { original, .. } in Held::all_in(envelope) {
-            origins.insert(route.origin(original.id));
-            origins.extend(
-                original.cuts.iter().flat_map(|cut| [route.origin_of_parts(cut.whole), route.origin_of_cut(cut)]),
-            );
-        }
-        self.insert_origins(id, &origins)
+        let secret = self.secret()?;
+        let originals: Vec<_> = Held::all_in(envelope).into_iter().map(|held| held.original).collect();
+        let origins = Origins {
+            route: route.clone(),
+            originals: originals.iter().map(|original| original_hmac(secret, original.id)).collect(),
+            cuts: originals.iter().flat_map(|original| &original.cuts).map(|cut| cut_hmacs(secret, cut)).collect(),
+        };
+        if originals.is_empty() { Ok(()) } else { self.note_origins(id, &origins) }
     }
 }

@@ -66,12 +66,17 @@ impl Tx<'_> {
         if undone.iter().flat_map(MessageHistory::sent).next().is_some() {
             self.recall(&Reached::alone(message, None))?;
         }
-        self.withdraw_undone_copies(&[id])
+        self.withdraw_undone_copies(id, &[id])
     }
 
-    /// What bridges had made of `sources`, and have not made again.
-    pub(super) fn withdraw_undone_copies(&mut self, sources: &[MessageId]) -> Result<()> {
-        for copy in self.undone_copies(sources)? {
+    /// What bridges had made of `sources`, or of the originals in `id`, and have not made again.
+    pub(super) fn withdraw_undone_copies(&mut self, id: MessageId, sources: &[MessageId]) -> Result<()> {
+        let mut copies = self.undone_copies(sources)?;
+        // An aggregate is also recalled for the sake of one member, and its other members then stay.
+        if self.has_undone_originals()? && self.is_kept_out(id)? {
+            copies.extend(self.undone_holders(id)?);
+        }
+        for copy in copies {
             let Some(copy) = self.undone_message(copy.id)? else { continue };
             if self.undone_histories(&copy)?.iter().flat_map(MessageHistory::sent).next().is_some() {
                 self.append_stand_in(&copy)?;
@@ -81,9 +86,13 @@ impl Tx<'_> {
         Ok(())
     }
 
-    /// An empty message with its id, which must be withdrawn at once. A recall needs a sequence, and the message's own
+    pub(super) fn stand_in_if_undone(&mut self, id: MessageId) -> Result<()> {
+        self.undone_message(id)?.map_or(Ok(()), |message| self.append_stand_in(&message))
+    }
+
+    /// An empty message with its id, which must be removed at once. A recall needs a sequence, and the message's own
     /// may have gone to another.
-    pub(super) fn append_stand_in(&mut self, message: &Heading) -> Result<()> {
+    fn append_stand_in(&mut self, message: &Heading) -> Result<()> {
         let mut room = self.channel(message.channel)?;
         let mut envelope =
             Envelope { event_type: message.event_type.clone(), ..Envelope::new(message.publisher.clone()) };

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Db, Reached, Restored, Result, Tx, high_water::Mark};
+use super::{Db, FoundBy, Reached, Restored, Result, Tx, high_water::Mark};
 use crate::{
     model::{
         ChannelId, CursorRow, Draft, Heading, Hmac, MessageId, NodeId, Options, Sequence, State, Target, Timestamp,
@@ -198,8 +198,19 @@ impl Tx<'_> {
     pub fn withdraw_again(&mut self, ids: &[MessageId]) -> Result<()> {
         for id in ids {
             match self.find_message(*id)? {
-                Some(_) => drop(self.withdraw(*id, None)?),
+                Some(_) => drop(self.withdraw_with_copies(*id, None)?),
                 None => self.keep_out(&[*id])?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Repeats withdrawals of what an earlier restore had taken away, in the messages that hold its originals now.
+    pub fn withdraw_regrouped_again(&mut self, ids: &[MessageId]) -> Result<()> {
+        for id in ids {
+            if !self.regrouped(*id)?.is_empty() && self.is_kept_out(*id)? {
+                let reached = self.reach(&[*id], &FoundBy::Id)?;
+                self.withdraw_reached(&reached, *id, None)?;
             }
         }
         Ok(())

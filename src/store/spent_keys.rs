@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
-use super::{Result, Tx, TypedKey};
+use super::{Db, RemovedOrigin, Result, Tx, TypedKey};
 use crate::{
     model::{Channel, Heading, Member, MessageId, Refusal, Timestamp},
     protocol::xroad::ClientId,
@@ -65,26 +65,52 @@ impl Tx<'_> {
     }
 
     pub(super) fn erase_idempotency_key(&mut self, message: &Heading) -> Result<()> {
-        self.spend_key(message)?;
+        self.key_of(message)?.iter().try_for_each(|key| self.add_removed_origin(key))?;
         let sql = "UPDATE messages SET idempotency_key = NULL WHERE id = $1 AND idempotency_key IS NOT NULL";
         self.execute(sql, &[&message.id]).map(drop)
     }
 
-    /// Before `roots` are removed, or what they say about `key`. It also covers what bridges made them of.
+    /// Before `roots` are removed, or what they say about `key`.
     pub(super) fn spend_keys_behind(&mut self, roots: &[MessageId], key: Option<&TypedKey>) -> Result<()> {
+        self.keys_behind(roots, key)?.iter().try_for_each(|key| self.add_removed_origin(key))
+    }
+
+    /// For a message that a restore took away, in case it is removed later.
+    pub(super) fn keep_undone_keys(&mut self, message: MessageId, keys: &[RemovedOrigin]) -> Result<()> {
+        for RemovedOrigin { origin, part } in keys {
+            let sql = "INSERT INTO undone_keys (message, origin, part) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            self.execute(sql, &[&message, origin, part])?;
+        }
+        Ok(())
+    }
+}
+
+impl Db<'_> {
+    /// Those of `roots`, and of what bridges made them of, as far as that is about `key`.
+    pub(super) fn keys_behind(&mut self, roots: &[MessageId], key: Option<&TypedKey>) -> Result<Vec<RemovedOrigin>> {
+        let mut keys = Vec::new();
         let mut waiting = roots.to_vec();
         let mut seen = HashSet::new();
         while let Some(id) = waiting.pop() {
             if !seen.insert(id) {
                 continue;
             }
+            if key.is_none() {
+                keys.extend(self.undone_keys(id)?);
+            }
             let Some(message) = self.find_message(id)? else { continue };
             if self.channel(message.channel)?.kind.is_room() {
-                self.spend_key(&message)?;
+                keys.extend(self.key_of(&message)?);
             }
             waiting.extend(self.sources_in(&message, key)?);
         }
-        Ok(())
+        Ok(keys)
+    }
+
+    fn undone_keys(&mut self, message: MessageId) -> Result<Vec<RemovedOrigin>> {
+        self.all("SELECT origin, part FROM undone_keys WHERE message = $1", &[&message], |row| {
+            Ok(RemovedOrigin { origin: row.take()?, part: row.take()? })
+        })
     }
 
     fn sources_in(&mut self, message: &Heading, key: Option<&TypedKey>) -> Result<Vec<MessageId>> {
@@ -103,10 +129,11 @@ impl Tx<'_> {
         Ok(members.into_iter().filter(is_meant).filter_map(|member| member.source).collect())
     }
 
-    fn spend_key(&mut self, message: &Heading) -> Result<()> {
+    fn key_of(&mut self, message: &Heading) -> Result<Option<RemovedOrigin>> {
         let sql = "SELECT idempotency_key FROM messages WHERE id = $1 AND idempotency_key IS NOT NULL";
-        let Some(stored_key) = self.value::<String>(sql, &[&message.id])? else { return Ok(()) };
+        let Some(stored_key) = self.value::<String>(sql, &[&message.id])? else { return Ok(None) };
         let origin = origin(&self.channel(message.channel)?, &message.publisher, &stored_key)?;
-        self.remove_at(&origin, &Holder { published: message.published, id: message.id }.to_bytes())
+        let holder = Holder { published: message.published, id: message.id };
+        Ok(Some(RemovedOrigin { origin: self.origin_hmac(&origin)?.to_vec(), part: holder.to_bytes() }))
     }
 }

@@ -13,17 +13,18 @@ impl Tx<'_> {
     /// Withdraws a message, even an expired or erased one, and all that was made of it. Returns whether any of those
     /// was withdrawn now. An expired one is only if there is a recipient to recall it from.
     pub fn withdraw(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
-        if let Some(message) = self.undone_message(id)? {
-            self.append_stand_in(&message)?;
-        }
+        self.check_is_separable(id)?;
+        self.stand_in_if_undone(id)?;
+        self.withdraw_with_copies(id, by)
+    }
+
+    pub(super) fn withdraw_with_copies(&mut self, id: MessageId, by: Option<&ClientId>) -> Result<bool> {
         let reached = self.reach(&[id], &FoundBy::Id)?;
         reached.iter().try_for_each(|reached| self.remove_origins(reached, None))?;
         self.spend_keys_behind(&[id], None)?;
         let is_any_withdrawn = self.withdraw_reached(&reached, id, by)?;
-        if is_any_withdrawn {
-            let whole: Vec<_> = reached.iter().filter(|it| it.is_whole).map(|it| it.message.id).collect();
-            self.withdraw_undone_copies(&whole)?;
-        }
+        let whole: Vec<_> = reached.iter().filter(|it| it.is_whole).map(|it| it.message.id).collect();
+        self.withdraw_undone_copies(id, &whole)?;
         Ok(is_any_withdrawn)
     }
 
@@ -33,7 +34,12 @@ impl Tx<'_> {
     }
 
     /// `by` asked for the message `id`.
-    fn withdraw_reached(&mut self, reached: &[Reached], id: MessageId, by: Option<&ClientId>) -> Result<bool> {
+    pub(super) fn withdraw_reached(
+        &mut self,
+        reached: &[Reached],
+        id: MessageId,
+        by: Option<&ClientId>,
+    ) -> Result<bool> {
         let mut is_any_withdrawn = false;
         for reached in reached {
             let Heading { withdrawn: is_emptied, is_expired, .. } = reached.message;
@@ -132,7 +138,9 @@ impl Tx<'_> {
         self.execute("UPDATE channels SET bytes = bytes + $2 WHERE id = $1", &[&channel.id, &body.len()])?;
         self.index_expired(&Heading { withdrawn: true, ..old.clone() })?;
         self.link(old.id, id)?;
-        self.inherit_origins(old.id, id)?;
+        if let Some(origins) = self.origins_of(old.id)? {
+            self.note_originals(&origins.route, id, envelope)?;
+        }
         self.log_publish(channel, Receipt { id, sequence, published }, envelope, body.len())
     }
 }

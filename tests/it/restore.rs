@@ -9,3 +9,4 @@ mod regrouped;
 mod release;
 mod reworded;
 mod row;
+mod undone;

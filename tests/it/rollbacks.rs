@@ -151,7 +151,7 @@ async fn withdrawing_an_expired_message_that_came_from_a_broker() {
     let receipt = world.publish("1").await;
     eventually("it expires", async || world.rows("expired_messages") == 1).await;
     // As an inward bridge notes where it read a message. Any 16 bytes will do.
-    world.sql("INSERT INTO origins SELECT message, message FROM expired_messages");
+    world.sql("INSERT INTO origins SELECT message, 'route', message, message FROM expired_messages");
     owner::call(&world, "DELETE", &format!("messages/{}", text(&receipt["id"]))).send().await.expect(404);
     assert_eq!(rollbacks(&world).await, 0);
 }

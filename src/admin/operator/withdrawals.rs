@@ -112,6 +112,7 @@ fn choose(
                 if !db.channel(message.channel)?.kind.is_room() {
                     return invalid(format!("{id} is not a room's message, so it can only be erased"));
                 }
+                db.check_is_separable(*id)?;
             }
             Ok(messages)
         }
@@ -132,23 +133,26 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
         }
     }
     let is_copy = |it: &&Heading| (it.channel, it.sequence) != (channel, sequence) && !it.withdrawn && !it.is_expired;
-    let mut copies = reached.iter().filter(is_copy).count();
-    // An aggregate that has lost a member goes on under another id.
-    let has_rest = withdrawn && db.has_rest(id)?;
-    let result = match (withdrawn, is_expired) {
-        (true, _) if has_rest || db.is_erased_but_not_withdrawn(id)? => if_kept,
-        (true, _) => WithdrawalResult::AlreadyWithdrawn,
-        (false, true) => WithdrawalResult::Expired,
-        (false, false) => if_kept,
-    };
+    let live_copies = reached.iter().filter(is_copy).count();
+    let mut copies = live_copies;
     let room = db.channel(channel)?.name;
     let mut reached: Vec<_> = reached.into_iter().chain([message]).map(Placed::from).collect();
-    for copy in HashSet::<_>::from_iter(db.undone_copies(&[id])?) {
+    for copy in HashSet::<_>::from_iter([db.undone_copies(&[id])?, db.undone_holders(id)?].concat()) {
         if sight.has(&db.channel(copy.channel)?.name) {
             copies += usize::from(db.undone_message(copy.id)?.is_some());
             reached.push(copy);
         }
     }
+    // An aggregate that has lost a member goes on under another id.
+    let has_rest = withdrawn && db.has_rest(id)?;
+    // One that a restore took away may have been recalled for the sake of one member, while the others came again.
+    let is_regrouped = live_copies > 0;
+    let result = match (withdrawn, is_expired) {
+        (true, _) if has_rest || is_regrouped || db.is_erased_but_not_withdrawn(id)? => if_kept,
+        (true, _) => WithdrawalResult::AlreadyWithdrawn,
+        (false, true) => WithdrawalResult::Expired,
+        (false, false) => if_kept,
+    };
     Ok(Found {
         message: WithdrawnMessage { id, room, sequence, event_type, result, copies, recipients: Told::new() },
         reached,

@@ -9,7 +9,7 @@ use tokio::{task::spawn_blocking, time::Instant};
 use super::oversized;
 use crate::{
     bridges::{
-        intake::{INSEPARABLE, Intake},
+        intake::{CHANGED, INSEPARABLE, Intake},
         shape::Piece,
         source::{Arrival, Content, Marks},
     },
@@ -153,7 +153,7 @@ impl Ledger {
     async fn note_needs(&mut self, needs: Needs) -> Result<()> {
         let position = Position { needs, ..self.position.clone() };
         if position != self.position
-            && self.write(position.clone(), Load::default(), Load::default(), Vec::new(), Vec::new()).await?
+            && self.write(position.clone(), Load::default(), Load::default(), Vec::new(), &[]).await?
         {
             self.position = position;
         }
@@ -170,37 +170,50 @@ impl Ledger {
     }
 
     /// Takes out of `arrivals` what was erased or withdrawn when they came before.
-    pub async fn without_removed(&self, mut arrivals: Vec<Pending>) -> Result<Vec<Pending>> {
-        if arrivals.iter().all(|pending| pending.arrival.origin.is_none()) {
-            return Ok(arrivals);
+    pub async fn take_out_removed(&self, arrivals: &mut [Pending]) -> Result<()> {
+        let store = &self.intake.core.store;
+        let has_origins = arrivals.iter().any(|pending| pending.arrival.origin.is_some());
+        if !has_origins || !store.read(|db| db.has_removed_origins()).await? {
+            return Ok(());
         }
         let intake = self.intake.clone();
-        let read = self.intake.core.store.read(move |db| {
-            if !db.has_removed_origins()? {
-                return Ok(arrivals);
-            }
-            for Pending { arrival, fingerprint, .. } in &mut arrivals {
-                let (Some(origin), Some(draft)) = (&arrival.origin, arrival.content.draft()) else { continue };
-                arrival.content = match intake.remainder(db, draft)? {
-                    Remainder::All => continue,
-                    Remainder::Some(rest) => Content::Message(rest),
-                    Remainder::Nothing => Content::Nothing,
-                    // A copy would bring the part back into the database.
-                    Remainder::Inseparable => {
-                        // So that it is not taken for a repeat when it is sent again.
-                        *fingerprint = None;
-                        let (_bridge, name) = origin.split_once(' ').unwrap_or_default();
-                        Content::Lost { reason: format!("{INSEPARABLE}; its source knows it as {name}"), count: 1 }
-                    }
-                };
-            }
-            Ok(arrivals)
+        let drafts: Vec<_> = arrivals.iter().map(|pending| pending.arrival.content.draft().cloned()).collect();
+        let remainders = store.read(move |db| {
+            let remainder =
+                |draft: &Option<Draft>| draft.as_ref().map_or(Ok(Remainder::All), |it| intake.remainder(db, it));
+            drafts.iter().map(remainder).collect::<Result<Vec<_>>>()
         });
-        read.await
+        for (Pending { arrival, fingerprint, .. }, remainder) in arrivals.iter_mut().zip(remainders.await?) {
+            arrival.content = match remainder {
+                Remainder::All => continue,
+                Remainder::Some(rest) => Content::Message(rest),
+                Remainder::Nothing => Content::Nothing,
+                // A copy would bring the part back into the database.
+                Remainder::Inseparable => {
+                    // So that it is not taken for a repeat when it is sent again.
+                    *fingerprint = None;
+                    let (_bridge, name) =
+                        arrival.origin.as_deref().and_then(|it| it.split_once(' ')).unwrap_or_default();
+                    Content::Lost { reason: format!("{INSEPARABLE}; its source knows it as {name}"), count: 1 }
+                }
+            };
+        }
+        Ok(())
     }
 
     /// Stores the first of `pending`, and returns how many; `None` if someone else has moved the source on.
-    pub async fn commit(&mut self, pending: &[Pending]) -> Result<Option<usize>> {
+    pub async fn commit(&mut self, pending: &mut [Pending]) -> Result<Option<usize>> {
+        match self.commit_unchanged(pending).await {
+            // Some of it was removed while it waited here.
+            Err(Error::Refused(Refusal::Unavailable(CHANGED))) => {
+                self.take_out_removed(pending).await?;
+                self.commit_unchanged(pending).await
+            }
+            stored => stored,
+        }
+    }
+
+    async fn commit_unchanged(&mut self, pending: &[Pending]) -> Result<Option<usize>> {
         let messages: Vec<_> =
             pending.iter().enumerate().filter_map(|(at, pending)| Some((at, pending, pending.draft()?))).collect();
         let pieces = self.intake.pieces(messages.iter().map(|(.., draft)| Draft::clone(draft)).collect()).await?;
@@ -250,8 +263,7 @@ impl Ledger {
         let mut position = Position { needs: Needs::default(), ..self.position.clone() };
         position.arrivals += pending.len() as u64;
         position.marks.extend(pending.iter().filter_map(|pending| pending.arrival.mark.clone()));
-        let fingerprints = pending.iter().filter_map(|pending| pending.fingerprint).collect();
-        match self.write(position.clone(), live, dead, dead_arrivals, fingerprints).await {
+        match self.write(position.clone(), live, dead, dead_arrivals, pending).await {
             Ok(true) => {}
             Ok(false) => return Ok(None),
             Err(Error::Refused(Refusal::Unavailable(cause))) if cause == DEAD_LETTERS_FULL => {
@@ -271,8 +283,10 @@ impl Ledger {
         live: Load,
         dead: Load,
         dead_arrivals: Vec<DeadArrival>,
-        fingerprints: Vec<Fingerprint>,
+        arrivals: &[Pending],
     ) -> Result<bool> {
+        let fingerprints: Vec<_> = arrivals.iter().filter_map(|pending| pending.fingerprint).collect();
+        let sources: Vec<_> = arrivals.iter().filter_map(|pending| pending.arrival.content.draft().cloned()).collect();
         let intake = self.intake.clone();
         let cursor = self.cursor;
         let from = self.position.clone();
@@ -286,6 +300,9 @@ impl Ledger {
             let is_ours = cursor.state == State::Active && (me.is_none() || holder == me);
             if !is_ours || parse(tx.source_position(hidden.id, POSITION)?)? != from {
                 return Ok(false);
+            }
+            if !intake.are_still_whole(tx, &sources)? {
+                return Err(Refusal::Unavailable(CHANGED).into());
             }
             let room = intake.channel(tx)?;
             live.append(tx, &room, None)?;

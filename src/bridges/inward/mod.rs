@@ -119,7 +119,8 @@ impl Inward {
             }
             held.push(Pending { arrival, fingerprint, since });
         }
-        pending.extend(ledger.without_removed(held).await?);
+        ledger.take_out_removed(&mut held).await?;
+        pending.extend(held);
         Ok(())
     }
 
@@ -162,7 +163,7 @@ async fn store(
 ) -> Result<usize, Unavailable> {
     let commit = async {
         loop {
-            match ledger.commit(&pending[..count]).await {
+            match ledger.commit(&mut pending[..count]).await {
                 Ok(stored) => return stored,
                 Err(error) => health.back_off(&error.to_string()).await,
             }

@@ -67,6 +67,10 @@ impl Recovery {
             let ids = ids.to_vec();
             self.store.write(move |tx| tx.withdraw_again(&ids)).await?;
         }
+        for ids in replaced.withdrawn.chunks(MESSAGES_MAX) {
+            let ids = ids.to_vec();
+            self.store.write(move |tx| tx.withdraw_regrouped_again(&ids)).await?;
+        }
         Ok(())
     }
 }

@@ -114,6 +114,21 @@ async fn a_member_that_was_erased_only_beyond_a_second_bridge_stays_out_there() 
 
 #[tokio::test]
 #[ignore = "needs Kafka"]
+async fn an_aggregate_from_before_a_restore_takes_its_members_from_the_room_and_from_those_that_wait() {
+    let mut scene = Scene::new("aggregate = { count = 4, wait = '1h' }").await;
+    scene.produce(&[], "anna|1\nboris|2\ncarl|3\ndora|4").await;
+    let old = scene.watcher.wait_for(1).await.remove(0);
+    assert_eq!(scene.restore("aggregate = { count = 3, wait = '1h' }", "3").await, ["[1,2,3]"]);
+
+    scene.erase(&["--message", text(&old["id"])]).await;
+    assert_eq!(scene.world.rows("messages WHERE body IS NOT NULL"), 0);
+    scene.produce(&[], "emil|5\nfrida|6\ngustav|7").await;
+    let next = scene.watcher.bodies(2).await.remove(1);
+    assert!(next.starts_with("[5,6"), "{next}");
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka"]
 async fn the_other_people_of_a_batch_of_events_return_after_a_restore() {
     let mut scene = Scene::new("").await;
     let batch = json!([event_about("anna"), event_about("boris")]);

@@ -18,7 +18,7 @@ async fn withdraw(world: &World, id: &str) -> String {
 }
 
 /// The kind and the id of all that waits.
-async fn take_all(subscription: &Subscription) -> Vec<(String, String)> {
+pub async fn take_all(subscription: &Subscription) -> Vec<(String, String)> {
     let mut taken = Vec::new();
     loop {
         let batch = subscription.pull().await;
