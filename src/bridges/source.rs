@@ -32,6 +32,11 @@ pub trait Reader: Send {
         None
     }
 
+    /// Whether it gives nothing more until some arrivals are acknowledged.
+    fn is_full(&self) -> bool {
+        false
+    }
+
     /// Keeps the source from taking back what it has handed over. It runs until it is cancelled, which loses nothing.
     fn keep_while_storing(&mut self) -> BoxFuture<'_, Infallible> {
         Box::pin(pending())

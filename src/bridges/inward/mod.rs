@@ -64,7 +64,12 @@ impl Inward {
         let mut pending = Vec::new();
         let mut next_note = Instant::now();
         loop {
-            match (self.ripe(&pending), self.mode) {
+            let portion = match self.ripe(&pending) {
+                // Repeats have taken the places of the members that the aggregate would wait for.
+                Portion::Later(_) if reader.is_full() => Portion::First(pending.len()),
+                portion => portion,
+            };
+            match (portion, self.mode) {
                 (Portion::Later(wait), _) => {
                     if let Ok(arrivals) = timeout(wait.min(QUIET), reader.receive()).await {
                         self.hold(arrivals?, &ledger, &mut pending).await?;

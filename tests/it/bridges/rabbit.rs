@@ -81,23 +81,49 @@ async fn what_a_stream_removed_before_it_was_read_is_reported() {
 #[tokio::test]
 #[ignore = "needs RabbitMQ"]
 async fn restarts_beside_a_full_room_use_up_no_deliveries() {
+    // First the room stays full, and then it takes one more message each time.
+    restart_with_space_for(&[1, 1, 1, 1, 1, 1, 2, 3, 4, 5, 6]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn what_a_quorum_queue_takes_back_twice_keeps_its_place() {
+    restart_with_space_for(&[8, 9, 10]).await;
+}
+
+/// Kills the server each time that the room is full with so many messages. All must still arrive, in order.
+async fn restart_with_space_for(counts: &[u64]) {
     let rabbit = Rabbit::shared().await;
-    let queue = rabbit.declare(json!({ "x-queue-type": "quorum", "x-delivery-limit": 3 })).await;
+    let arguments = json!({ "x-queue-type": "quorum", "x-delivery-limit": 3, "x-single-active-consumer": true });
+    let queue = rabbit.declare(arguments).await;
     let bodies: Vec<_> = (10..30).map(|number| number.to_string()).collect();
     rabbit.send(&queue, &bodies.iter().map(|body| json!({ "id": body, "body": body })).collect::<Vec<_>>()).await;
-    let (mut world, mut watcher) = inward(&queue, "", |world| world.set_room(ROOM, "quota", 3)).await;
-    // First the room stays full, and then it takes one more message each time.
-    for quota in [3, 3, 3, 3, 3, 5, 7, 9, 11, 13] {
-        world.server.kill().await;
-        world.set_room(ROOM, "quota", quota);
-        world.sql("UPDATE cursors SET health_json = NULL WHERE target = 'bridge:in'");
-        world.start().await;
-        eventually("the room fills", async || world.head(ROOM) * 2 + 1 == quota as u64).await;
+    let make_space = |world: &mut World, count: u64| world.set_room(ROOM, "quota", 2 * count as i64 + 1);
+    let (mut world, mut watcher) = inward(&queue, "", |world| make_space(world, counts[0])).await;
+    for (index, &count) in counts.iter().enumerate() {
+        if index > 0 {
+            world.server.kill().await;
+            make_space(&mut world, count);
+            world.sql("UPDATE cursors SET health_json = NULL WHERE target = 'bridge:in'");
+            world.start().await;
+        }
+        eventually("the room fills", async || world.head(ROOM) == count).await;
         world.until_trouble("in", "quota").await;
     }
-    world.set_room(ROOM, "quota", 1000);
+    make_space(&mut world, 1000);
     world.reload().await;
     assert_eq!(watcher.bodies(bodies.len()).await, bodies);
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn repeats_that_fill_the_window_do_not_keep_an_aggregate_waiting() {
+    let rabbit = Rabbit::shared().await;
+    let queue = rabbit.queue();
+    let sent = [1, 2, 3, 1, 1, 1, 4, 5].map(|number| json!({ "id": number.to_string(), "body": number.to_string() }));
+    rabbit.send(&queue, &sent).await;
+    let (_world, mut watcher) = inward(&queue, "aggregate = { count = 2, wait = '1h' }", |_| {}).await;
+    assert_eq!(watcher.bodies(3).await, ["[1,2]", "[3]", "[4,5]"]);
 }
 
 #[tokio::test]

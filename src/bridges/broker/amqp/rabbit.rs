@@ -77,6 +77,10 @@ impl Stream {
         source(&self.link, self.last.map(|last| last.saturating_add(1)))
     }
 
+    pub fn has_offsets(&self) -> bool {
+        self.last.is_some()
+    }
+
     /// Gives a message of the stream its mark.
     pub fn pass(&mut self, offset: i64, arrival: &mut Arrival) {
         if let Some(last) = self.last.replace(offset).filter(|last| offset - last > 1) {

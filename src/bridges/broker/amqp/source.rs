@@ -42,6 +42,7 @@ pub struct Queue {
 ///
 /// Each lost connection counts against all of those, and a broker drops a message after some 10 or 20. So the
 /// window starts small, and grows only by what is stored: none is handed over often before its turn comes.
+/// See [`Inbox::may_reorder`] for when it does not grow at all.
 #[derive(Clone, Copy)]
 struct Window {
     size: usize,
@@ -128,6 +129,12 @@ struct Inbox {
 }
 
 impl Inbox {
+    /// A quorum queue puts what a lost connection held behind what an earlier one held. So it keeps its order only if
+    /// each connection takes all that the last one had. Nothing tells it from RabbitMQ's other queues.
+    fn may_reorder(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| !stream.has_offsets())
+    }
+
     /// Takes one message from the link, and gives its size. It may be cancelled.
     async fn take(&mut self) -> Result<usize, Unavailable> {
         let received = self.receiver.recv::<Body<Value>>().await;
@@ -244,7 +251,9 @@ impl Connection {
             }
         }
         let max = if self.inbox.locks.is_some() { self.window.max_in_memory } else { self.window.max };
-        self.window.size = max.min(self.window.size + count);
+        if !self.inbox.may_reorder() {
+            self.window.size = max.min(self.window.size + count);
+        }
         self.inbox.grant(self.window.size).await
     }
 
@@ -270,6 +279,10 @@ impl Source for Queue {
 impl Reader for Connection {
     fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Arrival>, Unavailable>> {
         self.next().boxed()
+    }
+
+    fn is_full(&self) -> bool {
+        self.inbox.unsettled.len() - self.inbox.unread.len() >= self.window.size
     }
 
     fn keep_while_storing(&mut self) -> BoxFuture<'_, Infallible> {
