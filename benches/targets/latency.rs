@@ -8,29 +8,21 @@ use std::{
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::{measure::*, support::*, workload::*};
+use crate::{measure::*, old_build, support::*, workload::*};
 
-/// Names an optimised build of an earlier commit.
-const OLD_BINARY: &str = "MESSAGEROOM_OLD_BINARY";
 const SUBSCRIBERS: usize = 10;
 const MESSAGES: usize = 1500;
 const ROUNDS: usize = 5;
 
 pub async fn steady() -> bool {
     println!("latency: {MESSAGES} messages of 1 KiB at 100 a second to {SUBSCRIBERS} subscribers");
-    let Some(old_binary) = std::env::var_os(OLD_BINARY) else {
-        println!("  not measured: set {OLD_BINARY} to the path of the build to compare with");
-        // A failure only if it was asked for by name.
-        return !std::env::args().any(|argument| argument == "latency");
+    let binary = match old_build::binary_for("latency") {
+        Ok(binary) => binary,
+        Err(verdict) => return verdict,
     };
     let mut ratios = Vec::new();
     for _ in 0..ROUNDS {
-        let old = p99_of("the old build", |world| {
-            world.server.use_binary(&old_binary);
-            // It may be from before there was any.
-            without_encryption(world);
-        });
-        let old = old.await;
+        let old = p99_of("the old build", |world| old_build::use_it(world, &binary)).await;
         let new = p99_of("this build", |_| {}).await;
         ratios.push(new.div_duration_f64(old));
     }

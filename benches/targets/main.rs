@@ -15,6 +15,7 @@ mod latency;
 mod measure;
 mod memory;
 mod nats;
+mod old_build;
 mod postgres;
 mod publish;
 mod push;
@@ -40,6 +41,7 @@ async fn main() -> ExitCode {
         ("batches", push::through_a_gateway().boxed_local()),
         ("rsa", push::rsa().boxed_local()),
         ("publish", publish::run().boxed_local()),
+        ("old-build", old_build::run().boxed_local()),
         ("encryption", encryption::run().boxed_local()),
         ("bulk", bulk::run().boxed_local()),
         ("snapshot", snapshot::run().boxed_local()),
