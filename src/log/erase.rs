@@ -160,6 +160,11 @@ impl Evidence {
             }
             Err(error) => return Err(error.into()),
         }
+        if let Some(id) = whom.message
+            && self.store.read(move |db| db.has_unnamed_sources(id)).await?
+        {
+            erased.beyond_reach.push(format!("the messages from which a bridge made {id}, unless you erase them too"));
+        }
         if !erased.is_empty() {
             erased.beyond_reach.extend(self.beyond_reach());
         }

@@ -38,6 +38,12 @@ impl Db<'_> {
         Ok(messages)
     }
 
+    /// Whether a bridge made it of several messages, or of some to which a restore has taken the links away.
+    pub fn has_unnamed_sources(&mut self, message: MessageId) -> Result<bool> {
+        let sources = self.sources_of(message)?.len();
+        Ok(sources > 1 || (sources == 0 && self.undone_origins(message)?.is_some()))
+    }
+
     pub fn last_erasure(&mut self) -> Result<u64> {
         Ok(self.value("SELECT MAX(number) FROM erasures", &[])?.unwrap_or(0))
     }
@@ -85,8 +91,7 @@ impl Tx<'_> {
                 self.erase_idempotency_key(&message)?;
             }
             self.note_erased(message.id, channel.id, message.sequence)?;
-            // What is left of an aggregate is other people's, and a recall would take that back too.
-            if !message.withdrawn && reached.rest.is_none() {
+            if !message.withdrawn {
                 self.set_can_be_withdrawn(message.id, true)?;
             }
             self.empty(

@@ -51,6 +51,11 @@ impl Db<'_> {
         )
     }
 
+    fn has_body_in_place_of(&mut self, message: &Heading) -> Result<bool> {
+        let sql = "SELECT id FROM messages WHERE channel = $1 AND sequence = $2 AND body IS NOT NULL";
+        Ok(self.value::<MessageId>(sql, &[&message.channel, &message.sequence])?.is_some())
+    }
+
     fn sent_by_log(&mut self, message: &Heading) -> Result<MessageHistory> {
         let mut history = MessageHistory::new(message.clone());
         for entry in self.extract(message.channel, &(message.sequence..=message.sequence))?.entries() {
@@ -63,7 +68,7 @@ impl Db<'_> {
 
 impl Tx<'_> {
     /// For each subscription that takes recalls and may have received the message. Returns whether there was any.
-    pub(super) fn recall(&mut self, Reached { message, rest, .. }: &Reached) -> Result<bool> {
+    pub(super) fn recall(&mut self, Reached { message, rest, is_whole }: &Reached) -> Result<bool> {
         let is_unclaimed = self.recall_from_absent(message)?;
         let mut cursors = self.cursors_taking_recalls(message.channel)?;
         cursors.retain(|cursor| cursor.parent.is_none());
@@ -76,10 +81,12 @@ impl Tx<'_> {
         let ids: HashSet<_> = history.sent().map(|sent| sent.subscription).collect();
         let targets: HashSet<_> = history.sent().map(|sent| (&sent.subscriber, sent.target.as_str())).collect();
         cursors.retain(|it| ids.contains(&it.public_id) || targets.contains(&(&it.owner, it.target.as_str())));
+        // An erasure may have put the rest in its place already.
+        let has_rest = rest.is_some() || (!is_whole && message.is_expired && self.has_body_in_place_of(message)?);
         for cursor in &cursors {
             self.insert_recall(cursor.id, message.sequence, message.id)?;
             // What is left of an aggregate is other people's and still true, so it follows the recall.
-            if rest.is_some() && cursor.state.is_admitted() && cursor.place.position >= message.sequence {
+            if has_rest && cursor.state.is_admitted() && cursor.place.position >= message.sequence {
                 self.add_dead_letter(cursor.id, message.sequence, &Failure::Text(REST_OF_RECALLED.into()))?;
                 self.start_replay(cursor.id, message.sequence)?;
             }

@@ -49,8 +49,8 @@ impl Db<'_> {
             let is_new = self.former_places(holder)?.is_empty();
             if is_new && self.find_message(holder)?.is_some_and(|it| !it.withdrawn) && !self.is_kept_out(holder)? {
                 return Err(Refusal::Conflict(format!(
-                    "{id} is a part of a message that has come again since a restore, and was not split as before; \
-                     it may now be in {holder}, so remove that first"
+                    "{id} holds a part of a message that has come again since a restore, and was not split as before; \
+                     the part may now be in {holder}, which must first be removed whole, with all else that it holds"
                 ))
                 .into());
             }
@@ -75,7 +75,7 @@ impl Db<'_> {
         Ok(found)
     }
 
-    fn undone_origins(&mut self, id: MessageId) -> Result<Option<Origins>> {
+    pub(super) fn undone_origins(&mut self, id: MessageId) -> Result<Option<Origins>> {
         if self.former_places(id)?.is_empty() { Ok(None) } else { self.origins_of(id) }
     }
 

@@ -194,23 +194,21 @@ impl Tx<'_> {
         self.keep_out(ids)
     }
 
-    /// Repeats withdrawals.
+    /// Repeats withdrawals. The removed origins must have been carried over.
     pub fn withdraw_again(&mut self, ids: &[MessageId]) -> Result<()> {
-        for id in ids {
-            match self.find_message(*id)? {
-                Some(_) => drop(self.withdraw_with_copies(*id, None)?),
-                None => self.keep_out(&[*id])?,
+        for &id in ids {
+            // An aggregate may only have been recalled for one member, whose own withdrawal is repeated.
+            let is_whole = self.origins_of(id)?.is_none() || self.is_kept_out(id)?;
+            let is_known = self.find_message(id)?.is_some();
+            if !is_known {
+                self.keep_out(&[id])?;
             }
-        }
-        Ok(())
-    }
-
-    /// Repeats withdrawals of what an earlier restore had taken away, in the messages that hold its originals now.
-    pub fn withdraw_regrouped_again(&mut self, ids: &[MessageId]) -> Result<()> {
-        for id in ids {
-            if !self.regrouped(*id)?.is_empty() && self.is_kept_out(*id)? {
-                let reached = self.reach(&[*id], &FoundBy::Id)?;
-                self.withdraw_reached(&reached, *id, None)?;
+            if is_whole && is_known {
+                self.withdraw_with_copies(id, None)?;
+            } else if is_whole {
+                // An earlier restore may have taken it away, and left its originals in other messages.
+                let holders = self.reach(&[id], &FoundBy::Id)?;
+                self.withdraw_reached(&holders, id, None)?;
             }
         }
         Ok(())

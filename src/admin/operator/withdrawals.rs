@@ -132,7 +132,9 @@ fn look_at(db: &mut Db<'_>, sight: &Reach, id: MessageId, if_kept: WithdrawalRes
             reached.push(copy.message);
         }
     }
-    let is_copy = |it: &&Heading| (it.channel, it.sequence) != (channel, sequence) && !it.withdrawn && !it.is_expired;
+    // If a restore took it away, its sequence is another message's.
+    let place = db.find_message(id)?.map(|_| (channel, sequence));
+    let is_copy = |it: &&Heading| Some((it.channel, it.sequence)) != place && !it.withdrawn && !it.is_expired;
     let live_copies = reached.iter().filter(is_copy).count();
     let mut copies = live_copies;
     let room = db.channel(channel)?.name;

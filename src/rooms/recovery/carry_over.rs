@@ -1,13 +1,10 @@
 //! Taking away again, after a restore, what was taken away after the backup. No access is ever given back here.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use super::{Recovery, choices::choose_again, doubts::Doubts, grants::narrow_grants};
 use crate::{
-    model::{Actor, Change, Channel, CursorRow, Event, MessageId, Record, Sequence, State, Target},
+    model::{Actor, Change, Channel, CursorRow, Event, Record, Sequence, State, Target},
     rooms::{access::enforce, grants::follow_up, revoked},
     store::{Access, Impact, LaterAccess, Replaced, Restore, Result, Tx},
 };
@@ -60,16 +57,11 @@ impl Recovery {
             let ids = ids.to_vec();
             self.store.write(move |tx| tx.erase_again(&ids)).await?;
         }
-        let erased: HashSet<MessageId> = replaced.erased.iter().copied().collect();
-        let is_whole = |id: &MessageId| !erased.contains(id) && !replaced.rests.contains_key(id);
-        let withdrawn: Vec<_> = replaced.withdrawn.iter().copied().filter(is_whole).collect();
+        let withdrawn: Vec<_> =
+            replaced.withdrawn.iter().copied().filter(|id| !replaced.rests.contains_key(id)).collect();
         for ids in withdrawn.chunks(MESSAGES_MAX) {
             let ids = ids.to_vec();
             self.store.write(move |tx| tx.withdraw_again(&ids)).await?;
-        }
-        for ids in replaced.withdrawn.chunks(MESSAGES_MAX) {
-            let ids = ids.to_vec();
-            self.store.write(move |tx| tx.withdraw_regrouped_again(&ids)).await?;
         }
         Ok(())
     }

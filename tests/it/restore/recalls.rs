@@ -205,3 +205,47 @@ async fn a_publisher_is_not_told_that_its_message_is_unknown_while_the_replaced_
     world.sql("UPDATE restores SET is_extracted = NULL");
     delete().await.expect(503);
 }
+
+#[tokio::test]
+async fn an_aggregate_that_lost_a_member_to_an_erasure_is_recalled_with_any_member_and_its_rest_follows() {
+    for (withdrawn, is_restored, rest) in [("2", false, "[1,3]"), ("3", false, "[1]"), ("2", true, "[1,3]")] {
+        let mut scene = Scene::new(&["aggregate = { count = 3, wait = '1h' }"]).await;
+        let member = scene.world.direct_member(TAX).in_room(bridge::COPY);
+        scene.world.reload().await;
+        let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+        scene.publish(&[("anna", 1), ("boris", 2), ("carl", 3)]).await;
+        scene.world.until_bridges_idle().await;
+        let (_, aggregate) = take_all(&subscription).await.remove(0);
+        scene.backup = back_up(&scene.world, "later.db").await;
+
+        scene.run(&["erase", "--key", "boris"]).await;
+        scene.run(&["withdraw", "--room", ROOM, "--sequences", withdrawn]).await;
+        if is_restored {
+            scene.restore(&["aggregate = { count = 3, wait = '1h' }"]).await;
+        }
+        assert_eq!(scene.bodies().await, [rest]);
+        let rest = text(&scene.watcher.messages[0]["id"]).to_owned();
+        assert_eq!(take_all(&subscription).await, [("recall".into(), aggregate), ("message".into(), rest.clone())]);
+        assert_eq!(text(&shown(&scene.world, &rest).await["state"]), "delivered");
+    }
+}
+
+#[tokio::test]
+async fn an_expired_aggregate_that_was_recalled_for_one_member_keeps_the_others_through_a_restore() {
+    let transforms = ["aggregate = { count = 2, wait = '1h' }", SPLIT];
+    let mut scene = Scene::new(&transforms).await;
+    let member = scene.world.direct_member(TAX).in_room(bridge::COPY);
+    scene.world.reload().await;
+    let subscription = member.open(json!({ "name": "n", "recalls": true })).await;
+    scene.publish(&[("anna", 1), ("boris", 2)]).await;
+    scene.world.until_bridges_idle().await;
+    take_all(&subscription).await;
+    scene.world.set_room(bridge::COPY, "retention", "100ms");
+    scene.world.reload().await;
+    eventually("the aggregate expires", async || scene.world.rows("expired_messages") == 1).await;
+    scene.backup = back_up(&scene.world, "later.db").await;
+
+    scene.run(&["withdraw", "--room", ROOM, "--sequences", "1"]).await;
+    scene.restore(&transforms).await;
+    assert_eq!(scene.bodies().await, ["2"]);
+}

@@ -90,6 +90,7 @@ async fn the_members_of_an_erased_aggregate_leave_those_that_hold_them_now() {
         let messages = report["messages"].as_array().unwrap();
         let old = messages.iter().find(|message| message["id"] == it.old_aggregates[0]).unwrap();
         assert_eq!((messages.len(), &old["recipients"][TAX]), (5, &json!(true)), "{report}");
+        assert!(report["beyond_reach"].to_string().contains("the messages from which a bridge made"), "{report}");
     }
     assert_eq!(it.numbers().await, "5346");
     it.assert_recalled(&[], &[]).await;
@@ -139,7 +140,7 @@ async fn a_part_whose_whole_has_come_again_unsplit_is_refused_until_that_is_remo
 
     for removal in [&["withdraw"][..], &["erase", "--message"]] {
         let refusal = scene.world.server.run(&[removal, &[&part, "--yes"]].concat()).await.stderr;
-        assert!(refusal.contains(&format!("it may now be in {whole}")), "{refusal}");
+        assert!(refusal.contains(&format!("may now be in {whole}")), "{refusal}");
     }
     scene.run(&["withdraw", &whole]).await;
     scene.run(&["erase", "--message", &part]).await;
