@@ -181,5 +181,17 @@ async fn ten_thousand_entries_are_taken_and_more_are_refused() {
     says(&publish(&world, batch(10_001)).await.expect(400), "over 10000");
     let oversized = world.bulk_request(ROOM).header("Content-Length", ((32 << 20) + 1).to_string());
     oversized.send().await.expect_error(413, "Client.BodyTooLarge");
-    assert_eq!(numbers(publish(&world, batch(10_000)).await), Vec::from_iter(1..=10_000));
+
+    // An unoptimised build on PostgreSQL may take so long that the server asks for a repeat.
+    let request = world.bulk_request(ROOM).header("Idempotency-Key", "all").json(&json!({ "messages": batch(10_000) }));
+    let answer = within(2 * LONG_DEADLINE, "the batch is stored", async {
+        loop {
+            let answer = request.clone().send().await;
+            if answer.status != 503 {
+                break answer;
+            }
+            eventually_within(LONG_DEADLINE, "its commit ends", async || world.head(ROOM) == 10_000).await;
+        }
+    });
+    assert_eq!(numbers(answer.await), Vec::from_iter(1..=10_000));
 }
