@@ -23,7 +23,7 @@ mod topic;
 mod topic_reads;
 pub mod waiting;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use arc_swap::ArcSwap;
 use axum::{
@@ -145,8 +145,8 @@ impl Api {
             let rest = path.rest.to_owned();
             return self.call(&caller, path.service, &rest, request).await;
         }
-        // A proxied call may have left, so only the others can be broken off.
-        self.store.unless_stalled(self.answer_own(peer, request)).await
+        // A proxied call may have left, so only the others can be broken off. Unpinned, it would be held twice.
+        self.store.unless_stalled(pin!(self.answer_own(peer, request))).await
     }
 
     async fn answer_own(&self, peer: &Peer, request: Request) -> Answer {

@@ -20,8 +20,6 @@ const NICENESS: i32 = 5;
 
 static THREAD_COUNT: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZero::get).div_ceil(2));
 static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-    // Linux keeps a priority for each thread. If a sandbox refuses this, only latency suffers.
-    let give_way = || _ = rustix::process::nice(NICENESS);
     let mut threads = Builder::new_current_thread();
     threads.max_blocking_threads(*THREAD_COUNT).thread_name("lanes").on_thread_start(give_way);
     threads.build().expect("it needs nothing from the system")
@@ -29,6 +27,11 @@ static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
 /// Twice the threads, so that each goes from one step to the next without sleeping.
 static TURN_COUNT: LazyLock<usize> = LazyLock::new(|| 2 * *THREAD_COUNT);
 static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*TURN_COUNT));
+
+/// Linux keeps a priority for each thread. If a sandbox refuses this, only latency suffers.
+pub(super) fn give_way() {
+    _ = rustix::process::nice(NICENESS);
+}
 
 /// The work for one address. It queues here before it queues for a thread, so that addresses take turns.
 #[derive(Clone)]

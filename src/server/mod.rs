@@ -3,6 +3,7 @@
 pub mod config;
 mod housekeeping;
 mod keys;
+mod open_files;
 mod reload;
 mod systemd;
 
@@ -69,7 +70,7 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
 impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let hangup: Signal = signal(SignalKind::hangup())?;
-        raise_file_limit();
+        open_files::make_room();
         let store = block_in_place(|| Store::open(&config.locations.store, mark_restored))?;
         let token = Token::read_or_create(store.state_dir().path())?;
         let listener = inbound::bind(config.locations.listen)?;
@@ -195,15 +196,6 @@ async fn keep_probing(health: Health) {
     loop {
         health.ready().await.ok();
         sleep(PROBE_EVERY).await;
-    }
-}
-
-/// The usual soft limit of 1024 is below our own limit on connections.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 

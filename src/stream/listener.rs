@@ -1,6 +1,6 @@
 //! The listener for streams. Anyone may shake hands; only a ticket gets further.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     body::Body,
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
-    time::timeout,
+    time::timeout_at,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
@@ -25,14 +25,12 @@ use crate::{
     model::Refusal,
     net::{
         Lane,
-        inbound::{self, Problem, Strangers},
+        inbound::{self, Arrival, Problem, Strangers},
     },
     protocol::certificate::Fingerprint,
     store::Ticket,
 };
 
-/// For TLS and the one request together.
-const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_BYTES_MAX: usize = 16 << 10;
 
 /// Strangers' guesses reach the store one at a time, so that they cannot fill its queue.
@@ -50,7 +48,7 @@ impl Streams {
     /// Serves until `stop`, then until the streams have ended.
     pub async fn listen(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
         let strangers = Arc::new(Strangers::default());
-        let connection = |tcp, from: SocketAddr| {
+        let connection = |Arrival { tcp, from, deadline }: Arrival| {
             let streams = self.clone();
             let strangers = strangers.clone();
             let stop = stop.clone();
@@ -58,7 +56,7 @@ impl Streams {
                 // Before the ticket is looked at, so that no reload can fall in between unnoticed.
                 let reload = streams.reload.lock().clone();
                 let stranger = strangers.arrive(from.ip(), &stop);
-                let opening = timeout(OPENING_TIMEOUT, streams.handshake(tcp, &stranger.lane));
+                let opening = timeout_at(deadline, streams.handshake(tcp, &stranger.lane));
                 let accepted = stranger.unless_evicted(opening).await;
                 drop(stranger);
                 if let Some(Ok(Some(Accepted { upgrade, tickets, account, _place }))) = accepted

@@ -1,6 +1,7 @@
 //! Serving HTTP/1.1, with or without mutual TLS, within bounds that no peer can stretch.
 
 mod body;
+mod lobby;
 mod names;
 mod problem;
 mod span;
@@ -8,7 +9,6 @@ mod strangers;
 
 use std::{
     convert::Infallible,
-    mem::MaybeUninit,
     net::{IpAddr, SocketAddr},
     pin::pin,
     sync::{Arc, OnceLock},
@@ -28,6 +28,7 @@ use http::{HeaderValue, header::CONNECTION};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use lobby::{Arrival, accept};
 pub use names::{check_names, check_query, query_names};
 use parking_lot::Mutex;
 pub use problem::{Answered, Problem};
@@ -44,7 +45,7 @@ use tokio::{
 };
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 use tracing::Instrument;
 
@@ -54,9 +55,6 @@ use crate::{
     net::tls::{self, Peer},
 };
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Or a flood would queue up hundreds of tasks in front of the open connections.
-const ACCEPTED_AT_ONCE: u64 = 4;
 /// For a request's head, which includes the idle time before it.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -111,40 +109,12 @@ pub async fn serve_members(listener: TcpListener, tls: Tls, door: Door, router: 
         .await;
 }
 
-/// Gives each connection a task until `stop`, then waits for those.
-pub async fn accept<F>(listener: TcpListener, stop: &CancellationToken, connection: impl Fn(TcpStream, SocketAddr) -> F)
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let connections = TaskTracker::new();
-    let mut count = 0;
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((tcp, from)) => {
-                connections.spawn(connection(tcp, from));
-                count += 1;
-                if count % ACCEPTED_AT_ONCE == 0 {
-                    yield_now().await;
-                }
-            }
-            Err(error) => {
-                // Most likely out of file descriptors, which closing connections will give back.
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-    drop(listener);
-    connections.close();
-    connections.wait().await;
-}
-
 struct Server {
     tls: Option<Tls>,
     router: Router,
     audience: Audience,
     handshakes: Strangers,
-    /// Those that have said nothing yet or are on their way out, so that they cannot crowd out a handshake.
+    /// Those that have made no request yet or are on their way out, so that they cannot crowd out a handshake.
     idlers: Strangers,
     stop: CancellationToken,
 }
@@ -152,14 +122,14 @@ struct Server {
 impl Server {
     async fn run(self, listener: TcpListener) {
         let server = Arc::new(self);
-        accept(listener, &server.stop, |tcp, from| server.clone().connection(tcp, from)).await;
+        accept(listener, &server.stop, |arrival| server.clone().connection(arrival)).await;
     }
 
-    async fn connection(self: Arc<Self>, mut tcp: TcpStream, from: SocketAddr) {
+    async fn connection(self: Arc<Self>, Arrival { mut tcp, from, deadline }: Arrival) {
         tcp.set_nodelay(true).ok();
         SockRef::from(&tcp).set_tcp_notsent_lowat(UNSENT_BYTES_MAX).ok();
         let served = match &self.tls {
-            Some(tls) => self.admit_over_tls(tls, tcp, from).await,
+            Some(tls) => self.admit_over_tls(tls, Arrival { tcp, from, deadline }).await,
             None => {
                 self.admit(&mut tcp, from.ip(), None).await;
                 Some(tcp)
@@ -173,11 +143,7 @@ impl Server {
     }
 
     /// Gives the connection back, unless the peer has been told nothing.
-    async fn admit_over_tls(&self, tls: &Tls, tcp: TcpStream, from: SocketAddr) -> Option<TcpStream> {
-        let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
-        if !self.speaks_by(deadline, &tcp, from.ip()).await {
-            return None;
-        }
+    async fn admit_over_tls(&self, tls: &Tls, Arrival { tcp, from, deadline }: Arrival) -> Option<TcpStream> {
         let stranger = self.handshakes.arrive(from.ip(), &self.stop);
         let handshake = stranger.lane.run(TlsAcceptor::from(tls.load_full()).accept(tcp).into_fallible());
         let shaken = stranger.unless_evicted(timeout_at(deadline, handshake)).await?.ok()?;
@@ -195,15 +161,6 @@ impl Server {
             }
             Err(_) => None,
         }
-    }
-
-    async fn speaks_by(&self, deadline: Instant, tcp: &TcpStream, from: IpAddr) -> bool {
-        // An honest caller's first bytes are usually here already, before the runtime has noticed.
-        if SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]).is_ok() {
-            return true;
-        }
-        let silent = self.idlers.arrive(from, &self.stop);
-        matches!(silent.unless_evicted(timeout_at(deadline, tcp.readable())).await, Some(Ok(Ok(()))))
     }
 
     async fn admit(&self, stream: impl AsyncRead + AsyncWrite + Unpin, from: IpAddr, peer: Option<Arc<Peer>>) {
